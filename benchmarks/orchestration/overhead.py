@@ -22,12 +22,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from mtml_flows.cluster import connect
 from mtml_flows.experiment import Experiment
+from mtml_flows.runtime.cluster import connect
 from mtml_flows.sweep.dispatch import poll_seconds
 from mtml_flows.sweep.flow import Sweep
 from mtml_flows.sweep.worker import take_news
-from mtml_storage.locations import Folder
+from mtml_storage.store.locations import Folder
 
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 FIT_SECONDS = 0.5

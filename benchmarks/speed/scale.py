@@ -13,8 +13,8 @@ from capped import Caps, print_header, print_machine, print_row
 
 from mtml import MultiTaskLMNN
 from mtml.solvers import solving
-from mtml_flows.cluster import connect
 from mtml_flows.fit.executor import DaskExecutor
+from mtml_flows.runtime.cluster import connect
 
 WEIGHTS = {"gamma": 1000.0, "gamma0": 100.0}
 JOINT = {"estimator": "MultiTaskLMNN", "task_column": 0, **WEIGHTS}

@@ -10,7 +10,7 @@ from prefect.states import Completed, Failed, State
 
 from mtml.exceptions import InputError
 from mtml.experiments.method import suggestion
-from mtml_flows import benchmarks
+from mtml_flows.benchmarks import multi_task
 from mtml_flows.experiment import load_experiment
 from mtml_flows.sweep import run_experiment
 from mtml_flows.sweep.compare import compare_runs
@@ -44,10 +44,10 @@ def scheduled_benchmark(
         read_run(baseline)  # A wrong name should not come to light after hours of work.
     if benchmark.endswith(".toml"):
         experiment = load_experiment(benchmark, data_dir)
-    elif benchmark in benchmarks.BENCHMARKS:
-        experiment = benchmarks.experiment(benchmark, quick=quick, data_dir=data_dir)
+    elif benchmark in multi_task.BENCHMARKS:
+        experiment = multi_task.experiment(benchmark, quick=quick, data_dir=data_dir)
     else:
-        hint = suggestion(benchmark, benchmarks.BENCHMARKS)
+        hint = suggestion(benchmark, multi_task.BENCHMARKS)
         raise InputError(f"{benchmark!r} is neither a .toml file nor a benchmark: {hint}")
     # A retry has the same scheduled time, so it resumes the same store.
     store = f"{runs.rstrip('/')}/{flow_run.scheduled_start_time:%Y-%m-%dT%H%M%SZ}.zarr"

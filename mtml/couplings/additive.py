@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mtml.couplings.base import Precondition, Regularised, refactor, smoothed_loss
+from mtml.couplings.base import Regularised, refactor, smoothed_loss
 from mtml.linalg import Array, gram, positive_part, summed
 from mtml.losses.base import Loss, Survey
 from mtml.parallel import each
+from mtml.solvers.coupling import Precondition
 from mtml.solvers.executor import Executor
 from mtml.solvers.preconditioner import Preconditioner
 
@@ -59,7 +60,7 @@ class Additive(Regularised):
             sum(s.slope for s in surveys),
             *(s.slope for s in surveys),
         ]
-        bends = [
+        curvatures = [
             sum(s.curvature for s in surveys) / np.sqrt(count),
             *(s.curvature for s in surveys),
         ]
@@ -71,7 +72,7 @@ class Additive(Regularised):
             factor = refactor(point[index], self.ridge(pulls[0] + hold, excess / 2))
             own = 8 * weight * factor @ factor.T, identity
             return factor, Preconditioner(
-                factor, slopes[index], pulls[index], bends[index], hold / len(hold) ** 0.5, own
+                factor, slopes[index], pulls[index], curvatures[index], hold / len(hold) ** 0.5, own
             )
 
         factors, inverses = zip(*each(block, range(len(point)), self.work), strict=True)

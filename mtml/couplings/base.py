@@ -1,77 +1,17 @@
-"""What the solver needs from a model, and the pieces that models share."""
+"""The pieces that models share."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.linalg import eigh
 
-from mtml.linalg import Array, gram, square_root, summed
+from mtml.linalg import Array, gram, square_root
 from mtml.losses.base import Loss, Survey
-from mtml.solvers.executor import Executor
+from mtml.solvers.coupling import Coupling
 from mtml.solvers.preconditioner import whitener
 
-Precondition = Callable[[Array], Array]
 # A matrix with a Cholesky pivot below this share of its diagonal is too near singular for a proof.
 LEAST_PIVOT = 1e-8
-
-
-class Coupling(ABC):
-    """A model as a *point*, an array from which each task's factor L_t follows, and a penalty.
-
-    The objective is the sum of the losses at A_t = L_t' L_t, plus the penalty.
-    """
-
-    def __init__(self, losses: Sequence[Loss]) -> None:
-        self.pulls = [loss.pull for loss in losses]
-        self.typical = summed(loss.typical for loss in losses) / len(losses)
-        #: Per task, the usual size of the loss's slope.
-        self.prices = [loss.price for loss in losses]
-        self.weight = max(loss.weight for loss in losses)
-        self.size = max(sum(loss.size for loss in losses), 1)
-
-    @abstractmethod
-    def start(self) -> Array:
-        """A point to start from."""
-
-    def factors(self, point: Array) -> list[Array]:
-        """Each task's L_t."""
-        return list(point)
-
-    def accuracy(self, tol: float) -> float:
-        """How near its minimum, relatively, descent must get for the bound to prove `tol`."""
-        return tol
-
-    def stretch(self, point: Array, stretch: float) -> Array:
-        """The point whose metrics are these times `stretch`."""
-        return np.sqrt(stretch) * point
-
-    @abstractmethod
-    def penalty(self, point: Array) -> float:
-        """The part of the objective that is not a loss."""
-
-    @abstractmethod
-    def smoothed(self, point: Array, executor: Executor) -> tuple[float, Array]:
-        """The smoothed losses plus the penalty, and the gradient, shaped like the point."""
-
-    @abstractmethod
-    def prepare(
-        self, point: Array, surveys: Sequence[Survey], excess: float
-    ) -> tuple[Array, Precondition]:
-        """The point to descend from, and a preconditioner there.
-
-        A factor cannot regrow a direction it has lost, so this may nudge the point, at a cost
-        well below `excess`, the objective's estimated distance from the optimum.
-        """
-
-    def lower_bound(
-        self, point: Array, surveys: Sequence[Survey], slack: float, goal: float | None
-    ) -> float:
-        """A proven bound on the optimum; NaN for a model that has none.
-
-        It may give away `slack`. Given a `goal`, more effort to reach it is worthwhile.
-        """
-        return float("nan")
 
 
 class Regularised(Coupling):
@@ -129,19 +69,19 @@ class Regularised(Coupling):
                 break
         return best
 
-    def shrunk_prior(self, tether: float) -> Array:
-        """The prior's factor, shrunk towards the margin where the pull outweighs `tether`."""
+    def shrunk_prior(self, prior_weight: float) -> Array:
+        """The prior's factor, shrunk towards the margin where the pull outweighs `prior_weight`."""
         root = self.prior_factor
-        pull = root @ sum(self.prices) @ root
+        pull = root @ sum(self.slope_scales) @ root
         margins = np.trace(pull) / max(np.vdot(self.typical, self.prior), 1e-300)
-        hold = tether + margins / len(root)
+        hold = prior_weight + margins / len(root)
         return whitener(np.eye(len(root)) + pull / hold).T @ root
 
     @staticmethod
-    def ridge(price: Array, excess: float) -> Array:
-        """A matrix to add to the metrics that costs little of `excess`, at slopes up to `price`."""
-        inverse = whitener(price)
-        return 0.01 * excess / len(price) * (inverse @ inverse.T)
+    def ridge(slope_scale: Array, excess: float) -> Array:
+        """A matrix to add to the metrics that, at slopes of this size, costs little of `excess`."""
+        inverse = whitener(slope_scale)
+        return 0.01 * excess / len(slope_scale) * (inverse @ inverse.T)
 
 
 def _bound_without_penalty(survey: Survey, pull: Array) -> float:

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from mtml.couplings.base import Precondition, Regularised, refactor
+from mtml.couplings.base import Regularised, refactor
 from mtml.divergences.base import Divergence, LinearProblem
 from mtml.linalg import Array, gram, summed
 from mtml.losses.base import Loss, Survey
 from mtml.parallel import each
+from mtml.solvers.coupling import Precondition
 from mtml.solvers.executor import Executor
 from mtml.solvers.preconditioner import Preconditioner
 
@@ -42,7 +43,7 @@ class Bregman(Regularised):
         self._divergence, self._gamma, self._gamma0 = divergence, gamma, gamma0
         self._total = gamma * len(losses) + gamma0
         # The two springs, tasks to B and B to the prior, in series.
-        self._tether = gamma * len(losses) * gamma0 / self._total
+        self._prior_weight = gamma * len(losses) * gamma0 / self._total
         self._memo: tuple[Array, Any, list[tuple[float, Array]]] | None = None
 
     def common_factor(self, point: Array) -> Array:
@@ -51,8 +52,8 @@ class Bregman(Regularised):
         return np.vstack([tasks, np.sqrt(self._gamma0 / self._total) * self.prior_factor])
 
     def start(self) -> Array:
-        """The prior, shrunk where the pull outweighs its tether, at the size of the margin."""
-        return np.stack([self.shrunk_prior(self._tether)] * len(self.pulls))
+        """The prior, shrunk where the pull outweighs its weight, at the size of the margin."""
+        return np.stack([self.shrunk_prior(self._prior_weight)] * len(self.pulls))
 
     def penalty(self, point: Array) -> float:
         """The divergences."""
@@ -80,10 +81,11 @@ class Bregman(Regularised):
             s.slope + self._gamma * slope for s, (_, slope) in zip(surveys, terms, strict=True)
         ]
         own = self._divergence.curvature(None, anchor).times(self._gamma)
-        shared = self._divergence.curvature(self.prior, anchor).times(self._tether)
-        pull = summed(self.prices)
+        shared = self._divergence.curvature(self.prior, anchor).times(self._prior_weight)
+        pull = summed(self.slope_scales)
         ridge = self.ridge(
-            pull + (self._tether + np.sqrt(self._tether * excess / d)) * np.eye(d), excess
+            pull + (self._prior_weight + np.sqrt(self._prior_weight * excess / d)) * np.eye(d),
+            excess,
         )
         axes = np.linalg.eigh(gram(self.common_factor(point)))[1][:, ::-1].copy()
         # Where a quadratic penalty meets a dropped direction, the objective is quartic in L.
@@ -91,24 +93,29 @@ class Bregman(Regularised):
 
         def task(t: int) -> tuple[Array, Preconditioner]:
             factor = refactor(point[t], ridge, axes)
-            term = (factor @ own.bend @ factor.T, own.bend) if own.bend.any() else None
+            term = (
+                (factor @ own.quadratic @ factor.T, own.quadratic) if own.quadratic.any() else None
+            )
             return factor, Preconditioner(
                 factor,
                 slopes[t],
-                self.prices[t],
+                self.slope_scales[t],
                 surveys[t].curvature,
-                own.flat + quartic * own.bend,
+                own.flat + quartic * own.quadratic,
                 term,
             )
 
         factors, alone = zip(*each(task, range(count), self.work), strict=True)
         mean, term = summed(factors) / count, None
-        if own.bend.any():
+        if own.quadratic.any():
             # A shared step also moves the tasks apart, in proportion to how their factors differ.
-            apart = sum((factor - mean) @ own.bend @ (factor - mean).T for factor in factors)
-            term = apart + self._tether / self._gamma * mean @ own.bend @ mean.T, own.bend
+            apart = sum((factor - mean) @ own.quadratic @ (factor - mean).T for factor in factors)
+            term = (
+                apart + self._prior_weight / self._gamma * mean @ own.quadratic @ mean.T,
+                own.quadratic,
+            )
         curvature = sum(survey.curvature for survey in surveys) / np.sqrt(count)
-        flat = shared.flat + quartic * shared.bend
+        flat = shared.flat + quartic * shared.quadratic
         together = Preconditioner(mean, summed(slopes), pull, curvature, flat, term)
 
         def precondition(gradient: Array) -> Array:

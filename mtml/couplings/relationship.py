@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mtml.couplings.base import Precondition, Regularised, refactor, smoothed_loss
+from mtml.couplings.base import Regularised, refactor, smoothed_loss
 from mtml.linalg import Array, gram, positive_part, summed
 from mtml.losses.base import Loss, Survey
 from mtml.parallel import each
+from mtml.solvers.coupling import Precondition
 from mtml.solvers.executor import Executor
 from mtml.solvers.preconditioner import Preconditioner
 
@@ -73,21 +74,23 @@ class Relationship(Regularised):
         slopes = [survey.slope for survey in surveys] + self._lambda1 * metrics + multipliers
         soft = self._lambda1 + self._lambda2 * count
         hold = np.sqrt(soft * excess / (count * len(identity))) * identity
-        ridge = self.ridge(summed(self.prices) + count * hold, excess)
+        ridge = self.ridge(summed(self.slope_scales) + count * hold, excess)
         axes = np.linalg.eigh(metrics.sum(axis=0))[1][:, ::-1].copy()
         factors = [refactor(factor, ridge, axes) for factor in point[:count]]
 
         def alone(t: int) -> Preconditioner:
             term = (soft + self._stiffness) * factors[t] @ factors[t].T, identity
             curvature = surveys[t].curvature
-            return Preconditioner(factors[t], slopes[t], self.prices[t], curvature, hold, term)
+            return Preconditioner(
+                factors[t], slopes[t], self.slope_scales[t], curvature, hold, term
+            )
 
         inverses, mean = each(alone, range(count), self.work), summed(factors) / count
         apart = sum((factor - mean) @ (factor - mean).T for factor in factors)
         together = Preconditioner(
             mean,
             slopes.sum(axis=0),
-            summed(self.prices),
+            summed(self.slope_scales),
             sum(survey.curvature for survey in surveys) / np.sqrt(count),
             count * hold,
             (4 * soft * count * mean @ mean.T + self._stiffness * apart, identity),

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mtml.couplings.base import Coupling, Precondition, smoothed_loss
+from mtml.couplings.base import smoothed_loss
 from mtml.linalg import Array, compose, gram
 from mtml.losses.base import Loss, Survey
+from mtml.solvers.coupling import Coupling, Precondition
 from mtml.solvers.executor import Executor
 from mtml.solvers.preconditioner import Preconditioner
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mtml.couplings.base import Precondition, Regularised, refactor, smoothed_loss
+from mtml.couplings.base import Regularised, refactor, smoothed_loss
 from mtml.linalg import Array, gram, summed
 from mtml.losses.base import Loss, Survey
+from mtml.solvers.coupling import Precondition
 from mtml.solvers.executor import Executor
 from mtml.solvers.preconditioner import Preconditioner, whitener
 
@@ -57,9 +58,9 @@ class Subspace(Regularised):
         common, own = np.linalg.solve(balance, point[0]), own @ balance
         inverses = [
             Preconditioner(
-                factor, *(common @ m @ common.T for m in (s.slope, price, s.curvature, floor))
+                factor, *(common @ m @ common.T for m in (s.slope, slope_scale, s.curvature, floor))
             )
-            for factor, s, price in zip(own, surveys, self.pulls, strict=True)
+            for factor, s, slope_scale in zip(own, surveys, self.pulls, strict=True)
         ]
         curvature = sum(survey.curvature for survey in surveys) / np.sqrt(count)
         together = Preconditioner(common, summed(s.slope for s in surveys), pull, curvature, floor)

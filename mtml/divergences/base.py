@@ -25,13 +25,13 @@ class LinearProblem:
 
 @dataclass(frozen=True)
 class Curvature:
-    """A Hessian in a factor L, roughly, as I kron `flat` + (L `bend` L') kron `bend`."""
+    """A Hessian in a factor L, roughly, as I kron `flat` + (L `quadratic` L') kron `quadratic`."""
 
     flat: Array
-    bend: Array
+    quadratic: Array
 
     def times(self, weight: float) -> "Curvature":
-        return Curvature(weight * self.flat, np.sqrt(weight) * self.bend)
+        return Curvature(weight * self.flat, np.sqrt(weight) * self.quadratic)
 
 
 class Divergence(ABC):
@@ -86,8 +86,8 @@ class Divergence(ABC):
         values = np.maximum(values, 1e-12 * values[-1])
         near, far = compose(values, vectors), compose(1.01 * values, vectors)
         rise = np.einsum("ia,ia->a", vectors, self.gradient(far, near) @ vectors)
-        bend = compose(2 * np.sqrt(np.abs(rise) / (0.01 * values)), vectors)
-        return Curvature(np.zeros_like(bend), bend)
+        quadratic = compose(2 * np.sqrt(np.abs(rise) / (0.01 * values)), vectors)
+        return Curvature(np.zeros_like(quadratic), quadratic)
 
     def identity(self) -> str:
         """Differs between divergences that give different fits; it names checkpoints."""

@@ -62,7 +62,7 @@ class Loss(Protocol):
 
     pull: Array
     #: A positive semidefinite matrix of the size of the slopes; the pull, if there is one.
-    price: Array
+    slope_scale: Array
     #: The mean of x x' over differences x whose squared length should be about the margin.
     typical: Array
     #: The most that a multiplier can be, and about how many may be positive at the optimum.

@@ -52,7 +52,7 @@ class ConstraintLoss:
         self.work = 2.0 * rows.size * rows.shape[1] + 100.0 * len(pairs) * rows.shape[1]
         self.pull = self._scatter(self._pulls)
         self.typical = self._scatter(np.ones(len(pairs))) / (max(len(pairs), 1) * self._unit)
-        self.price = self.pull + self.typical * (mu * self._unit * min(count, n) / 2)
+        self.slope_scale = self.pull + self.typical * (mu * self._unit * min(count, n) / 2)
 
     def survey(self, factor: Array, smoothing: Smoothing) -> Survey:
         """Update the multipliers, and sum all hinges."""
@@ -61,8 +61,8 @@ class ConstraintLoss:
         self._alphas = self._multipliers(self._bounds + signed)
         self._penalty = smoothing.penalty / self._unit
         hinges = [np.maximum(self._bounds + stretch * signed, 0).sum() for stretch in STRETCHES]
-        bending = (self._alphas > 0) & (self._alphas < self.weight)
-        stiffness = self._penalty * (abs(self._signs).T @ bending)
+        rounded = (self._alphas > 0) & (self._alphas < self.weight)
+        stiffness = self._penalty * (abs(self._signs).T @ rounded)
         return Survey(
             values=self._pulls @ distances * STRETCHES + self.weight * np.array(hinges),
             offset=self._alphas @ self._bounds,

@@ -5,11 +5,11 @@ import numpy as np
 from mtml.linalg import Array, gram
 
 # The share of its own size by which the missed slope alone could move the metric.
-LEASH = 0.3
+LARGEST_MOVE = 0.3
 
 
 class SampleCorrection:
-    """The linear term that the sample misses at one metric, on a leash.
+    """The linear term that the sample misses at one metric, held near that metric.
 
     A linear term alone could make the loss unbounded, so a quadratic one, as strong as the
     sample's error and with no gradient at that metric, holds it. `scatter` is that of the rows.
@@ -22,7 +22,7 @@ class SampleCorrection:
         error = np.linalg.pinv(scatter / units, hermitian=True) @ (missed_slope / units)
         size = scatter @ self._centre
         self._strength = np.sqrt(abs(np.vdot(error, error.T)) / max(np.vdot(size, size.T), 1.0))
-        self._strength /= LEASH
+        self._strength /= LARGEST_MOVE
 
     def __call__(self, factor: Array) -> tuple[float, Array]:
         """The term's value, and its gradient in L."""

@@ -11,7 +11,7 @@ from mtml.losses._rows import PAIR_WORK, contract, embed, ranges
 from mtml.losses.base import STRETCHES, Smoothing, Snapshot, Survey
 from mtml.losses.correction import SampleCorrection
 from mtml.losses.scan import Findings, Scan, WorkingSet
-from mtml.losses.scout import HALO, Scout, cheap_pairs, reach
+from mtml.losses.scan_schedule import MARGIN_SLACK, ScanSchedule, cheap_pairs, reach
 from mtml.parallel import each
 
 # Beyond this ratio of squared norms to margins, float32 differences are mostly rounding.
@@ -57,11 +57,11 @@ class LMNNLoss:
         self._mu = float(mu)
         self._fits_float32 = np.abs(self._rows).max() < 1e12
         scatter = pull_scatter(rows, targets) if scatter is None else scatter
-        self.pull = self.price = (1 - mu) * scatter
+        self.pull = self.slope_scale = (1 - mu) * scatter
         self.typical = scatter / max(np.count_nonzero(targets >= 0), 1)
         self.weight, self.size = self._mu, int(np.count_nonzero(targets >= 0))
         self.work = 2.0 * n * d * d + PAIR_WORK * min(cheap_pairs(n, d), n * n)
-        self._set, self._scout = WorkingSet.empty(*targets.shape), Scout()
+        self._set, self._schedule = WorkingSet.empty(*targets.shape), ScanSchedule()
         self._penalties = np.ones(n)
         self._correction: SampleCorrection | None = None
         self._single_rows: Array | None = None
@@ -73,9 +73,9 @@ class LMNNLoss:
         margins = 1 + distances
         hinges = self._update_multipliers(embedded, margins)
         self._choose_precision(embedded, margins, smoothing)
-        resting = self._scout.rests > 0 and not smoothing.complete
+        resting = self._schedule.rests > 0 and not smoothing.complete
         if resting:
-            self._scout.rests -= 1
+            self._schedule.rests -= 1
             self._penalties = smoothing.penalty / np.maximum(margins.max(axis=1), 1)
             found = Findings(self._set, self._set.alphas, hinges, None, 0.0, 0)
         else:
@@ -126,14 +126,16 @@ class LMNNLoss:
     def snapshot(self) -> Snapshot:
         """All that the next survey depends on."""
         pairs = {field.name: getattr(self._set, field.name) for field in fields(WorkingSet)}
-        scout = {name: np.array(value) for name, value in asdict(self._scout).items()}
-        return pairs | scout | {"penalties": self._penalties}
+        schedule = {name: np.array(value) for name, value in asdict(self._schedule).items()}
+        return pairs | schedule | {"penalties": self._penalties}
 
     def restore(self, snapshot: Snapshot) -> None:
         """Go on from a snapshot of a loss over the same data."""
         # Copies, since a stored array may be read-only, which the kernels would compile anew for.
         self._set = WorkingSet(*(np.array(snapshot[field.name]) for field in fields(WorkingSet)))
-        self._scout = Scout(*(snapshot[field.name].item() for field in fields(Scout)))
+        self._schedule = ScanSchedule(
+            *(snapshot[field.name].item() for field in fields(ScanSchedule))
+        )
         self._penalties = np.array(snapshot["penalties"])
 
     def _embed(self, factor: Array) -> tuple[Array, Array]:
@@ -168,7 +170,7 @@ class LMNNLoss:
         widest = margins.max(axis=1)
         penalties = smoothing.penalty / np.maximum(widest, 1)
         # A sampled row's hinge is rounded over a band, whose square is a share of the gap.
-        band = min(np.sqrt(smoothing.tol), HALO)
+        band = min(np.sqrt(smoothing.tol), MARGIN_SLACK)
         sharpness = max(self._mu / (2 * band * smoothing.penalty), 1.0) if smoothing.exact else 1.0
         scan = Scan(
             rows=self._rows,
@@ -182,11 +184,11 @@ class LMNNLoss:
             penalties=penalties,
             sharpness=sharpness,
             exact=smoothing.exact,
-            sticky=self._scout.keeps_all(len(self._set.others), n, d),
+            sticky=self._schedule.keeps_all(len(self._set.others), n, d),
             mu=self._mu,
         )
         pull = (1 - self._mu) / self._mu * np.maximum(margins - 1, 0).sum()
-        found = self._scout.run(scan, known, smoothing.tol * (known + pull))
+        found = self._schedule.run(scan, known, smoothing.tol * (known + pull))
         self._set = found.working_set
         self._penalties = np.where(self._set.shares > 0, sharpness * penalties, penalties)
         return found
@@ -203,8 +205,8 @@ class LMNNLoss:
         """From the triplets on the rounded part of their hinge."""
         counts = np.diff(self._set.starts)
         shares = np.repeat(np.maximum(self._set.shares, 1), counts)[:, None]
-        bending = (weights > 0) & (weights < self._mu * shares)
-        stiffness = bending * (shares * np.repeat(self._penalties, counts)[:, None])
+        rounded = (weights > 0) & (weights < self._mu * shares)
+        stiffness = rounded * (shares * np.repeat(self._penalties, counts)[:, None])
         total = stiffness.sum()
         if not total:
             return np.zeros_like(self.pull)

@@ -49,10 +49,10 @@ def descend(
             new_gradient - gradient,
             new_scaled - scaled,
         )
-        bend, size = step @ change, change @ scaled_change
-        if bend > 0 and size > 0:
-            memory.append((step, change, scaled_change, 1 / bend))
-            scale = bend / size
+        curvature, size = step @ change, change @ scaled_change
+        if curvature > 0 and size > 0:
+            memory.append((step, change, scaled_change, 1 / curvature))
+            scale = curvature / size
         point, gradient, scaled = new_point, new_gradient, new_scaled
     return point
 
@@ -61,13 +61,15 @@ def _direction(
     gradient: Array, scaled: Array, memory: deque[tuple[Array, Array, Array, float]], scale: float
 ) -> Array:
     residual, direction, weights = -gradient, -scaled, []
-    for step, change, scaled_change, inverse_bend in reversed(memory):
-        weights.append(inverse_bend * (step @ residual))
+    for step, change, scaled_change, inverse_curvature in reversed(memory):
+        weights.append(inverse_curvature * (step @ residual))
         residual = daxpy(change, residual, a=-weights[-1])
         direction = daxpy(scaled_change, direction, a=-weights[-1])
     direction *= scale
-    for step, change, _, inverse_bend in memory:
-        direction = daxpy(step, direction, a=weights.pop() - inverse_bend * (change @ direction))
+    for step, change, _, inverse_curvature in memory:
+        direction = daxpy(
+            step, direction, a=weights.pop() - inverse_curvature * (change @ direction)
+        )
     return direction
 
 

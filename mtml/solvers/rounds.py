@@ -1,12 +1,22 @@
-"""One round of the solver: survey the constraints, prove a gap, and descend if it is too wide."""
+"""One round of the solver: survey the constraints, prove a gap, and descend if it is too wide.
+
+With multipliers alpha_t, task t's loss lies above the line offset_t + <G_t, A>. At a point A:
+
+    objective  = sum_t loss_t(A_t)             + penalty(A)
+    lagrangian = sum_t [offset_t + <G_t, A_t>] + penalty(A)    <= objective
+    bound     <= the least lagrangian over all A               <= the optimum
+
+So the gap, objective - bound, has two parts. The mismatch, objective - lagrangian, falls as the
+multipliers settle. The rest, lagrangian - bound, falls with descent.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mtml.couplings.base import Coupling
 from mtml.linalg import Array, summed
 from mtml.losses.base import STRETCHES, Loss, Smoothing, Survey
+from mtml.solvers.coupling import Coupling
 from mtml.solvers.executor import Executor
 from mtml.solvers.lbfgs import descend
 from mtml.solvers.state import GAP_FLOOR, State
@@ -44,24 +54,18 @@ def assess(
     state: State, coupling: Coupling, executor: Executor, tol: float, last: bool
 ) -> tuple[State, Assessment]:
     """Update the multipliers, and the best objective and bound."""
-    # The multipliers add up to at most the objective, which can put them far below their cap.
-    strength = min(coupling.weight, min(state.objective, state.latest) / coupling.size)
-    smoothing = Smoothing(
-        penalty=2 * state.penalty * max(strength, 1e-12),
-        tol=tol,
-        single_precision=_single_precision(state, tol),
-        exact=state.exact or last,
-        complete=last or bool(np.isnan(state.bound)),
-    )
+    smoothing = _smoothing(state, coupling, tol, last)
     factors = coupling.factors(state.point)
     surveys = executor.step(_survey, factors, smoothing)
+    # <G, L'L> = <L G, L>
     linear = sum(np.vdot(f @ s.slope, f) for s, f in zip(surveys, factors, strict=True))
     penalty = coupling.penalty(state.point)
     lagrangian = sum(survey.offset for survey in surveys) + linear + penalty
 
     def best_stretch(losses: Array) -> tuple[Array, float]:
+        """The point s A with the least objective, given the losses at each s of STRETCHES."""
         objective = losses[0] + penalty
-        # Near the optimum, the penalty's slope along a stretch cancels that of the minorants.
+        # Near the optimum the lagrangian is flat in s: penalty(s A) = penalty(A) - (s - 1) linear.
         guesses = losses + penalty - (STRETCHES - 1) * (linear if penalty else 0)
         if objective - guesses.min() > (objective - lagrangian) / 4 and (best := guesses.argmin()):
             stretched = coupling.stretch(state.point, STRETCHES[best])
@@ -72,16 +76,14 @@ def assess(
     point, objective = best_stretch(summed(survey.values for survey in surveys))
     size, bound = max(objective, GAP_FLOOR), 0.0
     mismatch = max(objective - lagrangian, 0)
+    # A bound this high ends the fit.
     goal = min(objective, state.objective) - tol * size
     if all(survey.proves for survey in surveys):
         worth_effort = goal if last or lagrangian >= goal else None
         bound = coupling.lower_bound(state.point, surveys, max(tol * size, mismatch), worth_effort)
         complete = all(survey.complete for survey in surveys)
         if not complete and max(bound, state.bound) >= goal:
-            items = [None if s.complete else f for s, f in zip(surveys, factors, strict=True)]
-            confirmed = zip(executor.step(_confirm, items, smoothing), surveys, strict=True)
-            values = summed(s.values if exact is None else exact for exact, s in confirmed)
-            point, objective = best_stretch(values)
+            point, objective = best_stretch(_confirmed(surveys, factors, smoothing, executor))
             complete = True
         if complete and objective < state.objective:
             state = replace(state, objective=objective, best_point=point)
@@ -92,13 +94,36 @@ def assess(
     return state, Assessment(surveys, objective, gap, mismatch / size)
 
 
+def _smoothing(state: State, coupling: Coupling, tol: float, last: bool) -> Smoothing:
+    # sum(alpha) <= objective, which can put the usual multiplier far below its cap.
+    usual_multiplier = min(coupling.weight, min(state.objective, state.latest) / coupling.size)
+    return Smoothing(
+        penalty=2 * state.penalty * max(usual_multiplier, 1e-12),
+        tol=tol,
+        single_precision=_single_precision(state, tol),
+        exact=state.exact or last,
+        complete=last or bool(np.isnan(state.bound)),
+    )
+
+
+def _confirmed(
+    surveys: list[Survey], factors: list[Array], smoothing: Smoothing, executor: Executor
+) -> Array:
+    """The sum of the losses over all constraints, where some surveys skipped their scan."""
+    items = [None if s.complete else f for s, f in zip(surveys, factors, strict=True)]
+    found = zip(executor.step(_confirm, items, smoothing), surveys, strict=True)
+    return summed(survey.values if exact is None else exact for exact, survey in found)
+
+
 def improve(
     state: State, found: Assessment, coupling: Coupling, executor: Executor, tol: float
 ) -> State:
     """Descend on the smoothed objective, and set the schedule of the next round."""
     size = max(found.objective, GAP_FLOOR)
     change = abs(found.objective - state.latest) / size
-    excess = size * np.fmin(np.fmin(state.gap, found.gap), min(max(found.mismatch, change, tol), 1))
+    # objective - optimum is at most the gap, and likely near the mismatch or the last change.
+    likely = min(max(found.mismatch, change, tol), 1)
+    excess = size * np.fmin(np.fmin(state.gap, found.gap), likely)
     start, precondition = coupling.prepare(state.point, found.surveys, max(excess, tol * size / 10))
 
     def evaluate(flat: Array) -> tuple[float, Array]:
@@ -119,9 +144,10 @@ def improve(
 
 
 def _schedule(state: State, found: Assessment, tol: float) -> State:
-    """Balance the two parts of the gap.
+    """Balance the two parts of the gap, by lag = (lagrangian - bound) / mismatch.
 
-    A higher penalty brings the multipliers home in fewer rounds, but makes descent harder.
+    A higher penalty brings the multipliers home in fewer rounds, but makes descent harder. So it
+    rises while the mismatch is too wide, and falls, with more steps, while descent lags.
     """
     penalty, patience = state.penalty, state.patience
     steps = min(state.steps * 1.5, max(state.steps, USUAL_STEPS))

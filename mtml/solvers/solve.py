@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mtml.couplings.base import Coupling
 from mtml.linalg import Array
 from mtml.losses.base import Loss, Snapshot
 from mtml.solvers import rounds
 from mtml.solvers.context import current
+from mtml.solvers.coupling import Coupling
 from mtml.solvers.executor import Executor, LocalExecutor, TasksLostError
 from mtml.solvers.state import GAP_FLOOR, HISTORY, State, pack, unpack
 

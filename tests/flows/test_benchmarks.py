@@ -4,10 +4,10 @@ import sys
 import numpy as np
 import pytest
 
-from mtml_flows.benchmarks import BENCHMARKS, experiment
+from mtml_flows.benchmarks.multi_task import BENCHMARKS, experiment
 from mtml_flows.cli import main
 from mtml_storage import open_run, read_run
-from mtml_storage.stores import read_store
+from mtml_storage.store.whole import read_store
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)
@@ -64,7 +64,7 @@ def test_vowel_runs_all_methods_on_the_same_splits(shared_data, tmp_path):
 FLOW = """
 import sys
 from mtml_flows.report.summary import post_table
-from mtml_flows.services import run_flow
+from mtml_flows.runtime.services import run_flow
 
 def body(client):
     from prefect.artifacts import Artifact

@@ -14,7 +14,7 @@ from mtml.experiments.dataset import Dataset
 from mtml.experiments.evaluation import Trial
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.spline_methods import METHODS
-from mtml_flows import benchmark_tml
+from mtml_flows.benchmarks import tml
 from mtml_flows.cli import main
 from mtml_flows.experiment import Experiment, load_experiment
 from mtml_flows.sweep import run_experiment
@@ -115,7 +115,7 @@ def test_kernel_tml_svm_takes_the_width_that_the_rbf_svm_chose():
 
 
 def test_the_benchmark_is_100_three_fold_splits_of_seven_sets_and_eleven_methods(capsys):
-    experiment = benchmark_tml.experiment()
+    experiment = tml.experiment()
     assert (len(experiment.data.names), len(experiment.methods)) == (7, 11)
     assert (experiment.repeats, experiment.protocol.folds) == (300, 3)
     assert main(["benchmark", "tml", "--repeats", "0", "--dry-run"]) == 2

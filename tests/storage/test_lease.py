@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mtml.exceptions import InputError
-from mtml_storage import lease
-from mtml_storage.arrays import group_metadata
-from mtml_storage.locations import Folder
+from mtml_storage.store import lease
+from mtml_storage.store.arrays import group_metadata
+from mtml_storage.store.locations import Folder
 
 HOLD = """
 import sys
-from mtml_storage import lease, locations
+from mtml_storage.store import lease, locations
 with lease.hold(locations.locate(sys.argv[1])):
     print("held", flush=True)
     sys.stdin.read()

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from mtml import InputError
-from mtml_storage.output import atomic_file, atomic_folder, check_output, write_text
+from mtml_storage.store.output import atomic_file, atomic_folder, check_output, write_text
 
 
 def test_a_file_is_replaced_only_by_force_and_keeps_its_permissions(tmp_path):

@@ -7,10 +7,10 @@ import xarray as xr
 import zarr
 
 from mtml.exceptions import InputError
-from mtml_storage.checkpoints import open_checkpoints
-from mtml_storage.locations import Folder, locate
-from mtml_storage.manifest import MARKER, Manifest
-from mtml_storage.stores import pack_store, read_store, store_kind, verify_store, write_store
+from mtml_storage.store.checkpoints import open_checkpoints
+from mtml_storage.store.locations import Folder, locate
+from mtml_storage.store.manifest import MARKER, Manifest
+from mtml_storage.store.whole import pack_store, read_store, store_kind, verify_store, write_store
 
 VARIABLES = {
     "metric": (("task", "row", "column"), np.arange(18.0).reshape(2, 3, 3)),
@@ -41,7 +41,7 @@ def test_arrays_come_back_as_written(store):
 @pytest.mark.filterwarnings("error")
 def test_plain_zarr_and_xarray_open_it(store):
     group = zarr.open_group(store, mode="r")
-    assert group.attrs["format_version"] == 1
+    assert group.attrs["format_version"] == 2
     assert group["metric"].metadata.codecs[-1].to_dict()["name"] == "crc32c"
     data = xr.open_zarr(store, consolidated=False)
     assert data.metric.sel(task="007").values[0, 0] == 9
@@ -64,7 +64,7 @@ def test_newer_format_and_other_kind_are_refused(store):
     with pytest.raises(InputError, match="holds a model, not a run"):
         read_store(store, "run")
     root = json.loads((store / "zarr.json").read_text())
-    root["attributes"]["format_version"] = 2
+    root["attributes"]["format_version"] = 3
     (store / "zarr.json").write_text(json.dumps(root))
     with pytest.raises(InputError, match="install a newer mtml"):
         store_kind(store)

@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
     from mtml_flows.own_data.training import solver_progress
     from mtml_storage.models import save_model
     from mtml_storage.models.view import format_facts, model_facts
-    from mtml_storage.stores import check_target
+    from mtml_storage.store.whole import check_target
     from mtml_storage.tables.names import count, listing
     from mtml_storage.tables.new_rows import read_new_tasks
 

@@ -41,12 +41,12 @@ def run(args: argparse.Namespace) -> int:
         return _toy(args)
     shared = {"quick": args.quick, "repeats": args.repeats, "data_dir": args.data_dir}
     if args.name == "tml":
-        from mtml_flows import benchmark_tml
+        from mtml_flows.benchmarks import tml
 
         _refuse(args, *_MULTI_TASK_OPTIONS)
-        return run_from_options(benchmark_tml.experiment(**shared), args)
+        return run_from_options(tml.experiment(**shared), args)
 
-    from mtml_flows.benchmarks import experiment
+    from mtml_flows.benchmarks.multi_task import experiment
 
     own = {option: getattr(args, option) for option in _MULTI_TASK_OPTIONS}
     return run_from_options(experiment(args.name, **shared, **own), args)
@@ -59,7 +59,7 @@ def _refuse(args: argparse.Namespace, *options: str) -> None:
 
 
 def _toy(args: argparse.Namespace) -> int:
-    from mtml_flows.benchmark_toy import DRAWS, run_toy
+    from mtml_flows.benchmarks.toy import DRAWS, run_toy
 
     if args.dry_run:
         print(f"toy: {DRAWS} draws of two tasks")

@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
     from mtml_flows.own_data.evaluation_page import evaluation_page
     from mtml_flows.own_data.new_task_curve import held_out_tasks
     from mtml_flows.report.formats import one_line, plain
-    from mtml_storage.output import write_text
+    from mtml_storage.store.output import write_text
 
     name = Path(args.tables[0]).resolve().name.partition(".")[0] or "table"
     report = _report_path(args, name)
@@ -93,7 +93,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _report_path(args: argparse.Namespace, name: str) -> Path:
-    from mtml_storage.output import check_output
+    from mtml_storage.store.output import check_output
     from mtml_storage.tables.formats import list_files
 
     if (args.out or "").lower().endswith((".html", ".htm")):
@@ -169,7 +169,7 @@ def _run(
 
 def _curve(experiment: "Experiment", dataset: "Dataset") -> "Curve":
     from mtml_flows.own_data.new_task_curve import held_out_tasks, new_task_curve
-    from mtml_flows.progress import progress_bar
+    from mtml_flows.runtime.progress import progress_bar
 
     protocol = experiment.protocol
     with progress_bar("tasks left out", len(held_out_tasks(dataset, protocol.seed))) as bar:

@@ -14,8 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from mtml_storage.models import load_model, metric_only, save_model
     from mtml_storage.models.view import format_facts, model_facts
-    from mtml_storage.output import check_output
-    from mtml_storage.stores import check_target
+    from mtml_storage.store.output import check_output
+    from mtml_storage.store.whole import check_target
 
     check_target(args.out, "model", force=args.force)
     if "://" not in args.out:

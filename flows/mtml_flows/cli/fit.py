@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
     from mtml_flows.own_data.training import Cluster, fit_table, solver_progress
     from mtml_storage.models import save_model
     from mtml_storage.models.view import format_facts, model_facts
-    from mtml_storage.stores import check_target
+    from mtml_storage.store.whole import check_target
 
     recipe = _recipe(args)
     check_target(args.out, "model", force=args.force)

@@ -14,9 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mtml.exceptions import InputError
-    from mtml_storage.locations import Folder, PackedFile, locate
-    from mtml_storage.output import check_output
-    from mtml_storage.stores import pack_store
+    from mtml_storage.store.locations import Folder, PackedFile, locate
+    from mtml_storage.store.output import check_output
+    from mtml_storage.store.whole import pack_store
 
     location = locate(args.store)
     local = [location.path.resolve()] if isinstance(location, Folder | PackedFile) else []

@@ -8,7 +8,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mtml_storage.stores import store_kind
+    from mtml_storage.store.whole import store_kind
 
     kind = store_kind(args.store)
     if kind == "run":

@@ -152,7 +152,7 @@ def load_table_model(path: str) -> "TableModel":
 def start_application(args: argparse.Namespace) -> "Application":
     """Check the output, then open the model and the tables."""
     from mtml_flows.own_data.applying import Application
-    from mtml_storage.output import check_output
+    from mtml_storage.store.output import check_output
     from mtml_storage.tables.formats import list_files
     from mtml_storage.tables.new_rows import RowStream
 

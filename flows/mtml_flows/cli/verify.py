@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mtml.exceptions import InputError
-    from mtml_storage.manifest import DamagedStoreError
-    from mtml_storage.stores import store_kind, verify_store
+    from mtml_storage.store.manifest import DamagedStoreError
+    from mtml_storage.store.whole import store_kind, verify_store
 
     if args.refit < 0:
         raise InputError(f"--refit counts cells, so it cannot be {args.refit}")

@@ -14,7 +14,7 @@ from distributed.comm import CommClosedError
 from mtml.losses.base import Loss
 from mtml.parallel import threads
 from mtml.solvers.executor import TasksLostError
-from mtml_flows.cluster import check_workers
+from mtml_flows.runtime.cluster import check_workers
 
 LOST = (CancelledError, KilledWorker, CommClosedError)
 # Tasks beyond this many per thread share a Dask task, which costs a millisecond or two.

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from mtml.solvers import solving
 from mtml.solvers.context import current
 from mtml.solvers.executor import TasksLostError
-from mtml_flows.cluster import check_choice
-from mtml_flows.services import run_flow, step
-from mtml_storage.checkpoints import open_checkpoints
-from mtml_storage.locations import Target
+from mtml_flows.runtime.cluster import check_choice
+from mtml_flows.runtime.services import run_flow, step
+from mtml_storage.store.checkpoints import open_checkpoints
+from mtml_storage.store.locations import Target
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -16,7 +16,7 @@ from mtml.experiments.tuning import configure
 from mtml.preprocessing import Preprocessor
 from mtml.solvers import solving
 from mtml_flows.own_data.calibration import calibrate
-from mtml_flows.progress import Bar, progress_bar
+from mtml_flows.runtime.progress import Bar, progress_bar
 from mtml_storage.models import TableModel
 from mtml_storage.tables import TableData
 

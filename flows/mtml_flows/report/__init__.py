@@ -25,8 +25,8 @@ def write_report(
     `export` is a folder for every table (CSV, Markdown, LaTeX) and figure (SVG). `extra` sections
     follow the summary. Nothing is written if any of the files exists, unless `force`.
     """
-    from mtml_storage.output import check_output, write_text
-    from mtml_storage.stores import store_kind
+    from mtml_storage.store.output import check_output, write_text
+    from mtml_storage.store.whole import store_kind
 
     kind = store_kind(store)
     path = default_path(store) if out is None else Path(out)

@@ -12,7 +12,7 @@ from mtml.experiments.statistics import mean_interval
 from mtml.linalg import square_root
 from mtml_flows.report.drawing import INK, PALETTE, SOFT, svg
 from mtml_flows.report.page import Figure, Page, Section, Table, Text
-from mtml_storage.stores import read_store
+from mtml_storage.store.whole import read_store
 
 Arrays = dict[str, np.ndarray]
 _METRICS = ("B", "A1", "A2")

@@ -9,9 +9,9 @@ import pandas as pd
 from mtml.exceptions import InputError
 from mtml.experiments.statistics import mean_interval
 from mtml_flows.sweep.record import differences
-from mtml_storage.locations import Target
 from mtml_storage.runs.reader import Run, read_run
 from mtml_storage.runs.schema import OK
+from mtml_storage.store.locations import Target
 
 _GROUP = ["dataset", "method", "ratio"]
 

@@ -8,7 +8,7 @@ from typing import Any
 from mtml.experiments.dataset import Dataset
 from mtml_flows.experiment import Data, Experiment
 from mtml_storage.datasets import load_dataset
-from mtml_storage.locations import Folder, Location, PackedFile
+from mtml_storage.store.locations import Folder, Location, PackedFile
 
 
 def load_data(data: Data, note: Callable[[str], None]) -> list[Dataset]:

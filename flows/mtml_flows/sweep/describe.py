@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from mtml_flows.experiment import Experiment
 from mtml_flows.sweep.jobs import Cell
 from mtml_flows.sweep.plan import Schedule
-from mtml_storage import lease
-from mtml_storage.locations import Target, locate
 from mtml_storage.runs.reader import Run, read_run
 from mtml_storage.runs.schema import FAILED, OK
+from mtml_storage.store import lease
+from mtml_storage.store.locations import Target, locate
 
 if TYPE_CHECKING:
     from mtml_flows.sweep.flow import Summary

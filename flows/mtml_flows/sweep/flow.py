@@ -14,10 +14,10 @@ from mtml.experiments.dataset import Dataset
 from mtml.experiments.evaluation import PER_TASK, SCALARS
 from mtml.experiments.splits import make_split
 from mtml.solvers import SOLVER_VERSION
-from mtml_flows.cluster import check_choice
 from mtml_flows.experiment import Experiment
-from mtml_flows.progress import progress_bar
-from mtml_flows.services import run_flow, step
+from mtml_flows.runtime.cluster import check_choice
+from mtml_flows.runtime.progress import progress_bar
+from mtml_flows.runtime.services import run_flow, step
 from mtml_flows.sweep import record
 from mtml_flows.sweep.checks import check_experiment
 from mtml_flows.sweep.compute import compute, one_thread
@@ -27,10 +27,10 @@ from mtml_flows.sweep.jobs import Checkpoint, Job, Result, Workload
 from mtml_flows.sweep.plan import Schedule
 from mtml_flows.sweep.recorder import Recorder
 from mtml_flows.sweep.supervisor import Supervisor, Terms
-from mtml_storage.locations import Target, locate
 from mtml_storage.runs.reader import Run
 from mtml_storage.runs.schema import OK
 from mtml_storage.runs.writer import RunWriter, stored_run, write_run
+from mtml_storage.store.locations import Target, locate
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -23,7 +23,7 @@ from mtml.solvers import SOLVER_VERSION
 from mtml_flows.experiment import Experiment
 from mtml_flows.sweep.data import portable_config
 from mtml_flows.sweep.plan import Plan
-from mtml_storage.locations import Location
+from mtml_storage.store.locations import Location
 
 Record = dict[str, Any]
 _PACKAGES = (

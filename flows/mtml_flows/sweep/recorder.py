@@ -4,7 +4,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
-from mtml_flows.progress import Bar
+from mtml_flows.runtime.progress import Bar
 from mtml_flows.sweep.jobs import Checkpoint, Job, Result
 from mtml_storage.runs.schema import FAILED, OK
 from mtml_storage.runs.writer import RunWriter

@@ -13,9 +13,9 @@ from mtml_flows.sweep.compute import compute, one_thread
 from mtml_flows.sweep.data import load_data, stored_data
 from mtml_flows.sweep.describe import name_cell
 from mtml_flows.sweep.jobs import Cell, Job, Result, Step, Workload
-from mtml_storage.locations import Location, Target, locate
 from mtml_storage.runs.reader import Run, read_run
 from mtml_storage.runs.schema import OK
+from mtml_storage.store.locations import Location, Target, locate
 
 # Another processor rounds otherwise, so an objective may move within its proven gap.
 _ROUNDING = 1e-6

@@ -18,7 +18,7 @@ from typing import IO, Any
 import psutil
 
 from mtml.exceptions import InputError
-from mtml_flows.cluster import TRIM_VARIABLE, other_version
+from mtml_flows.runtime.cluster import TRIM_VARIABLE, other_version
 from mtml_flows.sweep.fit_process import Compiling, Ready
 from mtml_flows.sweep.jobs import Cell, Checkpoint, Job, Result
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from mtml.exceptions import InputError
 from mtml.linalg import gram
-from mtml_storage.locations import Target
 from mtml_storage.models import parts
 from mtml_storage.models.store import KIND, load_model
 from mtml_storage.models.table_model import TableModel
-from mtml_storage.stores import read_store
+from mtml_storage.store.locations import Target
+from mtml_storage.store.whole import read_store
 from mtml_storage.tables.names import count, listing
 
 

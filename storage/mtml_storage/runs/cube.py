@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from mtml_storage.locations import Target
 from mtml_storage.runs import schema
 from mtml_storage.runs.reader import Run, read_run
+from mtml_storage.store.locations import Target
 
 _NOT_IN_THE_CUBE = ("message", "parent")
 

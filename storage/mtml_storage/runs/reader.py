@@ -8,12 +8,12 @@ import numpy as np
 
 from mtml.exceptions import InputError
 from mtml.experiments.splits import Split
-from mtml_storage import lease
-from mtml_storage.locations import Location, Target, locate
-from mtml_storage.manifest import CheckedFiles, DamagedStoreError
 from mtml_storage.runs import schema
 from mtml_storage.runs.table import Rows, Table
-from mtml_storage.stores import read_header
+from mtml_storage.store import lease
+from mtml_storage.store.locations import Location, Target, locate
+from mtml_storage.store.manifest import CheckedFiles, DamagedStoreError
+from mtml_storage.store.whole import read_header
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from mtml_storage.arrays import CHUNK_BYTES
 from mtml_storage.runs.table import Column, Layout
+from mtml_storage.store.arrays import CHUNK_BYTES
 
 KIND = "run"
 OK, FAILED = "ok", "failed"

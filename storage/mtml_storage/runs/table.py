@@ -11,8 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from mtml_storage.arrays import METADATA, array_metadata, decode_array, encode_array, fill_value
-from mtml_storage.manifest import CheckedFiles
+from mtml_storage.store.arrays import (
+    METADATA,
+    array_metadata,
+    decode_array,
+    encode_array,
+    fill_value,
+)
+from mtml_storage.store.manifest import CheckedFiles
 
 Rows = dict[str, np.ndarray]
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from mtml.exceptions import InputError
 from mtml.experiments.splits import Split
-from mtml_storage import lease
-from mtml_storage.arrays import METADATA, group_attributes, group_metadata
-from mtml_storage.checkpoints import Checkpoints
-from mtml_storage.locations import PARTIAL, Location, Target, locate
-from mtml_storage.manifest import CheckedFiles, DamagedStoreError
 from mtml_storage.runs import schema
 from mtml_storage.runs.reader import Run, SplitName
-from mtml_storage.stores import encode_store, header, is_vacant, read_header
+from mtml_storage.store import lease
+from mtml_storage.store.arrays import METADATA, group_attributes, group_metadata
+from mtml_storage.store.checkpoints import Checkpoints
+from mtml_storage.store.locations import PARTIAL, Location, Target, locate
+from mtml_storage.store.manifest import CheckedFiles, DamagedStoreError
+from mtml_storage.store.whole import encode_store, header, is_vacant, read_header
 
 Attributes = dict[str, Any]
 # Takes the stored record, or None for a new store. Returns the record to store, or refuses.

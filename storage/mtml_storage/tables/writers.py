@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mtml.exceptions import InputError
-from mtml_storage.output import PathLike, atomic_file
+from mtml_storage.store.output import PathLike, atomic_file
 from mtml_storage.tables.cells import cell_text, is_text
 
 EXCEL_ROWS, EXCEL_COLUMNS = 1_048_576, 16_384

@@ -8,9 +8,9 @@ from sklearn.datasets import load_wine
 
 import mtml
 from mtml.solvers import solving
-from mtml_flows.cluster import connect
 from mtml_flows.fit import fit_on_cluster
 from mtml_flows.fit.executor import DaskExecutor
+from mtml_flows.runtime.cluster import connect
 
 MODEL = mtml.MultiTaskLMNN(gamma=100, task_column=0, n_jobs=1)
 

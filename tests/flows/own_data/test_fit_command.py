@@ -10,7 +10,7 @@ from mtml import MultiTaskLMNN, MultiTaskLMNNCV, TaskStratifiedKFold
 from mtml.experiments.methods import method_names
 from mtml_flows.own_data import training
 from mtml_storage import load_model
-from mtml_storage.stores import read_store
+from mtml_storage.store.whole import read_store
 
 FIT = "fit train.csv --label dx --task site --out m.zarr"
 FIXED = f"{FIT} --gamma 1 --gamma0 0.01"

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from mtml import LMNN, InputError
 from mtml_storage import load_model, save_model
 from mtml_storage.models import model_view
-from mtml_storage.stores import read_store
+from mtml_storage.store.whole import read_store
 
 FIXED = "--gamma 1 --gamma0 0.01"
 

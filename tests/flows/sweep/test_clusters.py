@@ -17,7 +17,7 @@ import yaml
 
 from mtml.exceptions import InputError
 from mtml_flows.cli import main
-from mtml_flows.cluster import connect
+from mtml_flows.runtime.cluster import connect
 from mtml_flows.sweep import dispatch
 from mtml_storage import open_run
 

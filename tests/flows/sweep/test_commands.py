@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 from mtml import MultiTaskLMNN
-from mtml_flows import cluster
 from mtml_flows.cli import main
 from mtml_flows.experiment import load_experiment
+from mtml_flows.runtime import cluster
 from mtml_flows.sweep import run_experiment
 from mtml_flows.sweep.recorder import Recorder
 from mtml_storage import open_run, read_run

@@ -11,10 +11,11 @@ import xarray as xr
 from mtml.exceptions import InputError
 from mtml_flows.cli import main
 from mtml_flows.sweep import recorder
-from mtml_storage import locations, open_run, read_run
+from mtml_storage import open_run, read_run
 from mtml_storage.runs import schema
 from mtml_storage.runs.writer import write_run
-from mtml_storage.stores import verify_store
+from mtml_storage.store import locations
+from mtml_storage.store.whole import verify_store
 
 GRID = {"gamma": [1, 10, 100], "gamma0": [0.1, 5]}
 

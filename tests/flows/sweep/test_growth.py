@@ -12,7 +12,7 @@ from mtml.experiments.splits import make_split
 from mtml_flows.sweep import record
 from mtml_flows.sweep.jobs import Cell
 from mtml_storage import open_run, read_run
-from mtml_storage.locations import Folder
+from mtml_storage.store.locations import Folder
 
 GRID = {"gamma": [1, 10, 100], "gamma0": [0.1, 5]}
 

@@ -15,10 +15,11 @@ import xarray as xr
 
 from mtml.exceptions import InputError
 from mtml_flows.cli import main
-from mtml_storage import lease, open_run
-from mtml_storage.checkpoints import open_checkpoints
-from mtml_storage.locations import locate
-from mtml_storage.stores import read_store, write_store
+from mtml_storage import open_run
+from mtml_storage.store import lease
+from mtml_storage.store.checkpoints import open_checkpoints
+from mtml_storage.store.locations import locate
+from mtml_storage.store.whole import read_store, write_store
 
 s3fs = pytest.importorskip("s3fs")
 GRID = {"gamma": [1, 10, 100]}

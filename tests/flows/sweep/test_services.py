@@ -5,11 +5,11 @@ import socket
 
 import pytest
 
-from mtml_flows.progress import progress_bar
+from mtml_flows.runtime.progress import progress_bar
 
 SCRIPT = """
 import os, sys
-from mtml_flows.services import in_flow, run_flow, step
+from mtml_flows.runtime.services import in_flow, run_flow, step
 
 print("script ran", flush=True)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from mtml import LMNN, AdditiveLMNN, InputError, MultiTaskLMNN, MultiTaskLMNNCV
-from mtml.losses import scout
+from mtml.losses import scan_schedule
 
 pytestmark = pytest.mark.filterwarnings("error")
 WEIGHTS = [(1e-3, 1e-3), (1, 1), (1e3, 1e-3), (1e6, 1), (1e-3, 1e3), (1, 1e6), (1e6, 1e6)]
@@ -78,7 +78,7 @@ def test_sampling_crowded_rows_keeps_the_certificate_exact(oracle, monkeypatch, 
     reference = model.set_params(task_column=0, tol=1e-5).fit(X, y).objective_
     tight = {"PAIRS_PER_ROW": 16, "SAMPLE_PER_ROW": 12, "LEAST_BUDGET": 0, "LEAST_SAMPLE": 0}
     for name, value in tight.items():
-        monkeypatch.setattr(scout, name, value)
+        monkeypatch.setattr(scan_schedule, name, value)
     model.set_params(tol=1e-3, warm_start=True).fit(X, y)
     snapshot = model._memo.get("snapshot") or model._memo["snapshot0"]
     assert snapshot["task0.shares"].max() > 1

@@ -19,7 +19,7 @@ from mtml import LMNN, InputError, MultiTaskLMNN, MultiTaskLMNNCV, TaskStratifie
 from mtml.experiments.methods import get_method, method_names
 from mtml_storage import load_model, save_model
 from mtml_storage.models import describe_model, metric_only, model_view, verify_model
-from mtml_storage.stores import read_store, write_store
+from mtml_storage.store.whole import read_store, write_store
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -120,7 +120,7 @@ def test_plain_xarray_and_zarr_read_the_metrics_and_the_history(fitted, store):
     np.testing.assert_array_equal(data["objective"], fitted.history_["objective"])
     np.testing.assert_array_equal(data["gap"], fitted.history_["gap"])
     attributes = zarr.open_group(store, mode="r").attrs
-    assert attributes["format_version"] == 1
+    assert attributes["format_version"] == 2
     assert attributes["contains_training_rows"] is True
     assert attributes["duality_gap"] == fitted.duality_gap_
     assert "contains 36 rows" in describe_model(store)

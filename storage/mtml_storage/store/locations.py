@@ -1,48 +1,17 @@
-"""Where a store's bytes live: a folder, a packed file or an S3 prefix, behind one small seam."""
+"""Where a store's bytes live: a folder, a packed file or an S3 prefix."""
 
 import os
 import uuid
 import zipfile
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 
 from mtml.exceptions import InputError
+from mtml_storage.store.base import Location
 
 PARTIAL = ".partial"
-
-
-class Location(ABC):
-    """Bytes under keys such as `error/c/0/0`. A put is atomic and durable."""
-
-    @abstractmethod
-    def get(self, key: str) -> bytes | None:
-        """The bytes under the key, or None."""
-
-    @abstractmethod
-    def put(self, files: Mapping[str, bytes]) -> None:
-        """Write each file, in no promised order."""
-
-    @abstractmethod
-    def put_if_absent(self, key: str, data: bytes) -> bool:
-        """Write the file unless it exists. Of several callers at once, one gets True."""
-
-    @abstractmethod
-    def delete(self, keys: Iterable[str]) -> None:
-        """Remove the files that exist."""
-
-    @abstractmethod
-    def find(self, folder: str = "") -> list[str]:
-        """Every key at any depth below the folder."""
-
-    @abstractmethod
-    def child(self, folder: str) -> "Location":
-        """The location of a store nested in this one."""
-
-    def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
-        return [self.get(key) for key in keys]
 
 
 Target = str | os.PathLike[str] | Location
@@ -54,7 +23,7 @@ def locate(target: Target) -> Location:
         return target
     text = os.fspath(target)
     if text.startswith("s3://"):
-        from mtml_storage.s3 import S3Prefix
+        from mtml_storage.store.s3 import S3Prefix
 
         return S3Prefix(text)
     if "://" in text:

@@ -8,7 +8,7 @@ from mtml.linalg import Array
 from mtml.losses.scan import Findings, Scan
 
 #: Impostors are kept up to this share beyond the margin, as they may violate it soon.
-HALO = 0.15
+MARGIN_SLACK = 0.15
 PROBES = 32
 # Beyond this budget of pairs, rows with many impostors are sampled.
 PAIRS_PER_ROW, LEAST_BUDGET = 64, 1 << 18
@@ -19,7 +19,7 @@ FEWEST_ROWS_TO_REST = 500
 
 
 @dataclass
-class Scout:
+class ScanSchedule:
     """What earlier scans have shown."""
 
     #: Whether the last scan saw more pairs than the budget.
@@ -69,7 +69,7 @@ def reach(embedded: Array, spans: Array, widest: Array, d: int) -> Array:
     ratios = (distances / widest[probes, None])[rivals]
     wanted = cheap_pairs(n, d) * len(probes) // n
     if wanted < len(ratios):
-        ratio = max(np.partition(ratios, wanted)[wanted], 1 + HALO)
+        ratio = max(np.partition(ratios, wanted)[wanted], 1 + MARGIN_SLACK)
     else:
-        ratio = 1e30 if n * n < 8 * cheap_pairs(n, d) else 1 + HALO
+        ratio = 1e30 if n * n < 8 * cheap_pairs(n, d) else 1 + MARGIN_SLACK
     return np.where(widest > 0, ratio * np.maximum(widest, 0), -1.0)

@@ -11,8 +11,8 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mtml.exceptions import InputError
-from mtml_flows.cluster import check_choice, connect
-from mtml_flows.prefect_server import EmbeddedServer
+from mtml_flows.runtime.cluster import check_choice, connect
+from mtml_flows.runtime.prefect_server import EmbeddedServer
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -10,8 +10,8 @@ from mtml import toy
 from mtml.exceptions import InputError
 from mtml_flows.report import default_path, formats, write_report
 from mtml_flows.report.toy_page import toy_tables
-from mtml_flows.services import run_flow, step
-from mtml_storage.stores import check_target, read_store, write_store
+from mtml_flows.runtime.services import run_flow, step
+from mtml_storage.store.whole import check_target, read_store, write_store
 
 DRAWS = 100
 _TRANSFER_DIMENSIONS = {

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from mtml.exceptions import InputError
-from mtml_storage.locations import Location
+from mtml_storage.store.base import Location
 
 try:
     from botocore.exceptions import BotoCoreError

@@ -18,9 +18,9 @@ from typing import Any
 import psutil
 
 from mtml.exceptions import InputError
-from mtml_storage.arrays import METADATA, group_attributes, group_metadata
-from mtml_storage.locations import Location
-from mtml_storage.manifest import checksum
+from mtml_storage.store.arrays import METADATA, group_attributes, group_metadata
+from mtml_storage.store.locations import Location
+from mtml_storage.store.manifest import checksum
 
 FOLDER = "lease"
 RENEW_SECONDS = 5.0

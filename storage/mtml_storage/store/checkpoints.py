@@ -8,10 +8,17 @@ from contextlib import contextmanager
 import numpy as np
 
 from mtml.exceptions import InputError
-from mtml_storage import lease
-from mtml_storage.arrays import METADATA, group_metadata
-from mtml_storage.locations import Location, Target, locate
-from mtml_storage.stores import encode_store, header, is_vacant, put_store, read_header, read_store
+from mtml_storage.store import lease
+from mtml_storage.store.arrays import METADATA, group_metadata
+from mtml_storage.store.locations import Location, Target, locate
+from mtml_storage.store.whole import (
+    encode_store,
+    header,
+    is_vacant,
+    put_store,
+    read_header,
+    read_store,
+)
 
 Snapshot = dict[str, np.ndarray]
 KIND = "checkpoint"

@@ -13,8 +13,8 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from mtml.exceptions import InputError
-from mtml_storage.arrays import METADATA, group_attributes, group_metadata
-from mtml_storage.locations import Location
+from mtml_storage.store.arrays import METADATA, group_attributes, group_metadata
+from mtml_storage.store.locations import Location
 
 MARKER = f"manifest/{METADATA}"
 INTENT = f"manifest/next/{METADATA}"

@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 
 from mtml.exceptions import InputError
-from mtml_storage import lease
-from mtml_storage.arrays import (
+from mtml_storage.store import lease
+from mtml_storage.store.arrays import (
     METADATA,
     decode_array,
     encode_array,
     group_attributes,
     group_metadata,
 )
-from mtml_storage.locations import PARTIAL, Folder, Location, PackedFile, Target, locate
-from mtml_storage.manifest import (
+from mtml_storage.store.locations import PARTIAL, Folder, Location, PackedFile, Target, locate
+from mtml_storage.store.manifest import (
     INTENT,
     MARKER,
     CheckedFiles,
@@ -30,9 +30,10 @@ from mtml_storage.manifest import (
     Manifest,
     checksum,
 )
-from mtml_storage.output import atomic_file, atomic_folder, check_output
+from mtml_storage.store.output import atomic_file, atomic_folder, check_output
 
-FORMAT_VERSION = 1
+#: What new stores are written in. Every earlier format opens too.
+FORMAT_VERSION = 2
 Variables = Mapping[str, tuple[Sequence[str], np.ndarray]]
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 
@@ -57,10 +58,10 @@ def read_header(location: Location, kind: str | None = None) -> dict[str, Any]:
         raise InputError(f"there is no store at {location}")
     if attributes is None or not {"kind", "format_version"} <= attributes.keys():
         raise InputError(f"{location} is not an mtml store")
-    if attributes["format_version"] != FORMAT_VERSION:
+    if attributes["format_version"] not in range(1, FORMAT_VERSION + 1):
         raise InputError(
             f"{location} has format version {attributes['format_version']}, and mtml "
-            f"{version('mtml')} reads version {FORMAT_VERSION}; install a newer mtml"
+            f"{version('mtml')} reads up to version {FORMAT_VERSION}; install a newer mtml"
         )
     if kind is not None and attributes["kind"] != kind:
         raise InputError(f"{location} holds a {attributes['kind']}, not a {kind}")

@@ -1,0 +1,1 @@
+"""Built-in experiments: one file for each family of benchmarks."""

@@ -1,0 +1,1 @@
+"""What every kind of store is built on: locations, the manifest, the lease, atomic output."""
