@@ -5,11 +5,15 @@ Only the chosen one is imported, so `mtml --help` loads no numerical or orchestr
 """
 
 import argparse
+import logging
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
+
+from mtml_flows.runtime.signals import Interruption, handling
 
 COMMANDS = {
     "demo": "compare four methods on bundled digits, in about a minute",
@@ -28,7 +32,7 @@ COMMANDS = {
     "pack": "pack a run into one file",
 }
 EXIT_MISTAKE = 2
-EXIT_INTERRUPTED = 130
+EXIT_SIGNALLED = 128  # Plus the signal's number, as shells report it.
 EXIT_BROKEN_PIPE = 141
 
 
@@ -52,11 +56,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
     if hasattr(sys.stdout, "reconfigure"):  # Never fail on a character that the terminal lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
+    interruption = Interruption()
     try:
-        return _run(_parse(sys.argv[1:] if argv is None else argv))
-    except KeyboardInterrupt:
+        with handling(signal.SIGINT, interruption), handling(signal.SIGTERM, interruption):
+            return _run(_parse(sys.argv[1:] if argv is None else argv))
+    except BaseException as error:
+        # A library that is interrupted, above all in its import, may raise an error of its own.
+        if not (interruption.signal or isinstance(error, KeyboardInterrupt)):
+            raise
+        if interruption.signal:
+            logging.disable()  # What was broken off would complain as it is collected.
         print("mtml: interrupted", file=sys.stderr)
-        return EXIT_INTERRUPTED
+        return EXIT_SIGNALLED + (interruption.signal or signal.SIGINT)
 
 
 def _run(args: argparse.Namespace) -> int:

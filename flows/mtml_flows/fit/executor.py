@@ -1,49 +1,70 @@
-"""The solver's executor on Dask: rows stay on their workers, and only matrices travel."""
+"""The solver's executor on Dask: rows stay on their workers, and only matrices travel.
 
+Dask may spill, copy or move whatever it holds, so it is given only the bytes that tasks start from.
+Their changing state lives beside it in the worker's process, for as long as those bytes do.
+"""
+
+import asyncio
 import pickle
 import time
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from distributed import Client, Future, KilledWorker, get_worker, wait
+from dask.typing import Key
+from distributed import Client, Future, KilledWorker, Worker, get_worker, wait
 from distributed.comm import CommClosedError
 
 from mtml.losses.base import Loss
 from mtml.parallel import threads
 from mtml.solvers.executor import TasksLostError
 from mtml_flows.runtime.cluster import check_workers
+from mtml_flows.runtime.dask_adapter import is_connected
 
 LOST = (CancelledError, KilledWorker, CommClosedError)
 # Tasks beyond this many per thread share a Dask task, which costs a millisecond or two.
 UNBUNDLED_PER_THREAD = 3
-POLL_SECONDS = 2.0
+POLL_SECONDS = 1.0
+# Dask pauses a worker that is short of memory. One that stays so has to give up its tasks.
+PAUSE_SECONDS = 20.0
 WAIT_FOR_WORKERS_SECONDS = 600.0
 
 
+@dataclass
 class _Bundle:
-    """Some tasks' losses, as scattered to one worker."""
+    """The losses of some tasks that share a worker."""
 
-    def __init__(self, losses: list[Loss]) -> None:
-        # Dask would hand the worker read-only arrays, which the kernels do not take.
-        self.packed: bytes | None = pickle.dumps(losses)
-        self.losses: list[Loss] = []
-        self.steps = 0
+    losses: list[Loss] = field(default_factory=list)
+    steps: int = 0
+
+
+_HELD: dict[Key, _Bundle] = {}  # On a worker, by the key of the bytes that each started from.
+
+
+async def _hold(key: Key, dask_worker: Worker) -> None:
+    """Dask drops the key when the driver lets go of it, or dies."""
+    _HELD[key] = _Bundle()
+    while key in dask_worker.data:
+        await asyncio.sleep(POLL_SECONDS)
+    del _HELD[key]
 
 
 def _advance(
+    key: Key,
     number: int,
     function: Callable[..., Any],
     items: list[Any],
     shared: tuple[Any, ...],
-    bundle: _Bundle,
+    packed: bytes | None,
 ) -> list[Any]:
-    if bundle.packed is not None:
-        bundle.losses, bundle.packed = pickle.loads(bundle.packed), None
-    if bundle.steps != number:
-        raise TasksLostError(f"worker {get_worker().address} holds a stale copy of its tasks")
+    bundle = _HELD.get(key)
+    if bundle is None or bundle.steps != number:
+        raise TasksLostError(f"worker {get_worker().address} no longer holds its tasks")
+    if packed is not None:
+        bundle.losses = pickle.loads(packed)
     bundle.steps += 1
     with threads(1):
         pairs = zip(bundle.losses, items, strict=True)
@@ -73,8 +94,9 @@ class DaskExecutor:
             for address, share in zip(slots, shares, strict=True):
                 count = len(share) if len(share) <= UNBUNDLED_PER_THREAD else 1
                 for tasks in (share[first::count] for first in range(count)):
-                    bundle = _Bundle([losses[task] for task in tasks])
-                    held = self._client.scatter(bundle, workers=[address], hash=False, direct=False)
+                    packed = pickle.dumps([losses[task] for task in tasks])
+                    held = self._client.scatter(packed, workers=[address], hash=False, direct=False)
+                    self._client.run(_hold, held.key, workers=[address], wait=False)
                     self._bundles.append((address, tasks, held))
         except (*LOST, OSError, KeyError) as error:
             raise TasksLostError(f"a worker left while it was given its tasks: {error}") from error
@@ -85,8 +107,10 @@ class DaskExecutor:
         try:
             futures = [
                 self._client.submit(
-                    partial(_advance, self._steps, function, [items[t] for t in tasks], shared),
-                    held,
+                    partial(
+                        _advance, held.key, self._steps, function, [items[t] for t in tasks], shared
+                    ),
+                    None if self._steps else held,
                     key=(f"{function.__name__.strip('_')}-{self._name}", self._steps, tasks[0]),
                     workers=[address],
                 )
@@ -104,28 +128,46 @@ class DaskExecutor:
         return results
 
     def _wait(self, futures: list[Future]) -> None:
-        """A task pinned to a worker that has retired would wait for ever."""
+        """A task pinned to a worker that has retired or paused would wait for ever."""
+        deadline = time.monotonic() + PAUSE_SECONDS
         while True:
             try:
                 with self._client.as_current():
                     wait(futures, timeout=POLL_SECONDS)
                 return
             except TimeoutError:
-                if gone := {address for address, *_ in self._bundles} - set(self._workers()):
-                    raise TasksLostError(f"worker {gone.pop()} has left") from None
+                running, paused = self._workers()
+            ours = {address for address, *_ in self._bundles}
+            if gone := ours - running.keys() - paused:
+                raise TasksLostError(f"worker {gone.pop()} has left")
+            pending = zip(self._bundles, futures, strict=True)
+            stuck = paused & {address for (address, *_), future in pending if not future.done()}
+            if not stuck:
+                deadline = time.monotonic() + PAUSE_SECONDS
+            elif time.monotonic() > deadline:
+                raise TasksLostError(f"worker {stuck.pop()} is paused, short of memory")
 
-    def _workers(self) -> dict[str, int]:
-        if self._client.scheduler is None or self._client.status != "running":
+    def _workers(self) -> tuple[dict[str, int], set[str]]:
+        """The threads of each running worker, and the workers that are paused."""
+        if not is_connected(self._client):
             raise CommClosedError("the scheduler is gone")
-        return dict(sorted(self._client.nthreads().items()))
+        workers = sorted(self._client.scheduler_info(n_workers=-1)["workers"].items())
+        running = {
+            at: worker["nthreads"] for at, worker in workers if worker["status"] == "running"
+        }
+        return running, {at for at, worker in workers if worker["status"] == "paused"}
 
     def _await_workers(self) -> dict[str, int]:
         deadline = time.monotonic() + WAIT_FOR_WORKERS_SECONDS
-        while not (workers := self._workers()):
+        while True:
+            running, paused = self._workers()
+            if running:
+                check_workers(self._client)
+                return running
             if time.monotonic() > deadline:
                 raise ConnectionError(
-                    "the Dask scheduler has no workers; start some, and try again"
+                    "every Dask worker is paused, short of memory; raise their --memory-limit"
+                    if paused
+                    else "the Dask scheduler has no workers; start some, and try again"
                 )
             time.sleep(0.5)
-        check_workers(self._client)
-        return workers

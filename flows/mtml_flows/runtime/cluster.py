@@ -1,6 +1,7 @@
 """A quiet Dask client: on a local cluster that stays on loopback, or on an existing scheduler."""
 
 import logging
+import multiprocessing
 import sys
 import tempfile
 import warnings
@@ -10,6 +11,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING
 
 from mtml.exceptions import InputError
+from mtml_flows.runtime.signals import ctrl_c_deferred
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -76,22 +78,27 @@ def _start_local(workers: int | None) -> Iterator["Client"]:
     from dask.system import CPU_COUNT  # Follows CPU affinity and the container's quota.
     from distributed import Client, LocalCluster
 
+    # The first lock starts multiprocessing's tracker, which undoes a deferral of Ctrl-C.
+    multiprocessing.get_context("spawn").Lock()
     with (
         tempfile.TemporaryDirectory(prefix="mtml-dask-", ignore_cleanup_errors=True) as scratch,
         _main_module_hidden(),
         dask.config.set({f"distributed.nanny.pre-spawn-environ.{TRIM_VARIABLE}": None}),
-        LocalCluster(
-            n_workers=workers or CPU_COUNT,
-            threads_per_worker=1,  # Dask itself sets one BLAS thread in each.
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Its health pages remain.
-            memory_limit=0,  # An even share would stop one large fit that the machine can hold.
-            silence_logs=logging.CRITICAL + 1,
-            local_directory=scratch,
-            env=_ONE_THREAD,
-        ) as cluster,
+        ExitStack() as stack,
     ):
+        with ctrl_c_deferred():  # A terminal sends it to the workers too, but it is ours to handle.
+            cluster = LocalCluster(
+                n_workers=workers or CPU_COUNT,
+                threads_per_worker=1,  # Dask itself sets one BLAS thread in each.
+                host="127.0.0.1",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Its health pages remain.
+                memory_limit=0,  # An even share would stop one large fit that the machine can hold.
+                silence_logs=logging.CRITICAL + 1,
+                local_directory=scratch,
+                env=_ONE_THREAD,
+            )
+            stack.enter_context(cluster)
         yield Client(cluster, set_as_default=False)
 
 

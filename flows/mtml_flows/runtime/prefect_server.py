@@ -1,7 +1,8 @@
 """Prefect's embedded server, in a process that listens on loopback and ends with its parent.
 
 Prefect can start this server itself, but only after the seconds that importing Prefect takes, and
-it leaves the server behind when the driver is killed. Run as a module, this is that process.
+it leaves the server behind when the driver is killed. `main` is that process.
+This is the only module that reaches into Prefect's server package.
 """
 
 import gc
@@ -11,12 +12,15 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
 from platformdirs import user_cache_path
+
+from mtml.exceptions import InputError
+from mtml_flows.runtime.children import child_command, end_with_parent
+from mtml_storage.store.output import atomic_file
 
 _SETTINGS = {
     "DO_NOT_TRACK": "1",
@@ -36,8 +40,8 @@ class EmbeddedServer:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")}
         with (self.home / _LOG).open("wb") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", __file__, str(self.home)],
-                stdin=subprocess.PIPE,
+                child_command(__name__),
+                stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 cwd=self.home,  # Prefect reads settings from files in the current folder.
@@ -57,9 +61,10 @@ class EmbeddedServer:
         return self._url
 
 
-def _serve(home: Path) -> None:
+def main() -> None:
+    home = Path(os.environ["PREFECT_HOME"])
     announcement, sys.stdout = sys.stdout, sys.stderr
-    threading.Thread(target=_end_with_parent, args=(home,), daemon=True).start()
+    end_with_parent(lambda: shutil.rmtree(home, ignore_errors=True))
     gc.disable()  # Start-up makes many objects and little garbage: this saves a quarter of it.
     import asyncio
 
@@ -99,19 +104,10 @@ async def _create_database(path: Path) -> None:
         return
     path.unlink(missing_ok=True)
     await provide_database_interface().create_db()
-    with suppress(OSError, sqlite3.Error):
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        partial = cached.with_suffix(f".{os.getpid()}")
-        with closing(sqlite3.connect(path)) as database, closing(sqlite3.connect(partial)) as copy:
-            database.backup(copy)
-        partial.replace(cached)
-
-
-def _end_with_parent(home: Path) -> None:
-    os.read(sys.stdin.fileno(), 1)  # Returns when the parent is gone, however it went.
-    shutil.rmtree(home, ignore_errors=True)
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    _serve(Path(sys.argv[1]))
+    with (
+        suppress(OSError, InputError, sqlite3.Error),
+        atomic_file(cached, force=True) as draft,
+        closing(sqlite3.connect(path)) as database,
+        closing(sqlite3.connect(draft)) as copy,
+    ):
+        database.backup(copy)

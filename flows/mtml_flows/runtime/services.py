@@ -4,15 +4,17 @@ Prefect reads its settings when it is imported, so nothing imports it before thi
 """
 
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mtml.exceptions import InputError
 from mtml_flows.runtime.cluster import check_choice, connect
 from mtml_flows.runtime.prefect_server import EmbeddedServer
+from mtml_flows.runtime.signals import Interruption, handling
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -42,10 +44,15 @@ def run_flow(
 
         # The result stays out of Prefect's hands, which would search it for futures and states.
         results = []
+        ours = signal.getsignal(signal.SIGTERM)
 
         @flow(name=name, persist_result=False, validate_parameters=False)
         def tracked(settings: dict[str, Any]) -> None:
-            results.append(body(client))
+            # Prefect has put in a handler of its own, with which a fit would save no checkpoint.
+            with (
+                handling(signal.SIGTERM, ours) if isinstance(ours, Interruption) else nullcontext()
+            ):
+                results.append(body(client))
 
         try:
             tracked(dict(parameters or {}))
@@ -113,14 +120,23 @@ def _prefect(server: EmbeddedServer | None) -> Iterator[None]:
 
 
 def _check_server() -> None:
+    from httpx import HTTPError, HTTPStatusError
     from prefect.client.orchestration import get_client
 
     with get_client(sync_client=True) as client:
-        if error := client.api_healthcheck():
+        try:
+            client.hello()  # Unlike the health check, this needs the password.
+        except HTTPError as error:
+            status = error.response.status_code if isinstance(error, HTTPStatusError) else None
+            if status in (401, 403):
+                raise InputError(
+                    f"the Prefect server at {client.api_url} turns us away ({status}); set "
+                    "PREFECT_API_AUTH_STRING to its user:password, or PREFECT_API_KEY for Cloud"
+                ) from error
             raise InputError(
-                f"cannot reach the Prefect server at {client.api_url} ({error}); start it, "
-                "or unset PREFECT_API_URL to use an embedded one"
-            )
+                f"cannot reach the Prefect server at {client.api_url} ({status or error}); start "
+                "it, or unset PREFECT_API_URL to use an embedded one"
+            ) from error
 
 
 @contextmanager

@@ -7,7 +7,7 @@ sent again from its last checkpoint, so a fit may outlast any number of workers.
 import asyncio
 import time
 import uuid
-from collections.abc import Coroutine, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
@@ -16,6 +16,7 @@ from typing import Any
 from distributed import Client, Future
 
 from mtml.exceptions import InputError
+from mtml_flows.runtime.dask_adapter import in_background, is_connected, scheduler_address
 from mtml_flows.sweep.jobs import Checkpoint, Job, Result
 from mtml_flows.sweep.recorder import Recorder
 from mtml_flows.sweep.supervisor import ATTEMPTS, Terms
@@ -49,7 +50,7 @@ class Dispatcher:
         self._threads = 0
 
     def run(self, jobs: Iterator[Job]) -> None:
-        client, address = self._client, self._client.scheduler.address
+        client, address = self._client, scheduler_address(self._client)
         try:
             client.register_plugin(RunPlugin(self._terms), name=self._plugin)
             self._threads = sum(client.nthreads().values())
@@ -63,23 +64,23 @@ class Dispatcher:
             ) from error
         finally:
             self._flights.clear()
-            if client.status == "running":
+            if is_connected(client):
                 with suppress(Exception):
                     client.unregister_worker_plugin(self._plugin)
 
     def _is_connected(self) -> bool:
         time.sleep(_POLL_SECONDS)  # A call may fail a moment before the client notices.
-        return bool(self._client.status == "running")
+        return is_connected(self._client)
 
     def _work_through(self, jobs: Iterator[Job]) -> None:
-        poller = self._in_background(self._poll())
+        poller = in_background(self._client, self._poll())
         try:
             while self._top_up(jobs):
                 with suppress(Empty):
                     handle, *message = self._inbox.get(timeout=_TICK_SECONDS)
-                    if self._client.status == "running":
+                    if is_connected(self._client):
                         handle(*message)
-                if self._client.status != "running":
+                if not is_connected(self._client):
                     raise ConnectionError
                 self._recorder.tick("" if self._threads else "waiting for workers")
         finally:
@@ -97,7 +98,7 @@ class Dispatcher:
         job = self._recorder.with_checkpoints(job)
         future = self._client.submit(run_job, self._plugin, job, key, key=key)
         self._flights[key] = _Flight(job, future, losses)
-        self._in_background(self._collect(key, future))
+        in_background(self._client, self._collect(key, future))
 
     def _on_return(self, key: str, answer: list[Result] | BaseException) -> None:
         if isinstance(answer, InputError):
@@ -139,10 +140,6 @@ class Dispatcher:
             self._recorder.job_done(flight.job.name)
 
     # These run on the client's event loop, so that no slow or lost worker holds up a commit.
-
-    def _in_background(self, work: Coroutine[Any, Any, None]) -> Any:
-        loop: Any = self._client.loop
-        return asyncio.run_coroutine_threadsafe(work, loop.asyncio_loop)
 
     async def _collect(self, key: str, future: Future) -> None:
         try:

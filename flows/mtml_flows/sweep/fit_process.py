@@ -1,19 +1,16 @@
-"""The process in which a worker's fits run: jobs come on stdin, and events leave on stdout.
-
-It ends when its stdin does, so it cannot outlive the worker.
-"""
+"""The process in which a worker's fits run: jobs come on stdin, and events leave on stdout."""
 
 import os
 import pickle
 import sys
 import threading
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
-from queue import SimpleQueue
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
+
+from mtml_flows.runtime.children import end_with_parent
 
 
 class Ready(NamedTuple):
@@ -28,18 +25,9 @@ class Compiling(NamedTuple):
 
 
 def main() -> None:
-    try:
-        _serve()
-    except BaseException:
-        traceback.print_exc()
-        os._exit(1)  # Python's own exit would abort, over the thread that is reading stdin.
-
-
-def _serve() -> None:
+    end_with_parent()
     events = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    messages: SimpleQueue[Any] = SimpleQueue()
-    threading.Thread(target=_read, args=(sys.stdin.buffer, messages), daemon=True).start()
     with suppress(OSError):  # Short of memory, Linux should end the fit and not the worker.
         Path("/proc/self/oom_score_adj").write_text("1000")
     lock = threading.Lock()
@@ -53,20 +41,13 @@ def _serve() -> None:
     from mtml_flows.sweep.compute import compute, one_thread
 
     send(Ready(version("mtml"), SOLVER_VERSION))
-    workload = pickle.loads(messages.get())
+    workload = pickle.loads(pickle.load(sys.stdin.buffer))
     _report_compiling(send)
     with one_thread(workload):
         while True:
-            compute(pickle.loads(messages.get()), workload, send, on_start=send)
+            job = pickle.loads(pickle.load(sys.stdin.buffer))
+            compute(job, workload, send, on_start=send)
             send(None)
-
-
-def _read(stream: IO[bytes], messages: SimpleQueue[Any]) -> None:
-    try:
-        while True:
-            messages.put(pickle.load(stream))
-    finally:
-        os._exit(0)
 
 
 def _report_compiling(send: Callable[[Compiling], None]) -> None:

@@ -1,11 +1,9 @@
 """Runs jobs in a process of their own, so that a fit that hangs or crashes costs one cell."""
 
-import json
 import os
 import pickle
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -18,6 +16,7 @@ from typing import IO, Any
 import psutil
 
 from mtml.exceptions import InputError
+from mtml_flows.runtime.children import child_command
 from mtml_flows.runtime.cluster import TRIM_VARIABLE, other_version
 from mtml_flows.sweep.fit_process import Compiling, Ready
 from mtml_flows.sweep.jobs import Cell, Checkpoint, Job, Result
@@ -26,10 +25,7 @@ from mtml_flows.sweep.jobs import Cell, Checkpoint, Job, Result
 ATTEMPTS = 3
 _WATCH_SECONDS = 0.1
 _THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "NUMBA")
-_START = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from mtml_flows.sweep.fit_process import main; main()"
-)
+_PROGRAM = "mtml_flows.sweep.fit_process"
 _ENDED = object()
 
 
@@ -160,7 +156,7 @@ class _FitProcess:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         inherited = {name: value for name, value in os.environ.items() if name != TRIM_VARIABLE}
         self._process = psutil.Popen(
-            [sys.executable, "-P", "-c", _START, json.dumps(list(map(str, sys.path)))],
+            child_command(_PROGRAM),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

@@ -3,10 +3,10 @@
 import threading
 from dataclasses import replace
 from queue import SimpleQueue
-from typing import cast
 
 from distributed import Worker, WorkerPlugin, get_worker
 
+from mtml_flows.runtime.dask_adapter import find_plugin, is_cancelled, threads_and_memory
 from mtml_flows.sweep.jobs import Checkpoint, Job, Result
 from mtml_flows.sweep.supervisor import Supervisor, Terms
 
@@ -23,10 +23,10 @@ class RunPlugin(WorkerPlugin):
         self._terms = terms
 
     def setup(self, worker: Worker) -> None:
-        threads, terms = worker.state.nthreads, self._terms
-        if terms.memory is None and worker.memory_manager.memory_limit:
+        (threads, memory), terms = threads_and_memory(worker), self._terms
+        if terms.memory is None and memory:
             # Dask does not count our processes, but the batch queue or the container does.
-            terms = replace(terms, memory=worker.memory_manager.memory_limit // threads)
+            terms = replace(terms, memory=memory // threads)
         self._supervisors = [Supervisor(terms, f"worker {worker.address}") for _ in range(threads)]
         self._idle: SimpleQueue[Supervisor] = SimpleQueue()
         for supervisor in self._supervisors:
@@ -53,9 +53,7 @@ class RunPlugin(WorkerPlugin):
                 news.append(event)
 
         def is_wanted() -> bool:
-            # Dask cannot stop a thread. It marks the task, as when the driver has died.
-            task = worker.state.tasks.get(key)
-            return self._is_open and task is not None and task.state != "cancelled"
+            return self._is_open and not is_cancelled(worker, key)
 
         supervisor = self._idle.get()
         try:
@@ -74,10 +72,10 @@ class RunPlugin(WorkerPlugin):
 
 def run_job(plugin: str, job: Job, key: str) -> list[Result]:
     worker = get_worker()
-    return cast(RunPlugin, worker.plugins[plugin]).run(job, worker, key)
+    return find_plugin(worker, plugin).run(job, worker, key)
 
 
 def take_news(plugin: str, dask_worker: Worker) -> News:
     """The cells and checkpoints of jobs that are still running."""
-    found = dask_worker.plugins.get(plugin)
+    found = find_plugin(dask_worker, plugin)
     return found.take_news() if isinstance(found, RunPlugin) else {}

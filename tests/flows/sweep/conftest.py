@@ -91,7 +91,7 @@ class Processes:
         self.folder, self.started, self.environment = folder, [], {}
 
     def start(self, *arguments, program=(sys.executable,), path=(), **options):
-        paths = os.pathsep.join(map(str, (*path, HERE)))
+        paths = os.pathsep.join(map(str, (*path, HERE, os.environ.get("PYTHONPATH", HERE))))
         with (self.folder / f"process-{len(self.started)}.log").open("w") as log:
             process = subprocess.Popen(
                 [*program, *map(str, arguments)],

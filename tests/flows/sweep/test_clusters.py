@@ -1,5 +1,6 @@
 """Real schedulers, workers and drivers, killed at random moments."""
 
+import os
 import random
 import shutil
 import signal
@@ -118,6 +119,7 @@ def is_alive(process):
         return False
 
 
+@pytest.mark.slow
 def test_the_scheduler_is_killed(
     stand_in, out, processes, uninterrupted, wait_for, stored_cells, assert_same_run
 ):
@@ -133,6 +135,7 @@ def test_the_scheduler_is_killed(
     assert_same_run(uninterrupted, out)
 
 
+@pytest.mark.slow
 def test_the_driver_is_watched_rivalled_and_killed(
     stand_in, out, tmp_path, processes, wait_for, stored_cells, assert_same_run, capsys, monkeypatch
 ):
@@ -162,6 +165,30 @@ def test_the_driver_is_watched_rivalled_and_killed(
     assert_same_run(tmp_path / "whole.zarr", out)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda s: s.name)
+@pytest.mark.parametrize("moment", ["starting", "running"])
+def test_a_signal_to_the_whole_group_is_one_line(
+    stand_in, out, tmp_path, processes, wait_for, stored_cells, number, moment
+):
+    (tmp_path / "slow.toml").write_text(TOML.replace("0.1", "1"))
+    (tmp_path / "scratch").mkdir()
+    processes.environment["TMPDIR"] = str(tmp_path / "scratch")
+    driver = processes.start("-m", "stand_in", "sweep", "slow.toml", "--out", out, "--workers", 2)
+    children = psutil.Process(driver.pid).children
+    if moment == "starting":
+        wait_for(lambda: any("spawn_main" in " ".join(child.cmdline()) for child in children()))
+    else:
+        wait_for(lambda: stored_cells(out))
+    family = children(recursive=True)
+    os.killpg(driver.pid, number)
+    assert driver.wait(PATIENCE) == 128 + number
+    wait_for(lambda: not any(map(is_alive, family)))
+    lines = driver.log.read_text().splitlines()
+    assert [line for line in lines[1:] if not line.startswith("slow [")] == ["mtml: interrupted"]
+    assert not list((tmp_path / "scratch").glob("mtml-*"))
+
+
 FULL_DISK = """
 mount -t tmpfs -o size=4m none disk || exit 99
 "$0" -m stand_in sweep slow.toml --out disk/run.zarr --workers 0 &
@@ -174,6 +201,7 @@ exit $status
 """
 
 
+@pytest.mark.slow
 def test_the_disk_fills_up(stand_in, out, tmp_path, processes, assert_same_run, monkeypatch):
     own_mounts = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*own_mounts, "true"]).returncode:
@@ -226,6 +254,7 @@ def finish_here(stand_in, monkeypatch, folder):
         assert main(["sweep", str(folder / "slow.toml"), "--out", str(store), "--workers=0"]) == 0
 
 
+@pytest.mark.slow
 def test_a_worker_with_another_version_is_refused(stand_in, out, tmp_path, processes, wait_for):
     other = tmp_path / "other" / "mtml-9.9.dist-info"
     other.mkdir(parents=True)

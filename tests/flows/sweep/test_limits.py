@@ -16,11 +16,11 @@ def test_a_hang_and_a_glutton_cost_one_cell_each(stand_in, out, monkeypatch):
     keys = {
         "grid": {"gamma": [1, stand_in.HANGS, 18, stand_in.EATS_MEMORY, 100]},
         "repeats": 1,
-        "limits": {"seconds": 8, "memory": "600MB"},
+        "limits": {"seconds": 3, "memory": "600MB"},
     }
     summary = stand_in.sweep(out, **keys)
     assert (summary.computed, summary.failed) == (3, 2)
-    assert messages(out)['{"gamma": 17}'] == "timed out: stopped at the limit of 8 s"
+    assert messages(out)['{"gamma": 17}'] == "timed out: stopped at the limit of 3 s"
     assert messages(out)['{"gamma": 19}'].startswith("out of memory")
     monkeypatch.setenv(stand_in.CURED, "1")
     assert stand_in.sweep(out, **keys | {"limits": {}}, retry_failed=True).computed == 2
@@ -37,7 +37,7 @@ def test_a_crash_is_tried_three_times_and_then_recorded(stand_in, out, calls):
 
 
 def test_a_broken_installation_stops_the_run_and_fails_no_cell(stand_in, out, monkeypatch):
-    monkeypatch.setattr(supervisor, "_START", "import something_absent")
+    monkeypatch.setattr(supervisor, "_PROGRAM", "something_absent")
     with pytest.raises(InputError, match=r"cannot start fits: .*something_absent"):
         stand_in.sweep(out, limits={"seconds": 600})
     assert (open_run(out).status == "pending").all()

@@ -1,0 +1,36 @@
+"""The few things that we need of Dask and that its reference does not promise."""
+
+import asyncio
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from typing import Any
+
+from distributed import Client, Worker
+
+
+def is_connected(client: Client) -> bool:
+    return client.scheduler is not None and client.status == "running"
+
+
+def scheduler_address(client: Client) -> str:
+    return str(client.scheduler.address)
+
+
+def in_background(client: Client, work: Coroutine[Any, Any, Any]) -> Future[Any]:
+    """Run on the client's event loop, where its methods and futures can be awaited."""
+    loop: Any = client.loop
+    return asyncio.run_coroutine_threadsafe(work, loop.asyncio_loop)
+
+
+def threads_and_memory(worker: Worker) -> tuple[int, int | None]:
+    return worker.state.nthreads, worker.memory_manager.memory_limit
+
+
+def is_cancelled(worker: Worker, key: str) -> bool:
+    """Dask cannot stop a running task. It marks it, as when the driver has died."""
+    task = worker.state.tasks.get(key)
+    return task is None or task.state == "cancelled"
+
+
+def find_plugin(worker: Worker, name: str) -> Any:
+    return worker.plugins.get(name)
