@@ -3,6 +3,8 @@
 import difflib
 import math
 import os
+import re
+import reprlib
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
@@ -25,6 +27,10 @@ from mtml.exceptions import InputError
 from mtml.experiments.method import suggestion
 from mtml.experiments.methods import get_method
 from mtml.experiments.protocol import Protocol
+
+MAX_CHARACTERS = 1_000_000
+MAX_DEPTH = 20
+_DEEP_KEY = re.compile(r"(?:\.[^.,=\n]++){200}")  # on which tomllib takes quadratic time and memory
 
 
 def _as_list(value: Any) -> Any:
@@ -67,6 +73,7 @@ class _Section(BaseModel):
 class Data(_Section):
     """Named data sets, or a table with the options of `mtml fit`."""
 
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # as in label = 14, missing = [-9]
     names: Words = []
     dir: PathText | None = None
     table: Words = []
@@ -80,7 +87,8 @@ class Data(_Section):
     missing: Words = []
     decimal: str | None = None
     encoding: str | None = None
-    header_row: Count | None = None
+    header_row: Annotated[int, Field(ge=0, strict=True)] | None = None
+    labels: Words = []
 
     @model_validator(mode="before")
     @classmethod
@@ -93,9 +101,7 @@ class Data(_Section):
     def _one_source(self) -> Self:
         if bool(self.names) == bool(self.table):
             raise ValueError("give either `name` for a named data set, or `table` and `label`")
-        if self.table and self.label is None:
-            raise ValueError("give `label`, the column that holds the classes")
-        given = {key for key, value in self if value}
+        given = {key for key, value in self if value or value == 0}
         if unused := sorted(given & {"dir"} if self.table else given - {"names", "dir"}):
             source = "a table" if self.table else "a named data set"
             raise ValueError(f"`{unused[0]}` does not apply to {source}")
@@ -224,26 +230,44 @@ def load_experiment(path: str | os.PathLike[str], data_dir: str | None = None) -
 
     `data_dir` takes the place of the file's `data.dir`.
     """
+    from mtml_storage.tables.source import path_text
+
     path = Path(path)
     try:
-        keys = tomllib.loads(_text_of(path))
+        keys = _keys_in(path)
         if data_dir and isinstance(keys.get("data"), dict):
             keys["data"]["dir"] = str(Path(data_dir).expanduser().absolute())
-        return Experiment(**{"name": path.stem, **_with_file_defaults(keys, path.parent)})
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        keys = _with_file_defaults(keys, path.parent)
+        return Experiment(**{"name": path_text(path.stem), **keys})
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{path_text(path)}: {error}") from None
 
 
-def _text_of(path: Path) -> str:
+def _keys_in(path: Path) -> dict[str, Any]:
+    from mtml_storage.tables.source import ReadOptions, Source
+    from mtml_storage.tables.text import read_lines, take_lines
+
     try:
-        data = path.read_bytes()
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = "\n".join(take_lines(read_lines(Source(path, ReadOptions())), MAX_CHARACTERS + 2))
     except OSError as error:
         raise InputError(f"cannot be read ({error.strerror})") from None
-    except UnicodeDecodeError:
-        raise InputError("not UTF-8 text; an experiment is a TOML file") from None
+    except InputError:
+        raise InputError("not lines of text; an experiment is a TOML file in UTF-8") from None
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"longer than the limit of {MAX_CHARACTERS:,} characters; shorten it")
+    try:
+        if not _DEEP_KEY.search(text) and _is_shallow(keys := tomllib.loads(text), MAX_DEPTH):
+            return keys
+    except RecursionError:
+        pass
+    except ValueError as error:
+        raise InputError(f"not valid TOML: {error}") from None
+    raise InputError(f"lists or tables are nested more than {MAX_DEPTH} deep; flatten them")
+
+
+def _is_shallow(value: Any, levels: int) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return levels >= 0 and all(_is_shallow(item, levels - 1) for item in inner)
 
 
 def _with_file_defaults(keys: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -252,12 +276,17 @@ def _with_file_defaults(keys: dict[str, Any], folder: Path) -> dict[str, Any]:
         return keys
 
     def beside_the_file(name: Any) -> Any:
-        return str(folder / Path(name).expanduser()) if isinstance(name, str) else name
+        if not isinstance(name, str):
+            return name
+        if min(name, default=" ") < " ":  # "data\new.csv" holds a line break
+            raise InputError(f"the path {name!r} has a control character; write / for each \\")
+        return str(folder / os.path.expanduser(name))  # noqa: PTH111 (keeps an unknown ~name)
 
     if "dir" in data:
         data["dir"] = beside_the_file(data["dir"])
+    for key in data.keys() & {"table", "labels"}:
+        data[key] = [beside_the_file(name) for name in _as_list(data[key])]
     if "table" in data:
-        data["table"] = [beside_the_file(name) for name in _as_list(data["table"])]
         protocol = {"standardize": True, **protocol}  # As `mtml fit` does.
     return {**keys, "protocol": protocol}
 
@@ -267,7 +296,7 @@ def _explain(error: ValidationError) -> str:
     unknown = ("extra_forbidden", "unexpected_keyword_argument")
     first = min(error.errors(), key=lambda found: found["type"] not in unknown)
     parts = [part for part in first["loc"] if isinstance(part, str) and part != "[key]"]
-    where = ".".join(parts)
+    where = repr(".".join(parts))[1:-1]  # A key may hold a line break.
     if first["type"] in unknown:
         section = parts[0] if len(parts) > 1 else ""
         hint = _elsewhere(parts[-1]) or suggestion(parts[-1], _KEYS[section])
@@ -281,8 +310,8 @@ def _reason(error: Mapping[str, Any]) -> str:
     if error["type"] == "value_error":
         return str(error["ctx"]["error"])
     if error["type"] in ("model_type", "dataclass_type", "dict_type"):
-        return f"must be a table of keys, not {error['input']!r}"
-    return f"{error['msg'].removeprefix('Input ')}, not {error['input']!r}"
+        return f"must be a table of keys, not {reprlib.repr(error['input'])}"
+    return f"{error['msg'].removeprefix('Input ')}, not {reprlib.repr(error['input'])}"
 
 
 def _elsewhere(key: str) -> str | None:

@@ -18,7 +18,7 @@ def add_tables(parser: argparse.ArgumentParser) -> None:
         "tables",
         nargs="+",
         metavar="TABLE",
-        help="a CSV, TSV, Parquet, Excel, NPZ or MATLAB file, or one for each task",
+        help="a CSV, Excel, Parquet, NumPy, MATLAB, ARFF or LIBSVM file, or one for each task",
     )
     group = parser.add_argument_group("reading (all detected unless given)")
     group.add_argument(
@@ -39,6 +39,13 @@ def add_tables(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="TEXT",
         help="a further text that means 'no value', such as -999; repeatable",
+    )
+    group.add_argument(
+        "--labels",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a file with a label for each row; repeat it for each table",
     )
 
 
@@ -67,7 +74,9 @@ def add_unknown_task(parser: argparse.ArgumentParser) -> None:
 
 def add_learning_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("columns (by name in any letter case, or by position from 1)")
-    group.add_argument("--label", required=True, metavar="COL", help="the classes to predict")
+    group.add_argument(
+        "--label", metavar="COL", help="the classes; required but for LIBSVM and with --labels"
+    )
     group.add_argument("--task", metavar="COL", help="each row's task, such as its site")
     group.add_argument(
         "--group", metavar="COL", help="rows that no split may part, such as one patient's"
@@ -116,7 +125,9 @@ def _pca(text: str) -> int | float:
 def read_options(args: argparse.Namespace) -> "ReadOptions":
     from mtml_storage.tables import ReadOptions
 
-    return ReadOptions(args.sheet, args.decimal, args.encoding, args.header_row, args.missing)
+    return ReadOptions(
+        args.sheet, args.decimal, args.encoding, args.header_row, args.missing, args.labels
+    )
 
 
 def read_labelled(args: argparse.Namespace) -> "TableData":
@@ -157,7 +168,8 @@ def start_application(args: argparse.Namespace) -> "Application":
     from mtml_storage.tables.new_rows import RowStream
 
     if args.out is not None:
-        check_output(args.out, force=args.force, inputs=[args.model, *list_files(args.tables)])
+        inputs = [args.model, *list_files(args.tables), *args.labels]
+        check_output(args.out, force=args.force, inputs=inputs)
     model = load_table_model(args.model)
     model.unknown_task = args.unknown_task
     stream = RowStream(args.tables, model.schema, model.tasks, read_options(args), args.task_name)

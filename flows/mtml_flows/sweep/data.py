@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +18,11 @@ def load_data(data: Data, note: Callable[[str], None]) -> list[Dataset]:
     from mtml_storage.tables import ReadOptions, read_table
 
     options = ReadOptions(
-        sheets=tuple(data.sheets),
-        decimal=data.decimal,
-        encoding=data.encoding,
-        header_row=data.header_row,
-        missing=tuple(data.missing),
+        **{field.name: getattr(data, field.name) for field in fields(ReadOptions)}
     )
     table = read_table(
         data.table,
-        label=data.label or "",
+        label=data.label,
         task=data.task,
         group=data.group,
         features=data.features,
@@ -55,8 +52,8 @@ def stored_data(config: dict[str, Any], location: Location) -> Data:
 
 
 def _with_paths(data: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
-    folder = data["dir"] and change(data["dir"])
-    return data | {"dir": folder, "table": [change(path) for path in data["table"]]}
+    files = {key: [change(path) for path in data.get(key, [])] for key in ("table", "labels")}
+    return data | files | {"dir": data["dir"] and change(data["dir"])}
 
 
 def _home(location: Location | None) -> Path:

@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mtml_storage.tables.source import Source
+
 PADDING = " \t\r\n\x00\x1a\u00a0\u2007\u200b\u202f\u3000\ufeff"
 MISSING_WORDS = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "<na>", "null", "none", "missing", "?", ".", "-", "--"}
@@ -127,52 +129,35 @@ class Numbers:
     thousands: str | None = None  # a cell like 1,234 that was read as thousands
 
 
-def read_numbers(
-    column: pa.Array,
-    *,
-    decimal: str | None = None,
-    file_decimal: str | None = None,
-    missing: Sequence[str] = (),
-    unit: str | None = None,
-) -> Numbers:
+def read_numbers(column: pa.Array, source: Source, unit: str | None = None) -> Numbers:
     """Read a column as numbers.
 
-    A cell like `1,234` follows `decimal`, else the column's other cells, else `file_decimal`.
+    A cell like `1,234` follows --decimal, else the column's other cells, else the file's.
     Cells may carry `unit`; if that is None, any one unit that all of them carry.
     """
-    if not is_text(column):
-        numbers = Numbers(_floats(column))
-    else:
-        try:
-            numbers = Numbers(_plain_numbers(column, decimal or file_decimal, missing))
-        except pa.ArrowInvalid:
-            numbers = _written_numbers(column, decimal, file_decimal, missing, unit)
+    missing = source.options.missing
+    try:
+        numbers = Numbers(_plain_numbers(column, source.options.decimal or source.decimal, missing))
+    except pa.ArrowInvalid:
+        numbers = _written_numbers(column, source, unit)
     codes = [number.value(".") for number in map(parse_number, missing) if number]
     if codes:
         numbers.values = np.where(np.isin(numbers.values, codes), np.nan, numbers.values)
     return numbers
 
 
-def _floats(column: pa.Array) -> np.ndarray:
+def _plain_numbers(column: pa.Array, decimal: str | None, missing: Sequence[str]) -> np.ndarray:
+    """The usual case, without a Python call per cell. Raises ArrowInvalid for any other."""
+    if is_text(column):
+        is_missing = pc.is_in(column, value_set=pa.array([*_COMMON_MISSING, *missing]))
+        column = pc.if_else(is_missing, pa.scalar(None, pa.string()), column)
+        if decimal == ",":
+            column = pc.replace_substring(pc.replace_substring(column, ".", "_"), ",", ".")
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
-def _plain_numbers(column: pa.Array, decimal: str | None, missing: Sequence[str]) -> np.ndarray:
-    """The usual case, without a Python call per cell. Raises ArrowInvalid for any other."""
-    is_missing = pc.is_in(column, value_set=pa.array([*_COMMON_MISSING, *missing]))
-    column = pc.if_else(is_missing, pa.scalar(None, pa.string()), column)
-    if decimal == ",":
-        column = pc.replace_substring(pc.replace_substring(column, ".", "_"), ",", ".")
-    return _floats(column)
-
-
-def _written_numbers(
-    column: pa.Array,
-    decimal: str | None,
-    file_decimal: str | None,
-    missing: Sequence[str],
-    unit: str | None,
-) -> Numbers:
+def _written_numbers(column: pa.Array, source: Source, unit: str | None) -> Numbers:
+    decimal, missing = source.options.decimal, source.options.missing
     coded = pc.dictionary_encode(column)
     texts, codes = coded.dictionary.to_pylist(), coded.indices.to_numpy()
     absent = np.array([text.casefold() in MISSING_WORDS or text in missing for text in texts])
@@ -183,7 +168,7 @@ def _written_numbers(
     parsed = [number if number and number.unit in ("", unit) else None for number in parsed]
 
     marks = {number.mark for number in parsed if number and number.mark}
-    decimal = decimal or (next(iter(marks)) if len(marks) == 1 else None if marks else file_decimal)
+    decimal = decimal or (min(marks) if len(marks) == 1 else None if marks else source.decimal)
     values = np.array([number.value(decimal) if number else np.nan for number in parsed])
     numbers = Numbers(values[codes], np.flatnonzero((np.isnan(values) & ~absent)[codes]), unit)
     for code, number in enumerate(parsed):

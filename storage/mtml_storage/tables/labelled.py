@@ -4,136 +4,105 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from mtml.exceptions import InputError
-from mtml_storage.tables.cells import MISSING_WORDS, cell_text, read_texts
-from mtml_storage.tables.layout import join_batches
-from mtml_storage.tables.names import count, fold, listing, match_columns, quote, respellings
-from mtml_storage.tables.source import Batch, Source, check_size
+from mtml_storage.tables.cells import cell_text, read_texts
+from mtml_storage.tables.names import count, fold, listing, match_columns, quote
+from mtml_storage.tables.source import Batch, Source, check_size, join_batches
 
 
 @dataclass
 class Part:
-    """The rows of one table, and where it has each column of the joint header."""
+    """Rows of one table."""
 
     source: Source
     batch: Batch
-    positions: dict[str, int]
 
-    def texts(self, column: str, missing: Sequence[str] = ()) -> np.ndarray:
-        return read_texts(self.batch.columns[self.positions[column]], missing)
+    @property
+    def positions(self) -> dict[str, int]:
+        return self.source.positions
 
-    def filled_texts(self, column: str, role: str) -> np.ndarray:
-        texts = self.texts(column)
-        if (gaps := texts == "").any():
+    def cells(self, column: str) -> pa.Array:
+        return self.batch.columns[self.positions[column]]
+
+    def texts(self, column: str | None, default: str = "", role: str = "") -> np.ndarray:
+        """A column as written, or `default` if there is none. One with a `role` has no gaps."""
+        if column is None or column not in self.positions:
+            return np.array([default], dtype=object).repeat(len(self.batch))
+        texts = read_texts(self.cells(column))
+        if role and (gaps := texts == "").any():
             raise InputError(
                 f"{self.source.cell(self.batch.rows[gaps.argmax()], column)}: the {role} is empty "
                 f"(in {count(int(gaps.sum()), 'row')}); fill it in, or remove the row"
             )
         return texts
 
+    def values(self, column: str) -> np.ndarray:
+        """A column's texts, empty where one is declared missing."""
+        return read_texts(self.cells(column), self.source.options.missing)
 
-def joint_header(sources: Sequence[Source]) -> tuple[list[str], list[dict[str, int]]]:
-    """All the tables' columns, each under its first spelling, and their positions in each."""
+    def drop_rows(self, dropped: np.ndarray, reason: str) -> None:
+        if rows := self.batch.rows[dropped].tolist():
+            self.source.note(f"left out {count(len(rows), 'row')} {reason} (row {listing(rows)})")
+            self.batch = self.batch.filter(~dropped)
+
+
+def joint_header(sources: Sequence[Source]) -> list[str]:
+    """All the tables' columns, each under its first spelling. Sets their positions in each."""
     header: list[str] = []
-    all_positions = []
+    widest = max(sources, key=lambda source: source.numbered)
     for source in sources:
         match_columns(source.header, source.header, source)  # refuses a name that is there twice
-        if source.numbered and len(source.header) != len(sources[0].header):
+        if source.numbered and str(widest.numbered) not in source.header:
             raise InputError(
-                f"{source} has no header and {len(source.header)} columns, but {sources[0]} has "
-                f"{len(sources[0].header)}; add a header row to each"
+                f"{source} has no header and {source.numbered} columns, but {widest} has "
+                f"{widest.numbered}; add a header row to each, or leave one out"
             )
         positions = match_columns(header, source.header, source)
         taken = set(positions.values())
         new = {name: at for at, name in enumerate(source.header) if at not in taken}
         header += new
-        all_positions.append(positions | new)
-    return header, all_positions
+        source.positions = positions | new
+    return header
 
 
-def load(sources: Sequence[Source], positions: Sequence[dict[str, int]]) -> list[Part]:
+def load(sources: Sequence[Source]) -> list[Part]:
     """Read every row, refusing as early as possible what is past the size limit."""
     where = sources[0] if len(sources) == 1 else f"the set of {len(sources)} tables"
-    width = len({name for found in positions for name in found})
+    width = len({name for source in sources for name in source.positions or source.header})
     check_size(where, sum(source.least_rows for source in sources), width)
-    parts, rows = [], 0
-    for source, found in zip(sources, positions, strict=True):
+    parts, rows, size = [], 0, 0
+    for source in sources:
         batches = []
         for batch in source.batches:
-            rows += len(batch)
-            check_size(where, rows, width)
+            rows, size = rows + len(batch), size + sum(cells.nbytes for cells in batch.columns)
+            check_size(where, rows, max(width, len(batch.columns)), size)
             batches.append(batch)
         if not batches:
             raise InputError(f"{source} has a header but no rows")
-        parts.append(Part(source, join_batches(batches), found))
+        parts.append(Part(source, join_batches(batches)))
     return parts
 
 
-def keep_labelled(parts: list[Part], label: str, missing: Sequence[str]) -> list[Part]:
+def load_labelled(sources: Sequence[Source], label: str) -> list[Part]:
+    parts = load(sources)
     for part in parts:
-        has_label = part.texts(label, missing) != ""
-        drop_rows(part, ~has_label, f"without a label in {quote(label)}")
-    parts = [part for part in parts if len(part.batch)]
-    if not parts:
+        part.drop_rows(part.values(label) == "", f"without a label in {quote(label)}")
+    if not any(part.batch for part in parts):
         raise InputError(f"the label column {label!r} is empty in every row; label some rows")
-    return parts
+    return [part for part in parts if part.batch]
 
 
-def column_of_names(
-    parts: Sequence[Part], columns: Sequence[str], names: Sequence[str]
-) -> str | None:
+def column_of_names(parts: list[Part], columns: list[str], names: list[str]) -> str | None:
     """The column that only repeats each file's name: tables split by site often keep it."""
 
-    def repeats(part: Part, column: str, name: str) -> bool:
-        if column not in part.positions:
-            return False
-        cells = part.batch.columns[part.positions[column]]
+    def repeats(cells: pa.Array, name: str) -> bool:
         return fold(cell_text(cells[0].as_py())) == fold(name) and len(cells.unique()) == 1
 
     for column in columns:
-        if all(repeats(part, column, name) for part, name in zip(parts, names, strict=True)):
+        pairs = zip(parts, names, strict=True)
+        if all(column in p.positions and repeats(p.cells(column), name) for p, name in pairs):
             parts[0].source.note(f"{quote(column)} holds the tables' names, so it is the task")
             return column
     return None
-
-
-def drop_rows(part: Part, dropped: np.ndarray, reason: str) -> None:
-    if dropped.any():
-        rows = part.batch.rows[dropped].tolist()
-        part.source.note(f"left out {count(len(rows), 'row')} {reason} (row {listing(rows)})")
-        part.batch = part.batch.filter(~dropped)
-
-
-def unify_spellings(values: np.ndarray, column: str, notes: list[str]) -> np.ndarray:
-    """`Leeds` and `leeds` are one site, and `P01` and `P01.` one patient."""
-    usual = respellings(values.tolist())
-    if not usual:
-        return values
-    changes = [f"{quote(rare)} as {quote(common)}" for rare, common in usual.items()]
-    notes.append(f"in {quote(column)}, read {', '.join(changes[:6])}" + " ..." * (len(usual) > 6))
-    return np.array([usual.get(value, value) for value in values.tolist()], dtype=object)
-
-
-def label_notes(parts: Sequence[Part], label: str) -> list[str]:
-    """Labels stay as written, so point at those that look like slips."""
-    first_seen: dict[str, str] = {}
-    everything: list[str] = []
-    for part in parts:
-        texts = part.texts(label).tolist()
-        everything += texts
-        for text, row in dict(zip(texts[::-1], part.batch.rows[::-1], strict=True)).items():
-            first_seen.setdefault(text, f"{part.source.name}, row {row}, column {quote(label)}")
-    notes = {}
-    for rare, common in list(respellings(everything).items())[:10]:
-        notes[rare] = (
-            f"{first_seen[rare]}: {quote(rare)} is kept as a class apart from {quote(common)}; "
-            "if they are one, spell them alike"
-        )
-    for text in sorted(first_seen):
-        if text.casefold() in MISSING_WORDS - {"none", "-"}:
-            notes[text] = (
-                f"{first_seen[text]}: {quote(text)} is kept as a class; if it means 'no label', "
-                f"pass --missing {quote(text)}"
-            )
-    return list(notes.values())

@@ -1,77 +1,71 @@
-"""Finds the table in a grid of text cells: its header, and the rows that are not data."""
+"""Lays out a grid of text cells as a table, without the rows that are not data."""
 
 import re
-import statistics
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, pairwise
+from collections.abc import Callable, Iterator
+from itertools import chain
+from statistics import median_high, mode
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mtml.exceptions import InputError
-from mtml_storage.tables.cells import (
-    MISSING_WORDS,
-    PADDING,
-    decimal_mark,
-    is_number,
-    parse_number,
-    trim,
-)
-from mtml_storage.tables.names import column_key, count, fold, listing, quote
-from mtml_storage.tables.source import Batch, Source, check_width
+from mtml_storage.tables import header
+from mtml_storage.tables.cells import PADDING, decimal_mark, is_number, trim
+from mtml_storage.tables.header import Row, extent, filled
+from mtml_storage.tables.names import count, fold, listing, quote
+from mtml_storage.tables.source import Batch, Source, check_size, join_batches
 
-Row = tuple[int, list[str]]  # its number in the file, and its cells
 HEAD_ROWS = 100
 _SAMPLE_COLUMNS = 100
 _FOOTER_ROWS = 5
 _TOTAL = re.compile(r"(grand )?totals?|sum|summe|gesamt|mean|average|median")
-_REMARKS = ("#", "```")
 
 
-def lay_out(
-    source: Source,
-    head: list[Row],
-    rest: Callable[[int], Iterator[Batch]],
-    wanted: Sequence[str],
-    header_row: int | None,
-) -> None:
-    """Fill in the header and the batches of `source`.
-
-    `head` holds the first rows, `rest(width)` gives the others, and `wanted` are column names
-    that the header is expected to have.
-    """
+def lay_out(source: Source, head: list[Row], rest: Callable[[int], Iterator[Batch]]) -> None:
+    """Fill in the header and the batches, from the first rows and then `rest(width)`."""
     head = [(n, [cell.strip(PADDING) for cell in cells]) for n, cells in head]
     head = [row for row in head if any(row[1])]
     if not head:
         raise InputError(f"{source} is empty")
-    check_width(source, max(_extent(cells) for _, cells in head))
-    start, has_header = _find_start(source, head, wanted, header_row)
+    check_size(source, 0, max(extent(cells) for _, cells in head))
+    start, names = header.find_start(source, head)
     if start:
         title = quote(next(filter(None, head[0][1])))
         source.note(f"skipped {count(start, 'row')} above the table, starting with {title}")
-    body = head[start + has_header :]
-    names = head[start][1] if has_header else []
-    if has_header and _is_units_row(body):
-        source.note(f"skipped row {body[0][0]}, which holds units")
-        body = body[1:]
+    body = head[start + bool(names) :]
+    if names and body and header.is_units_row(body[0][1], [cells for _, cells in body[1:]]):
+        source.note(f"skipped row {body.pop(0)[0]}, which holds units")
+    rows = [cells for _, cells in body]
+    if names and _has_row_names(names, rows):
+        source.note("the header has one name fewer than the rows, so column 1 names the rows")
+        names = ["", *names]
 
-    # A column without a name counts only if it has values: the others are trailing separators.
-    reach = max((_extent(cells) for _, cells in body), default=0)
-    width = max(_extent(names), min(len(head[start][1]), reach))
-    names = (names + [""] * width)[:width]
-    used = [c for c in range(width) if names[c] or any(any(row[c : c + 1]) for _, row in body)]
-    source.numbered = not has_header
-    source.header = [_name(names[c], c, has_header) for c in used]
-    if not has_header:
-        source.note(f"no header row, so the columns are called 1 to {width}")
-    sample = (cell for _, cells in body for cell in cells[:_SAMPLE_COLUMNS])
+    width = len(names) or mode(map(len, rows))
+    reach = max((extent(cells) for cells in rows if len(cells) <= width), default=0)
+    if names:
+        # A column without a name counts only if it has values: the others are spare separators.
+        width = max(extent(names), reach)
+        used = [c for c in range(width) if names[c] or any(any(row[c : c + 1]) for row in rows)]
+        texts = [" ".join(unicodedata.normalize("NFC", name).split()) for name in names]
+        source.header = [texts[c] or f"unnamed {c + 1}" for c in used]
+    else:
+        source.note(f"no header row, so the columns are called 1 to {reach}")
+        names, used, source.numbered = [""] * width, list(range(width)), reach
+        source.header = [str(c + 1) for c in used]
+    sample = (cell for cells in rows for cell in cells[:_SAMPLE_COLUMNS])
     source.decimal = decimal_mark(sample) or source.decimal
 
     batches = chain([rows_to_batch(source, body, width)], rest(width))
     trimmed = (_used_columns(source, batch, used) for batch in batches)
     source.batches = _data_rows(source, trimmed, [names[c] for c in used])
+
+
+def _has_row_names(names: list[str], rows: list[list[str]]) -> bool:
+    """R's write.table gives them no heading."""
+    firsts = {row[0] for row in rows if row[0].isdecimal() or not is_number(row[0])}
+    return len(firsts) == len(rows) > 0 and median_high(map(extent, rows)) == len(names) + 1
 
 
 def _used_columns(source: Source, batch: Batch, used: list[int]) -> Batch:
@@ -92,101 +86,17 @@ def rows_to_batch(source: Source, rows: list[Row], width: int) -> Batch:
 
 def _refit(source: Source, number: int, cells: list[str], width: int) -> list[str]:
     cells = [cell.strip(PADDING) for cell in cells]
-    extent = _extent(cells)
-    if extent and cells[0].startswith(_REMARKS):
+    reach, needed = extent(cells), source.numbered or width
+    if reach and cells[0].startswith(header.REMARKS):
         source.note("skipped comment lines, which start with # or ```")
         return [""] * width
-    is_remark = extent == 0 or (extent == 1 and not is_number(cells[0]))
-    if extent <= width and (len(cells) > width or is_remark):
+    is_remark = reach == 0 or (reach == 1 and not is_number(cells[0]))
+    if reach <= needed and (len(cells) >= needed or is_remark):
         return (cells + [""] * width)[:width]
-    fix = (
-        "put quotes around a value that contains the separator, or name the extra column"
-        if extent > width
-        else "add the missing cells, empty where there is no value"
-    )
-    found = extent if extent > width else len(cells)
-    raise InputError(f"{source}, row {number}: {found} cells where the table has {width}; {fix}")
-
-
-def _extent(cells: Sequence[str]) -> int:
-    return next((c + 1 for c in reversed(range(len(cells))) if cells[c]), 0)
-
-
-def _filled(cells: Sequence[str]) -> int:
-    return sum(map(bool, cells))
-
-
-def _name(text: str, position: int, has_header: bool) -> str:
-    if not has_header:
-        return str(position + 1)
-    return " ".join(unicodedata.normalize("NFC", text).split()) or f"unnamed {position + 1}"
-
-
-def _find_start(
-    source: Source, head: list[Row], wanted: Sequence[str], header_row: int | None
-) -> tuple[int, bool]:
-    """Where in `head` the table starts, and whether it starts with a header."""
-    if header_row:
-        for index, (number, _) in enumerate(head):
-            if number == header_row:
-                return index, True
-        raise InputError(f"{source}: row {header_row} (--header-row) is empty or too far down")
-    rows = [cells for _, cells in head]
-    usual = statistics.median_high(_filled(cells) for cells in rows[len(rows) // 2 :])
-    if header_row is None:
-        # A lone number is more likely a column's position than its name.
-        keys = {column_key(name) for name in wanted if len(wanted) > 3 or not is_number(name)}
-        matches = [header_matches(cells, keys) * (2 * _filled(cells) > usual) for cells in rows]
-        if any(matches):
-            return matches.index(max(matches)), True
-    least = max(min(usual, 2), usual - 1)
-    is_full = [_filled(cells) >= least and not cells[0].startswith(_REMARKS) for cells in rows]
-    start = is_full.index(True) if any(is_full) else 0
-    while start and _is_gappy_data(rows[start - 1], rows[start]):
-        start -= 1
-    return start, header_row is None and _is_header(rows[start], rows[start + 1 :])
-
-
-def header_matches(cells: Sequence[str], keys: set[str]) -> int:
-    """How many of the expected column names a row holds."""
-    return len(keys & set(map(column_key, cells)))
-
-
-def _is_gappy_data(cells: list[str], below: list[str]) -> bool:
-    return len(cells) == len(below) and 2 * sum(map(is_number, cells)) >= _filled(cells) > 1
-
-
-def _is_word(cell: str) -> bool:
-    return cell.casefold() not in MISSING_WORDS and parse_number(cell) is None
-
-
-def _numeric_columns(rows: list[list[str]], width: int) -> list[int]:
-    def is_numeric(c: int) -> bool:
-        cells = [row[c] for row in rows[:20] if c < len(row)]
-        return sum(parse_number(cell) is not None for cell in cells) > sum(map(_is_word, cells))
-
-    return [c for c in range(width) if is_numeric(c)]
-
-
-def _is_header(cells: list[str], below: list[list[str]]) -> bool:
-    numeric = _numeric_columns(below, len(cells))
-    if not any(map(is_number, cells)) or any(_is_word(cells[c]) for c in numeric):
-        return True
-    # Numbers can be names too: 0, 1, 2, ... as pandas writes them, or wavelengths.
-    numbers = [number.value(".") for number in map(parse_number, cells) if number]
-    steps = {round(b - a, 9) for a, b in pairwise(numbers)}
-    return len(numbers) >= 3 and len(steps) == 1 and steps.pop() > 0
-
-
-def _is_units_row(body: list[Row]) -> bool:
-    if len(body) < 2:
-        return False
-    cells = body[0][1]
-    if any(map(is_number, cells)):
-        return False
-    numeric = set(_numeric_columns([row for _, row in body[1:]], len(cells)))
-    words = [c for c, cell in enumerate(cells) if _is_word(cell)]
-    return bool(words) and numeric.issuperset(words)
+    found, fix = len(cells), "add the missing cells, empty where there is no value"
+    if reach > needed:
+        found, fix = reach, "put quotes around a value with the separator, or name the extra column"
+    raise InputError(f"{source}, row {number}: {found} cells where the table has {needed}; {fix}")
 
 
 def _data_rows(source: Source, batches: Iterator[Batch], names: list[str]) -> Iterator[Batch]:
@@ -205,17 +115,16 @@ def _data_rows(source: Source, batches: Iterator[Batch], names: list[str]) -> It
 
 
 def _is_data(source: Source, batch: Batch, names: list[str]) -> np.ndarray:
-    filled = np.zeros(len(batch), dtype=bool)
-    repeats = np.full(len(batch), any(names))
+    has_value, repeats = np.full(len(batch), False), np.full(len(batch), any(names))
     for column, name in zip(batch.columns, names, strict=True):
-        filled |= pc.binary_length(column).to_numpy() > 0
+        has_value |= pc.binary_length(column).to_numpy() > 0
         if repeats.any():
             repeats &= pc.equal(column, name).to_numpy(zero_copy_only=False)
-        elif filled.all():
+        elif has_value.all():
             break
     if repeats.any():
         source.note(f"skipped a repeated header (row {listing(batch.rows[repeats].tolist())})")
-    return filled & ~repeats
+    return has_value & ~repeats
 
 
 def _without_footer(source: Source, batch: Batch) -> Batch:
@@ -224,16 +133,9 @@ def _without_footer(source: Source, batch: Batch) -> Batch:
         cells = [column[index].as_py() for column in batch.columns]
         first, text = next((c, cell) for c, cell in enumerate(cells) if cell)
         is_total = _TOTAL.fullmatch(fold(text).rstrip(":")) is not None
-        is_remark = _filled(cells) == 1 and len(cells) > 2 and _is_word(text)
-        occurrences = pc.sum(pc.equal(batch.columns[first], text)).as_py()
-        if not (is_total or is_remark) or occurrences > 1:
+        is_remark = filled(cells) == 1 and len(cells) > 2 and header.kind_of(text) == header.WORD
+        if not (is_total or is_remark) or pc.sum(pc.equal(batch.columns[first], text)).as_py() > 1:
             break
         source.note(f"skipped row {batch.rows[index]} below the table ({quote(text)})")
         keep[index] = False
     return batch.filter(keep)
-
-
-def join_batches(batches: Sequence[Batch]) -> Batch:
-    columns = zip(*(batch.columns for batch in batches), strict=True)
-    rows = np.concatenate([batch.rows for batch in batches])
-    return Batch([pa.concat_arrays(parts) for parts in columns], rows)

@@ -1,7 +1,6 @@
 """Loads the variables of a MATLAB file, up to version 7.3."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,37 +9,23 @@ import scipy.sparse
 
 from mtml.exceptions import InputError
 from mtml_storage.tables.arrays import check_variable, tabulate
-from mtml_storage.tables.source import Source
+from mtml_storage.tables.source import Source, refusing
 
 _HDF5_VERSION = 2
 
 
-def open_matlab(path: Path, wanted: Sequence[str]) -> Source:
-    source = Source(path, [], iter(()))
-    try:
-        with path.open("rb") as file:
-            is_hdf5 = scipy.io.matlab.matfile_version(file)[0] == _HDF5_VERSION
-        loaded = _load_hdf5(source) if is_hdf5 else _load_classic(source)
-    except InputError:
-        raise
-    except Exception as error:  # SciPy reports a damaged file with errors of any kind
-        raise InputError(f"{path} is not a readable MATLAB file ({error}); save it again") from None
-    variables: dict[str, np.ndarray] = {}
-    per_task: dict[str, list[np.ndarray]] = {}
-    for name, value in loaded.items():
-        _collect(source, name, value, variables, per_task)
-    if per_task:
-        variables |= _stack_tasks(source, per_task)
-    return tabulate(source, variables, [*wanted, *filter(None, [source.task_column])])
-
-
-def _load_classic(source: Source) -> dict[str, Any]:
-    with source.path.open("rb") as file:
-        for name, shape, _ in scipy.io.whosmat(file):
-            check_variable(source, name, shape)
-        file.seek(0)
-        loaded = scipy.io.loadmat(file)
-    return {name: value for name, value in loaded.items() if not name.startswith("__")}
+def open_matlab(source: Source) -> None:
+    with refusing(f"{source} is not a readable MATLAB file"), source.path.open("rb") as file:
+        if scipy.io.matlab.matfile_version(file)[0] == _HDF5_VERSION:
+            loaded = _load_hdf5(source)
+        else:
+            for name, shape, _ in scipy.io.whosmat(file):
+                check_variable(source, name, shape)
+            loaded = {n: v for n, v in scipy.io.loadmat(file).items() if not n.startswith("__")}
+    found = dict(pair for name, value in loaded.items() for pair in _flatten(source, name, value))
+    per_task = {name: cells for name, cells in found.items() if isinstance(cells, list)}
+    variables = {name: array for name, array in found.items() if name not in per_task}
+    tabulate(source, variables | (_stack_tasks(source, per_task) if per_task else {}))
 
 
 def _load_hdf5(source: Source) -> dict[str, Any]:
@@ -71,14 +56,8 @@ def _load_hdf5(source: Source) -> dict[str, Any]:
         return {name: load(name, node) for name, node in file.items() if not name.startswith("#")}
 
 
-def _collect(
-    source: Source,
-    name: str,
-    value: Any,
-    variables: dict[str, np.ndarray],
-    per_task: dict[str, list[np.ndarray]],
-) -> None:
-    """File a value under `variables`, or under `per_task` if it is a cell array of matrices."""
+def _flatten(source: Source, name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """The arrays in a value by name. A cell array of matrices gives a list of them."""
     if value is None or isinstance(value, scipy.io.matlab.MatlabOpaque):
         raise InputError(
             f"{source} holds a MATLAB table, string or categorical, which only MATLAB can read; "
@@ -89,16 +68,16 @@ def _collect(
         value = {field: value[field].item() for field in value.dtype.names}
     if isinstance(value, dict):
         for field, member in value.items():
-            _collect(source, field, member, variables, per_task)
+            yield from _flatten(source, field, member)
     elif value.dtype != object:
-        variables[name] = value
+        yield name, value
     else:
         cells = [np.asarray(_dense(source, name, cell)) for cell in value.ravel()]
         if all(cell.size <= 1 for cell in cells):
             items = [cell.item() if cell.size else None for cell in cells]
-            variables[name] = np.array(items, dtype=object).reshape(value.shape)
+            yield name, np.array(items, dtype=object).reshape(value.shape)
         elif all(cell.ndim == 2 and cell.dtype.kind in "fiub" for cell in cells):
-            per_task[name] = cells
+            yield name, cells
         else:
             source.note(f"left out {name!r}, a cell array of mixed content")
 
@@ -123,6 +102,6 @@ def _stack_tasks(source: Source, per_task: dict[str, list[np.ndarray]]) -> dict[
                 "task one row for each example, and all tasks the same columns"
             )
         stacked[name] = np.concatenate(parts)
-    source.task_column = "task"
+    source.roles["--task"] = "task"
     source.note("each cell is a task; their numbers are in the column 'task'")
     return stacked | {"task": np.repeat(np.arange(1, len(sizes) + 1), sizes)}

@@ -7,6 +7,8 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
+
 from mtml.exceptions import InputError
 
 _NUMERIC = re.compile(r"[-+.,\d]*")
@@ -22,7 +24,7 @@ def column_key(name: str) -> str:
     """The same for `weight_kg`, `Weight Kg` and `weight (kg)`."""
     if _NUMERIC.fullmatch(name):
         return name  # -1.5 is not 15
-    return re.sub(r"^# |[\s_.()\[\]]+|-(?=\w)", "", fold(name))
+    return re.sub(r"^# ?(?=\w)|[\s_.()\[\]]+|-(?=\w)", "", fold(name))
 
 
 def value_key(value: str) -> str:
@@ -37,13 +39,17 @@ def value_key(value: str) -> str:
     return folded if is_word else value
 
 
-def respellings(values: Iterable[str]) -> dict[str, str]:
-    """Map each rarer spelling among `values` to the most frequent one of the same word."""
-    usual: dict[str, str] = {}
-    counts = Counter(values)
-    for value, _ in counts.most_common():
-        usual.setdefault(value_key(value), value)
-    return {v: usual[value_key(v)] for v in counts if v != usual[value_key(v)]}
+def respellings(counts: Counter[str]) -> dict[str, str]:
+    """Map each rarer spelling to the most frequent one of the same word."""
+    first: dict[str, str] = {}
+    usual = {value: first.setdefault(value_key(value), value) for value, _ in counts.most_common()}
+    return {value: usual[value] for value in counts if value != usual[value]}
+
+
+def number_texts(texts: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The different texts, and each one's position among them. Sorting would be far slower."""
+    positions = {text: at for at, text in enumerate(dict.fromkeys(texts))}
+    return list(positions), np.fromiter(map(positions.__getitem__, texts), int, len(texts))
 
 
 def match_value(value: str, known: Sequence[str]) -> int | None:
@@ -92,13 +98,15 @@ def find_column(name: str, header: Sequence[str], where: object, flag: str) -> s
 
 
 def select_columns(
-    patterns: Sequence[str], header: Sequence[str], where: object, flag: str
+    patterns: Sequence[str], header: list[str], where: object, flag: str, places: list[str]
 ) -> list[str]:
-    """Resolve names, comma-separated lists of names, and wildcards such as `pixel_*`."""
+    """Resolve names, lists of names, wildcards such as `pixel_*`, and positions in `places`."""
     chosen: list[str] = []
     for pattern in patterns:
         is_name = bool(match_columns([pattern], header, where))
         for part in [pattern] if is_name else [part.strip() for part in pattern.split(",")]:
+            if part.isdecimal():
+                part = find_column(part, places, where, flag)
             is_name = bool(match_columns([part], header, where))
             hits = [] if is_name else [column for column in header if _fits(column, part)]
             chosen += hits or [find_column(part, header, where, flag)]

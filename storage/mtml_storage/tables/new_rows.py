@@ -8,22 +8,21 @@ import numpy as np
 
 from mtml.exceptions import InputError
 from mtml_storage.tables.formats import open_sources, task_names
-from mtml_storage.tables.labelled import Part, keep_labelled, load
+from mtml_storage.tables.label_files import attach_labels
+from mtml_storage.tables.labelled import Part, load_labelled
 from mtml_storage.tables.names import column_key, listing, match_columns, match_value, suggestion
-from mtml_storage.tables.reading import TableData, gather
-from mtml_storage.tables.schema import Encoder, Schema
-from mtml_storage.tables.source import Batch, ReadOptions, Source
+from mtml_storage.tables.reading import gather
+from mtml_storage.tables.schema import Encoder, Schema, TableData
+from mtml_storage.tables.source import ReadOptions, Source
+from mtml_storage.tables.typed import spread_vectors
 
 TASK_OF_FILES = "task"  # the column that can stand in where each training file was a task
 
 
-@dataclass(frozen=True)
-class Rows:
+@dataclass
+class Rows(Part):
     """A batch of a table, with its features and the names of its rows' tasks."""
 
-    source: Source
-    batch: Batch
-    positions: dict[str, int]
     X: np.ndarray
     tasks: np.ndarray
 
@@ -40,23 +39,19 @@ class RowStream:
         task_name: str | None = None,
     ) -> None:
         self._schema, self._tasks, self._task_name = schema, tasks, task_name
-        self.sources, options = _open(tables, schema, options)
-        self.encoder = Encoder(schema.columns, options, learning=False)
-        self._positions = [_locate(source, schema) for source in self.sources]
-        for source, positions in zip(self.sources, self._positions, strict=True):
-            required = [column.name for column in schema.columns if not column.optional]
-            _require(source, positions, required)
+        self.sources = _open(tables, schema, options)
+        self.encoder = Encoder(schema.columns, learning=False)
+        for source in self.sources:
+            _require(source, [column.name for column in schema.columns if not column.optional])
 
     def __iter__(self) -> Iterator[Rows]:
-        names = task_names(self.sources)
-        for source, positions, name in zip(self.sources, self._positions, names, strict=True):
-            is_empty = True
-            for batch in source.batches:
-                is_empty = False
-                X = self.encoder.encode(source, batch, positions)
-                tasks = self._tasks_of(Part(source, batch, positions), name)
-                yield Rows(source, batch, positions, X, tasks)
-            if is_empty:
+        for source, name in zip(self.sources, task_names(self.sources), strict=True):
+            part = None
+            for part in (Part(source, batch) for batch in source.batches):
+                yield Rows(
+                    source, part.batch, self.encoder.encode(part), self._tasks_of(part, name)
+                )
+            if part is None:
                 raise InputError(f"{source} has a header but no rows")
 
     def notes(self) -> list[str]:
@@ -69,7 +64,7 @@ class RowStream:
         if self._task_name is not None:
             name = self._task_name
         elif column and column in part.positions and not is_single:
-            return part.filled_texts(column, "task").astype(str)
+            return part.texts(column, role="task")
         elif len(self._tasks) == 1:
             name = self._tasks[0]
         else:
@@ -82,7 +77,7 @@ class RowStream:
                 )
             name = known[0] if known else file_name
             part.source.note(f"its name makes it task {name!r} (--task-name chooses another)")
-        return np.full(len(part.batch), name)
+        return part.texts(None, name)
 
 
 def read_new_tasks(
@@ -90,26 +85,31 @@ def read_new_tasks(
 ) -> TableData:
     """Labelled rows of further tasks, which may lack up to half of the model's columns."""
     schema = replace(schema, group=None, task=None if task_name else _task_column(schema))
-    sources, options = _open(tables, schema, options)
-    positions = [_locate(source, schema) for source in sources]
+    sources = _open(tables, schema, options)
     names = [column.name for column in schema.columns]
-    for source, found in zip(sources, positions, strict=True):
-        _require(source, found, [schema.label])
-        if 2 * len(found.keys() & names) < len(names):
-            _require(source, found, names)
-    parts = keep_labelled(load(sources, positions), schema.label, options.missing)
+    for source in sources:
+        has_few = 2 * len(source.positions.keys() & names) < len(names)
+        _require(source, [schema.label, *names * has_few])
     tasks = [task_name] * len(sources) if task_name else task_names(sources)
-    return gather(sources, parts, schema, options, tasks, [])
+    return gather(sources, load_labelled(sources, schema.label), schema, tasks, [])
 
 
-def _open(tables: Any, schema: Schema, options: ReadOptions) -> tuple[list[Source], ReadOptions]:
+def _open(tables: Any, schema: Schema, options: ReadOptions) -> list[Source]:
     options = replace(options, missing=(*schema.missing, *options.missing))
-    wanted = [] if schema.numbered_columns else _names(schema)
-    sources = open_sources(tables, wanted, options)
+    roles = filter(None, [schema.label, _task_column(schema), schema.identifier])
+    names = list(dict.fromkeys([*(column.name for column in schema.columns), *roles]))
+    wanted = [] if schema.numbered_columns else names
+    sources = open_sources(tables, wanted, options, single_quotes=schema.single_quotes)
     for source in sources:
         if source.numbered and schema.numbered_columns:
             _renumber(source, schema)
-    return sources, options
+    attach_labels(sources, schema.label)
+    matrices = [name.removesuffix("_1") for name in names if name.endswith("_1")]
+    for source in sources:
+        source.positions = match_columns(matrices, source.header, source)
+        spread_vectors(source, source.positions.keys() - names)
+        source.positions = match_columns(names, source.header, source)
+    return sources
 
 
 def _task_column(schema: Schema) -> str | None:
@@ -117,36 +117,31 @@ def _task_column(schema: Schema) -> str | None:
     return schema.task or (None if TASK_OF_FILES in used else TASK_OF_FILES)
 
 
-def _names(schema: Schema) -> list[str]:
-    roles = [schema.label, _task_column(schema), schema.identifier]
-    return list(dict.fromkeys([*(column.name for column in schema.columns), *filter(None, roles)]))
-
-
 def _renumber(source: Source, schema: Schema) -> None:
     """Without a header, only the number of columns can tell that the label is left out."""
     names = [str(position + 1) for position in range(schema.numbered_columns)]
-    width = int(source.header[-1])
-    if width == len(names) - 1:
-        names.remove(schema.label)
-        source.header = [names[int(name) - 1] for name in source.header]
-        source.note(f"one column fewer than in training, taken to be the label, {schema.label}")
-    elif width != len(names):
+    others = [name for name in names if name != schema.label]
+    if not source.numbered <= len(names) or len(source.header) < len(others):
         raise InputError(
-            f"{source} has no header and {width} columns; give it the {len(names)} columns of the "
-            "training table, or all but the label"
+            f"{source} has no header and {source.numbered} columns; give it the {len(names)} "
+            "columns of the training table, or all but the label"
         )
+    if len(source.header) < len(names):
+        source.note(f"one column fewer than in training, taken to be the label, {schema.label}")
+    elif source.numbered < len(names) and schema.label in names[:-1]:
+        raise InputError(
+            f"{source} has no header, and its rows end in a separator: remove that if the label's "
+            "column is left out, or write ? after it for a missing value"
+        )
+    source.header = names if len(source.header) >= len(names) else others
 
 
-def _locate(source: Source, schema: Schema) -> dict[str, int]:
-    return match_columns(_names(schema), source.header, source)
-
-
-def _require(source: Source, positions: dict[str, int], names: Sequence[str]) -> None:
-    absent = [name for name in names if name not in positions]
+def _require(source: Source, names: Sequence[str]) -> None:
+    absent = [name for name in names if name not in source.positions]
     if absent and source.numbered:
         raise InputError(f"{source} has no header; add a row that names {listing(absent)}")
     if absent:
-        taken = set(positions.values())
+        taken = set(source.positions.values())
         spare = [name for at, name in enumerate(source.header) if at not in taken]
         raise InputError(
             f"{source} lacks the column {listing(absent)}{suggestion(absent[0], spare) or '.'} "

@@ -7,13 +7,12 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from mtml.exceptions import InputError
 from mtml.tasks import LARGEST_VALUE
-from mtml_storage.tables.cells import cell_text, read_numbers, read_texts
-from mtml_storage.tables.names import count, listing, match_value, quote
-from mtml_storage.tables.source import Batch, ReadOptions, Source
+from mtml_storage.tables.cells import cell_text, read_numbers
+from mtml_storage.tables.labelled import Part
+from mtml_storage.tables.names import count, listing, match_value, number_texts, quote
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,7 @@ class Schema:
     columns: tuple[Column, ...]
     missing: tuple[str, ...] = ()
     numbered_columns: int = 0  # how many there were, if the training table had no header
+    single_quotes: bool = False  # whether they enclose a cell: older models hold them in names
 
     @property
     def feature_names(self) -> list[str]:
@@ -65,24 +65,48 @@ class Schema:
         return replace(cls(**fields), columns=columns, missing=tuple(fields["missing"]))
 
 
+@dataclass(frozen=True)
+class Origins:
+    """Where each row came from: the file's name, the row's number in it, and its id if any."""
+
+    files: np.ndarray
+    rows: np.ndarray
+    ids: np.ndarray
+
+
+@dataclass(frozen=True)
+class TableData:
+    """Labelled rows as arrays. `X` is NaN where a value is missing; `notes` list the rules used."""
+
+    X: np.ndarray
+    labels: np.ndarray
+    tasks: np.ndarray
+    groups: np.ndarray | None
+    schema: Schema
+    origins: Origins
+    notes: list[str]
+
+    @property
+    def feature_names(self) -> list[str]:
+        return self.schema.feature_names
+
+
 class Encoder:
     """Turns batches into feature matrices, and counts what it had to leave missing."""
 
-    def __init__(self, columns: Sequence[Column], options: ReadOptions, *, learning: bool) -> None:
-        self._columns, self._options, self._learning = columns, options, learning
+    def __init__(self, columns: Sequence[Column], *, learning: bool) -> None:
+        self._columns, self._learning = columns, learning
         self._gaps: Counter[str] = Counter()
         self._unseen: dict[str, set[str]] = defaultdict(set)
 
-    def encode(self, source: Source, batch: Batch, positions: dict[str, int]) -> np.ndarray:
-        """The features of a batch, NaN where a cell or a whole column is missing."""
+    def encode(self, part: Part) -> np.ndarray:
+        """The features of some rows, NaN where a cell or a whole column is missing."""
         blocks = []
         for column in self._columns:
-            if column.name not in positions:
-                block = np.full((len(batch), len(column.feature_names)), np.nan)
-            elif column.levels:
-                block = self._indicators(column, batch.columns[positions[column.name]])
+            if column.name not in part.positions:
+                block = np.full((len(part.batch), len(column.feature_names)), np.nan)
             else:
-                block = self._numbers(source, batch, column, positions[column.name])[:, None]
+                block = (self._indicators if column.levels else self._numbers)(part, column)
             if gaps := int(np.isnan(block[:, 0]).sum()):
                 self._gaps[column.name] += gaps
             blocks.append(block)
@@ -103,11 +127,10 @@ class Encoder:
             )
         return notes
 
-    def _indicators(self, column: Column, cells: pa.Array) -> np.ndarray:
-        texts = read_texts(cells, self._options.missing).astype(str)
-        values, inverse = np.unique(texts, return_inverse=True)
+    def _indicators(self, part: Part, column: Column) -> np.ndarray:
+        values, inverse = number_texts(part.values(column.name))
         rows = np.full((len(values), len(column.indicated)), np.nan)
-        for row, value in zip(rows, values.tolist(), strict=True):
+        for row, value in zip(rows, values, strict=True):
             position = match_value(value, column.levels)
             if position is not None:
                 row[:] = [level == column.levels[position] for level in column.indicated]
@@ -115,23 +138,21 @@ class Encoder:
                 self._unseen[column.name].add(value)
         return rows[inverse]
 
-    def _numbers(self, source: Source, batch: Batch, column: Column, position: int) -> np.ndarray:
-        cells, name = batch.columns[position], source.header[position]
-        numbers = read_numbers(
-            cells,
-            decimal=self._options.decimal,
-            file_decimal=source.decimal,
-            missing=self._options.missing,
-            unit=column.unit,
-        )
+    def _numbers(self, part: Part, column: Column) -> np.ndarray:
+        source, cells = part.source, part.cells(column.name)
+        name = source.header[part.positions[column.name]]
+        numbers = read_numbers(cells, source, column.unit)
 
         def refuse(index: Any, problem: str) -> InputError:
             value = quote(cell_text(cells[int(index)].as_py()))
-            return InputError(f"{source.cell(batch.rows[index], name)}: {value} {problem}")
+            return InputError(f"{source.cell(part.batch.rows[index], name)}: {value} {problem}")
 
         if len(numbers.text):
             others = f" (nor are {len(numbers.text) - 1:,} more)" if len(numbers.text) > 1 else ""
-            raise refuse(numbers.text[0], f"is not a number{others}; {self._text_fix(column)}")
+            fix = f"give it in {column.unit!r}, empty it" if column.unit else "correct or empty it"
+            flags = ", or use --categorical or --ignore on the column" * self._learning
+            fix += f", {'' if flags else 'or '}declare it with --missing{flags}"
+            raise refuse(numbers.text[0], f"is not a number{others}; {fix}")
         if numbers.ambiguous is not None:
             raise refuse(
                 numbers.ambiguous,
@@ -142,10 +163,4 @@ class Encoder:
             raise refuse(too_large.argmax(), "is infinite or too large; correct or empty the cell")
         if numbers.thousands:
             source.note(f"read {quote(name)} as having thousands separators (--decimal decides)")
-        return numbers.values
-
-    def _text_fix(self, column: Column) -> str:
-        fix = f"give it in {column.unit!r}, empty it" if column.unit else "correct or empty it"
-        if not self._learning:
-            return f"{fix}, or declare it with --missing"
-        return f"{fix}, declare it with --missing, or use --categorical or --ignore on the column"
+        return numbers.values[:, None]

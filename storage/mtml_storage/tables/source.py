@@ -1,8 +1,11 @@
 """What every reader gives: a header and batches of columns, within the size limits."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +15,10 @@ from mtml.exceptions import InputError
 MAX_COLUMNS = 20_000
 MAX_ROWS = 1_000_000
 MAX_CELLS = 50_000_000
+MAX_TEXT_BYTES = 500_000_000  # beyond CELL_BYTES for each cell, which hold any number
+CELL_BYTES = 32
 BATCH_CELLS = 1_000_000
+BATCH_BYTES = 32_000_000
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,7 @@ class ReadOptions:
     encoding : the encoding of a text file.
     header_row : the number of the row with the column names, or 0 if there is none.
     missing : further cell texts that mean "no value", such as "-999".
+    labels : for each table, a file with the labels of its rows.
     """
 
     sheets: Sequence[str] = ()
@@ -33,11 +40,12 @@ class ReadOptions:
     encoding: str | None = None
     header_row: int | None = None
     missing: Sequence[str] = ()
+    labels: Sequence[str | os.PathLike[str]] = ()
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise InputError(f"the decimal mark is '.' or ',', not {self.decimal!r}")
-        if self.header_row is not None and self.header_row < 0:
+        if not 0 <= (self.header_row or 0) <= MAX_ROWS:
             raise InputError("the header row is a row number from 1, or 0 for no header")
 
 
@@ -63,52 +71,84 @@ class Source:
     """One table: a file, or a sheet of a workbook. Its batches can be read once."""
 
     path: Path
-    header: list[str]
-    batches: Iterator[Batch]
+    options: ReadOptions
+    wanted: Sequence[str] = ()  # names that the header is expected to have
+    single_quotes: bool = True  # whether they may enclose a cell
+    spaces_separate: bool = True
+    # The reader fills in the rest.
     sheet: str | None = None
-    numbered: bool = False  # no header in the file: the columns are called 1, 2, ...
+    header: list[str] = field(default_factory=list)
+    batches: Iterator[Batch] = field(default_factory=lambda: iter(()))
+    numbered: int = 0  # without a header: the last of the columns 1, 2, ... seen with a value
     decimal: str | None = None  # the mark that the file's unambiguous numbers use
     least_rows: int = 0  # known or safely estimated without reading the file
-    task_column: str | None = None  # where the format itself tells the tasks apart
+    roles: dict[str, str] = field(default_factory=dict)  # the format's own --label or --task
+    coded: list[str] = field(default_factory=list)  # the format's own --categorical
+    is_sparse: bool = False  # a column that is added to the header holds zeros
+    positions: dict[str, int] = field(default_factory=dict)  # by the joint table's spelling
     notes: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:
         """For notes and stores, which never hold a path."""
-        return self.path.name + self._sheet_suffix
+        return self._with_sheet(self.path.name)
 
     def __str__(self) -> str:
-        return f"{self.path}{self._sheet_suffix}"
+        return self._with_sheet(self.path)
 
-    @property
-    def _sheet_suffix(self) -> str:
-        return "" if self.sheet is None else f", sheet {self.sheet!r}"
+    def _with_sheet(self, path: Path | str) -> str:
+        return path_text(path) + ("" if self.sheet is None else f", sheet {self.sheet!r}")
 
     def note(self, text: str) -> None:
-        line = f"{self.name}: {text}"
-        if line not in self.notes:
+        if (line := f"{self.name}: {text}") not in self.notes:
             self.notes.append(line)
 
     def cell(self, row: int, column: str) -> str:
         return f"{self}, row {row}, column {column!r}"
 
+    def hold(self, header: list[str], columns: Iterable[pa.Array], rows: Any = None) -> None:
+        """Deal columns that are already in memory into batches."""
+        check_size(self, 0, len(header))
+        held, step = list(columns), rows_per_batch(len(header))
+        rows = np.arange(len(held[0])) + 1 if rows is None else rows
+        steps = (slice(start, start + step) for start in range(0, len(rows), step))
+        self.header, self.least_rows = header, len(rows)
+        self.batches = (Batch([column[each] for column in held], rows[each]) for each in steps)
 
-def check_width(where: object, columns: int) -> None:
+
+def path_text(path: Path | str) -> str:
+    """A file's name as text that can be stored: a byte that is not UTF-8 is spelled out."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+@contextmanager
+def refusing(problem: str, fix: str = "save it again") -> Iterator[None]:
+    """Libraries report a damaged file with errors of any kind."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"{problem} ({' '.join(str(error).split())[:200]}); {fix}") from None
+
+
+def check_size(where: object, rows: int, columns: int, size: int = 0) -> None:
+    """Refuse a table that is too large to be held in memory and learned from."""
     if columns > MAX_COLUMNS:
         raise InputError(
             f"{where} has {columns:,} columns and the limit is {MAX_COLUMNS:,}; "
             "keep fewer, or reduce them with PCA first"
         )
-
-
-def check_size(where: object, rows: int, columns: int) -> None:
-    """Refuse a table that is too large to be held in memory and learned from."""
-    check_width(where, columns)
     if rows > MAX_ROWS or rows * columns > MAX_CELLS:
         raise InputError(
             f"{where} has {rows:,} rows or more, of {columns:,} columns, and the limit is "
             f"{MAX_ROWS:,} rows or {MAX_CELLS:,} cells; use a sample of the rows, or fewer "
             "columns (predict and transform take CSV and Parquet files of any length)"
+        )
+    if size > MAX_TEXT_BYTES + CELL_BYTES * rows * columns:
+        raise InputError(
+            f"{where} has more text in long cells than the limit of {MAX_TEXT_BYTES // 10**6} MB; "
+            "remove the columns of long text"
         )
 
 
@@ -116,9 +156,7 @@ def rows_per_batch(columns: int) -> int:
     return min(50_000, max(200, BATCH_CELLS // max(columns, 1)))
 
 
-def slice_batches(columns: Sequence[pa.Array]) -> Iterator[Batch]:
-    """Deal columns that are already in memory into batches."""
-    total, step = len(columns[0]), rows_per_batch(len(columns))
-    for start in range(0, total, step):
-        rows = np.arange(start, min(start + step, total)) + 1
-        yield Batch([column.slice(start, step) for column in columns], rows)
+def join_batches(batches: Sequence[Batch]) -> Batch:
+    columns = zip(*(batch.columns for batch in batches), strict=True)
+    rows = np.concatenate([batch.rows for batch in batches])
+    return Batch([pa.concat_arrays(parts) for parts in columns], rows)

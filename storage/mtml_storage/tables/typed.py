@@ -1,7 +1,7 @@
-"""Reads tables whose columns carry their types: Parquet files and data frames."""
+"""Reads columns that carry their types: Parquet files, data frames, and vectors in cells."""
 
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,37 +10,68 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from mtml.exceptions import InputError
-from mtml_storage.tables.cells import PADDING, cell_text, trim
-from mtml_storage.tables.source import Batch, Source, check_width, rows_per_batch, slice_batches
+from mtml_storage.tables.cells import MISSING_WORDS, PADDING, cell_text, is_text, trim
+from mtml_storage.tables.names import quote
+from mtml_storage.tables.source import (
+    BATCH_BYTES,
+    Batch,
+    Source,
+    check_size,
+    refusing,
+    rows_per_batch,
+)
+
+_NUMBER = r"(?:np\.\w+\()?[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|inf)\)?"
+_VECTOR = rf"^\[\s*{_NUMBER}(?:(?:,\s*|\s+){_NUMBER})*\s*\]$"
 
 
-def open_parquet(path: Path) -> Source:
-    source = Source(path, [], iter(()))
-    try:
+def open_parquet(source: Source) -> None:
+    def batches() -> Iterator[Batch]:
+        done = 0
+        with refusing(problem), stream:
+            for part in file.iter_batches(
+                max(1, min(int(step), rows_per_batch(len(source.header))))
+            ):
+                columns = [c if at in lengths else _simplify(c) for at, c in enumerate(part)]
+                yield Batch(columns, done + 1 + np.arange(len(part)))
+                done += len(part)
+
+    problem = f"{source} is not a readable Parquet file"
+    with refusing(problem):
         # Buffered reads keep the memory small even if the whole file is one row group.
-        file = pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
+        stream = pa.OSFile(bytes(source.path))
+        file = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
         first = next(file.iter_batches(batch_size=100), None)
-    except (pa.ArrowException, OSError) as error:
-        raise _damaged(source, error) from None
     if first is None:
         raise InputError(f"{source} has no rows")
-    lengths = [_vector_length(column) for column in first.columns]
-    for name, length in zip(first.schema.names, lengths, strict=True):
-        source.header += matrix_names(name, length) if length else [name.strip(PADDING)]
-    check_width(source, len(source.header))
-    source.least_rows = file.metadata.num_rows
-    source.batches = _parquet_batches(source, file, lengths)
+    source.header = [name.strip(PADDING) for name in first.schema.names]
+    source.least_rows, step = file.metadata.num_rows, BATCH_BYTES * len(first) / (first.nbytes + 1)
+    lengths = {at: n for at, column in enumerate(first) if (n := _vector_length(column))}
+    _spread(source, batches(), lengths)
+
+
+def open_frame(source: Source, frame: Any) -> Source:
+    """A pandas DataFrame as a table."""
+    if 0 in frame.shape:
+        raise InputError("the data frame is empty")
+    source.hold(
+        [str(name).strip(PADDING) for name in frame.columns],
+        (to_column(c) for _, c in frame.items()),
+    )
     return source
 
 
-def open_frame(frame: Any) -> Source:
-    """A pandas DataFrame as a table."""
-    check_width("the data frame", frame.shape[1])
-    if 0 in frame.shape:
-        raise InputError("the data frame is empty")
-    columns = [to_column(frame.iloc[:, position]) for position in range(frame.shape[1])]
-    header = [str(name).strip(PADDING) for name in frame.columns]
-    return Source(Path("the data frame"), header, slice_batches(columns))
+def spread_vectors(source: Source, names: Iterable[str]) -> None:
+    """Make a column of each position in text like `[0.1, 0.2]`, as pandas saves embeddings."""
+    peeked = [batch for batch in [next(source.batches, None)] if batch]
+    lengths = {}
+    for at in (source.positions[name] for name in names if peeked):
+        cells = peeked[0].columns[at][:100]
+        has_lists = is_text(cells) and pc.any(pc.starts_with(cells, "[")).as_py()
+        if has_lists and (length := _vector_length(_as_vectors(cells))):
+            lengths[at] = length
+            source.note(f"read {quote(source.header[at])} as vectors of {length} numbers")
+    _spread(source, chain(peeked, source.batches), lengths)
 
 
 def matrix_names(name: str, columns: int) -> list[str]:
@@ -59,12 +90,9 @@ def to_column(values: Any) -> pa.Array:
 def _simplify(column: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    kind = column.type
-    if pa.types.is_integer(kind) or pa.types.is_float32(kind) or pa.types.is_float64(kind):
-        return column
-    if pa.types.is_float16(kind):
-        return column.cast(pa.float32())
-    if pa.types.is_boolean(kind):
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        return column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
+    if pa.types.is_boolean(column.type):
         return trim(pc.if_else(column, "True", "False"))
     try:
         return trim(column.cast(pa.string()))
@@ -72,46 +100,43 @@ def _simplify(column: pa.Array) -> pa.Array:
         return pa.array([cell_text(value) for value in column.to_pylist()], pa.string())
 
 
+def _as_vectors(cells: pa.Array) -> pa.Array:
+    """Text as lists of numbers: none where it is missing, and an empty one where it is no list."""
+    is_vector = pc.match_substring_regex(cells, _VECTOR)
+    bare = pc.replace_substring_regex(pc.if_else(is_vector, cells, "0"), r"np\.\w+\(|\)", "")
+    bare = pc.utf8_trim(pc.replace_substring(bare, ",", " "), "[] \t\n")
+    vectors = pc.utf8_split_whitespace(bare).cast(pa.list_(pa.float64()))
+    is_missing = pc.is_in(pc.utf8_lower(cells), pa.array(MISSING_WORDS))
+    return pc.if_else(is_vector, vectors, pc.if_else(is_missing, None, pa.scalar([], vectors.type)))
+
+
 def _vector_length(column: pa.Array) -> int:
     """The length of the vectors in a column of embeddings, else 0."""
-    kind = getattr(column.type, "value_type", None)
-    if pa.types.is_dictionary(column.type) or kind is None:
-        return 0
-    if not (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
+    kind = getattr(column.type, "value_field", column).type
+    if kind == column.type or not (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
         return 0
     lengths = pc.unique(pc.list_value_length(column).drop_null())
     return lengths[0].as_py() if len(lengths) == 1 else 0
 
 
-def _parquet_batches(source: Source, file: Any, lengths: list[int]) -> Iterator[Batch]:
-    done = 0
-    try:
-        with file:
-            for part in file.iter_batches(batch_size=rows_per_batch(len(source.header))):
-                rows = done + 1 + np.arange(part.num_rows)
-                done += part.num_rows
-                columns = []
-                for name, column, length in zip(part.schema.names, part, lengths, strict=True):
-                    spread = length and _spread(source, name, column, length, rows)
-                    columns += spread or [_simplify(column)]
-                yield Batch(columns, rows)
-    except (pa.ArrowException, OSError) as error:
-        raise _damaged(source, error) from None
+def _spread(source: Source, batches: Iterator[Batch], lengths: dict[int, int]) -> None:
+    def parts(batch: Batch, at: int) -> list[pa.Array]:
+        cells, length = batch.columns[at], lengths[at]
+        cells = _as_vectors(cells) if is_text(cells) else cells
+        if (
+            differs := pc.fill_null(pc.list_value_length(cells), length).to_numpy() != length
+        ).any():
+            raise InputError(
+                f"{source.cell(batch.rows[differs.argmax()], names[at])}: not a vector of {length} "
+                "numbers, as the others are; give them all one length"
+            )
+        return [_simplify(pc.list_element(cells, position)) for position in range(length)]
 
+    def spread(batch: Batch) -> Batch:
+        each = (parts(batch, at) if at in lengths else [c] for at, c in enumerate(batch.columns))
+        return Batch(list(chain.from_iterable(each)), batch.rows)
 
-def _spread(
-    source: Source, name: str, vectors: pa.Array, length: int, rows: np.ndarray
-) -> list[pa.Array]:
-    lengths = pc.fill_null(pc.list_value_length(vectors), length).to_numpy()
-    if (lengths != length).any():
-        at = int(np.argmax(lengths != length))
-        raise InputError(
-            f"{source.cell(rows[at], name)}: a vector of {lengths[at]} numbers where the others "
-            f"have {length}; give them all one length"
-        )
-    return [_simplify(pc.list_element(vectors, position)) for position in range(length)]
-
-
-def _damaged(source: Source, error: Exception) -> InputError:
-    cause = str(error).splitlines()[0]
-    return InputError(f"{source} is not a readable Parquet file ({cause}); write it again")
+    names = source.header
+    check_size(source, 0, len(names) + sum(lengths.values()) - len(lengths))
+    each = (matrix_names(n, lengths.get(at, 0)) or [n] for at, n in enumerate(names))
+    source.header, source.batches = list(chain.from_iterable(each)), map(spread, batches)
