@@ -1,9 +1,11 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
 from mtml import InputError
-from mtml_storage.store.output import atomic_file, atomic_folder, check_output, write_text
+from mtml_storage.store.output import atomic_file, check_output, write_text
 
 
 def test_a_file_is_replaced_only_by_force_and_keeps_its_permissions(tmp_path):
@@ -35,17 +37,15 @@ def test_a_file_that_appears_meanwhile_is_not_replaced(tmp_path):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["theirs"]
 
 
-def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path):
-    path = tmp_path / "store"
-    with atomic_folder(path) as draft:
-        (draft / "old").touch()
-    with pytest.raises(RuntimeError), atomic_folder(path, force=True) as draft:
-        (draft / "half").touch()
-        raise RuntimeError
-    assert [file.name for file in tmp_path.rglob("*")] == ["store", "old"]
-    with atomic_folder(path, force=True) as draft:
-        (draft / "new").touch()
-    assert [file.name for file in tmp_path.rglob("*")] == ["store", "new"]
+def test_a_killed_writers_draft_goes_with_the_next_write(tmp_path):
+    with subprocess.Popen([sys.executable, "-c", ""]) as dead:
+        pass
+    (tmp_path / f".out.txt.{dead.pid}-0123abcd.partial").touch()
+    kept = {f".out.txt.{os.getppid()}-0123abcd.partial", ".out.txt.partial", "out.txt.partial"}
+    for name in kept:
+        (tmp_path / name).touch()
+    write_text(tmp_path / "out.txt", "new")
+    assert {file.name for file in tmp_path.iterdir()} == kept | {"out.txt"}
 
 
 def test_even_force_spares_inputs_folders_and_pipes(tmp_path):

@@ -1,5 +1,6 @@
 import json
 import zipfile
+from itertools import filterfalse
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import xarray as xr
 import zarr
 
 from mtml.exceptions import InputError
+from mtml_storage.store import lease
 from mtml_storage.store.checkpoints import open_checkpoints
 from mtml_storage.store.locations import Folder, locate
 from mtml_storage.store.manifest import MARKER, Manifest
@@ -35,6 +37,7 @@ def test_arrays_come_back_as_written(store):
     assert contents.attributes["note"] == "kept"
     assert contents.arrays.keys() == VARIABLES.keys()
     for name, (_, values) in VARIABLES.items():
+        values = values.astype(object) if values.dtype.kind == "U" else values
         np.testing.assert_array_equal(contents.arrays[name], values, strict=True)
 
 
@@ -49,7 +52,7 @@ def test_plain_zarr_and_xarray_open_it(store):
 
 
 def test_loss_or_change_of_any_file_is_noticed(store):
-    for key in Folder(store).find():
+    for key in filterfalse(lease.is_lease_file, Folder(store).find()):
         original = (store / key).read_bytes()
         for damaged in (None, original[: len(original) // 2]):
             (store / key).unlink() if damaged is None else (store / key).write_bytes(damaged)

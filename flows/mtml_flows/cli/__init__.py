@@ -82,3 +82,6 @@ def _run(args: argparse.Namespace) -> int:
     except (InputError, OSError) as error:
         print(f"mtml: error: {error}", file=sys.stderr)
         return EXIT_MISTAKE
+    except MemoryError as error:
+        print(f"mtml: error: out of memory. {error}".rstrip(), file=sys.stderr)
+        return EXIT_MISTAKE

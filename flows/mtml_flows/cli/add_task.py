@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     from mtml_storage.tables.names import count, listing
     from mtml_storage.tables.new_rows import read_new_tasks
 
-    check_target(args.out, "model", force=args.force)
+    out = check_target(args.out, "model", force=args.force)
     model = table_options.load_table_model(args.model)
     options = table_options.read_options(args)
     data = read_new_tasks(args.tables, model.schema, options, args.task_name)
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
         with solver_progress():
             grown = model.with_tasks(data)
         seconds = time.perf_counter() - started
-        save_model(grown, args.out, force=args.force)
+        save_model(grown, out, force=args.force)
     added = f"{listing(grown.tasks[len(model.tasks) :])}, from {count(len(data.X), 'row')}"
     facts = {name: text for name, text in model_facts(grown).items() if name in _CHANGING_FACTS}
     print(format_facts({"added": added, **facts, "time": f"{seconds:.1f} s", "saved to": args.out}))

@@ -13,7 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mtml.exceptions import InputError
     from mtml_storage.store.locations import Folder, PackedFile, locate
     from mtml_storage.store.output import check_output
     from mtml_storage.store.whole import pack_store
@@ -22,8 +21,6 @@ def run(args: argparse.Namespace) -> int:
     local = [location.path.resolve()] if isinstance(location, Folder | PackedFile) else []
     out = args.out or Path(f"{local[0] if local else str(location).rpartition('/')[2]}.zip")
     check_output(out, force=args.force, inputs=local)
-    if local and out.resolve().is_relative_to(local[0]):
-        raise InputError(f"{out} is inside the store; choose a place outside it")
     pack_store(location, out, force=args.force)
     print(f"Packed into {out} ({out.stat().st_size / 1e6:.2f} MB).")
     return 0

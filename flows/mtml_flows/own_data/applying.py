@@ -1,8 +1,8 @@
 """Applies a model to a stream of rows, and sets the results beside the input's columns."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +13,13 @@ from mtml_storage.models.table_model import UnknownTaskError
 from mtml_storage.tables.cells import read_texts
 from mtml_storage.tables.names import count, listing, match_columns, match_value, quote
 from mtml_storage.tables.new_rows import Rows, RowStream
+from mtml_storage.tables.source import Batch
 
 Columns = dict[str, np.ndarray]  # masked where a row has no value
+# Of the results for a block of rows. Computing and writing them takes about ten times as much.
+BLOCK_BYTES = 8 * 2**20
+_NUMBER_BYTES = 8
+_FIRST_ROWS = 256
 
 
 @dataclass
@@ -29,8 +34,17 @@ class Application:
         self._blank_rows: list[int] = []
         self._new_tasks: set[str] = set()
         self._notes: dict[str, None] = {}
+        self._meant: dict[str, str | None] = {}  # The class that each label in the input names.
+        self._row_bytes = _NUMBER_BYTES
 
     def predictions(self, *, probabilities: bool, explain: int) -> Callable[[Rows], Columns]:
+        model = self.model
+        classes = getattr(model, "classes_", np.empty(0))
+        self._row_bytes = _NUMBER_BYTES * (1 + len(classes)) + _widest(classes)
+        if explain:
+            texts = [classes, model.tasks, *(vars(model.origins).values() if model.origins else ())]
+            self._row_bytes += explain * (_NUMBER_BYTES + sum(map(_widest, texts)))
+
         def compute(rows: Rows) -> Columns:
             prepared = self._prepare(rows)
             columns = {"prediction": self.model.classify(prepared)}
@@ -44,14 +58,17 @@ class Application:
         return compute
 
     def embeddings(self, *, common: bool) -> Callable[[Rows], Columns]:
+        self._row_bytes = BLOCK_BYTES // _FIRST_ROWS  # The first block shows an embedding's width.
+
         def compute(rows: Rows) -> Columns:
             embedded = self.model.embed(self._prepare(rows), common=common)
+            self._row_bytes = embedded[0].nbytes
             return {f"embedding_{axis + 1}": values for axis, values in enumerate(embedded.T)}
 
         return compute
 
     def matrices(self, compute: Callable[[Rows], Columns]) -> Iterator[np.ndarray]:
-        for rows in self.stream:
+        for rows in self._blocks():
             matrix = np.column_stack(list(compute(rows).values()))
             matrix[_is_blank(rows)] = np.nan
             yield matrix
@@ -61,7 +78,7 @@ class Application:
     ) -> Iterator[pa.RecordBatch]:
         """The input's columns and then the computed ones. `typed` makes numbers of features."""
         header, positions = self._joint_header()
-        for rows in self.stream:
+        for rows in self._blocks():
             given = self._input_columns(
                 rows, header, positions[id(rows.source)], keep_features, typed
             )
@@ -90,6 +107,15 @@ class Application:
             )
         return notes
 
+    def _blocks(self) -> Iterator[Rows]:
+        for rows in self.stream:
+            start = 0
+            while start < len(rows.X):
+                part = slice(start, start + max(1, BLOCK_BYTES // self._row_bytes))
+                batch = Batch([cells[part] for cells in rows.batch.columns], rows.batch.rows[part])
+                yield replace(rows, batch=batch, X=rows.X[part], tasks=rows.tasks[part])
+                start = part.stop
+
     def _prepare(self, rows: Rows) -> np.ndarray:
         self.rows += len(rows.X)
         self._blank_rows += rows.batch.rows[_is_blank(rows)].tolist()
@@ -116,21 +142,25 @@ class Application:
             self._labelled += int(is_scored.sum())
             classes = self.model.classes_.tolist()
             pairs = Counter(zip(labels[is_scored], predicted[is_scored], strict=True))
+            for label in {label for label, _ in pairs} - self._meant.keys():
+                code = classes.index(label) if label in classes else match_value(label, classes)
+                self._meant[label] = None if code is None else classes[code]
             self._wrong += sum(
-                times
-                for (label, guess), times in pairs.items()
-                if label != guess and match_value(label, classes) != classes.index(guess)
+                times for (label, guess), times in pairs.items() if self._meant[label] != guess
             )
 
     def _explanation(self, prepared: np.ndarray, neighbors: int) -> Columns:
         model = self.model
         distances, found = model.neighbors(prepared, neighbors)
-        facts = {"label": model.classes_[model.train_labels_[found]], "distance": distances}
+        facts = {
+            "label": model.classes_.astype(object)[model.train_labels_[found]],
+            "distance": distances,
+        }
         may_be_of_other_task = (
             getattr(model.estimator, "pooled", 0) or model.unknown_task != "error"
         )
         if may_be_of_other_task and getattr(model.estimator, "task_column", None) is not None:
-            facts["task"] = model.tasks_[model.train_tasks_[found]]
+            facts["task"] = np.array(model.tasks, dtype=object)[model.train_tasks_[found]]
         if model.origins is not None:
             if (model.origins.files != model.origins.files[0]).any():
                 facts["file"] = model.origins.files[found]
@@ -198,6 +228,11 @@ class Application:
         while name in taken:
             name = f"input_{name}"
         return name
+
+
+def _widest(values: Iterable[object]) -> int:
+    """The bytes of the longest as text, at NumPy's four for each letter."""
+    return 4 * max((len(str(value)) for value in values), default=0)
 
 
 def _is_blank(rows: Rows) -> np.ndarray:

@@ -100,7 +100,8 @@ class Table:
             return layout.blank(name, 0)
         chunk = self._files.get(layout.chunk_key(name, block))
         metadata = layout.column_metadata(name, layout.blocks[block])
-        return decode_array({METADATA: metadata, self._first_chunk(name): chunk})
+        files = {METADATA: metadata, self._first_chunk(name): chunk}
+        return decode_array(files, f"the array {name} of {self._files.location}")
 
     def append(self, rows: Rows) -> None:
         """Commit the rows: once for each block that they reach into."""

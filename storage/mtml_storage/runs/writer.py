@@ -15,8 +15,9 @@ from mtml_storage.runs.reader import Run, SplitName
 from mtml_storage.store import lease
 from mtml_storage.store.arrays import METADATA, group_attributes, group_metadata
 from mtml_storage.store.checkpoints import Checkpoints
-from mtml_storage.store.locations import PARTIAL, Location, Target, locate
-from mtml_storage.store.manifest import CheckedFiles, DamagedStoreError
+from mtml_storage.store.locations import Location, Target, locate
+from mtml_storage.store.manifest import CheckedFiles, DamagedStoreError, is_key
+from mtml_storage.store.output import is_draft
 from mtml_storage.store.whole import encode_store, header, is_vacant, read_header
 
 Attributes = dict[str, Any]
@@ -103,7 +104,9 @@ class RunWriter(Run):
         layouts = (self._cells.layout, self._splits.layout)
         chunks = tuple(f"{t.folder}{name}/c/" for t in layouts for name in t.columns)
         unlisted = set(location.find()) - files.manifest.files.keys()
-        strays = (key for key in unlisted if key.startswith(chunks) or key.endswith(PARTIAL))
+        strays = (
+            key for key in unlisted if (key.startswith(chunks) and is_key(key)) or is_draft(key)
+        )
         location.delete(key for key in strays if not key.startswith(f"{lease.FOLDER}/"))
 
 

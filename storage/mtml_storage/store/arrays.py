@@ -2,19 +2,27 @@
 
 import json
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import zarr
 from numpy.typing import DTypeLike
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.core.buffer.cpu import Buffer
 from zarr.storage import MemoryStore
 
+from mtml.exceptions import InputError
+from mtml_storage.store.sizes import check_memory
+
 METADATA = "zarr.json"
 CHUNK_BYTES = 16 * 2**20
 _TEXT_KINDS = "OSTU"
+_CODECS = (["bytes", "zstd", "crc32c"], ["vlen-utf8", "zstd", "crc32c"])
+_WORD = 4  # Bytes of a crc32c, and of each count in a chunk of text.
+_STRING_BYTES = 64  # What Python needs for a string, besides its letters.
 
 
 def group_metadata(attributes: Mapping[str, Any] | None = None) -> bytes:
@@ -27,7 +35,7 @@ def group_attributes(data: bytes | None) -> dict[str, Any] | None:
     """The attributes in a group's `zarr.json`, or None if it is absent or cannot be read."""
     try:
         attributes = json.loads(data or b"")["attributes"]
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         return None
     return attributes if isinstance(attributes, dict) else None
 
@@ -66,11 +74,48 @@ def array_metadata(
     return files[METADATA].to_bytes()
 
 
-def decode_array(files: Mapping[str, bytes]) -> np.ndarray:
+def decode_array(files: Mapping[str, bytes], what: str) -> np.ndarray:
     """The array that these files hold. Text comes as Python strings, with dtype object."""
-    store = MemoryStore({key: Buffer.from_bytes(data) for key, data in files.items()})
-    array = zarr.open_array(store, mode="r", zarr_format=3)
-    return np.asarray(array[...], dtype=object if array.dtype.kind in _TEXT_KINDS else array.dtype)
+    try:
+        codecs = [codec["name"] for codec in json.loads(files[METADATA])["codecs"]]
+        if codecs not in _CODECS:
+            raise ValueError(f"mtml does not use the codecs {codecs}")
+        store = MemoryStore({key: Buffer.from_bytes(data) for key, data in files.items()})
+        array = zarr.open_array(store, mode="r", zarr_format=3)
+        is_text = codecs[0] != "bytes"
+        _check_size(array, files, is_text, what)
+        return np.asarray(array[...], dtype=object if is_text else array.dtype)
+    except InputError:
+        raise
+    except Exception as error:  # Zarr and its codecs have no one error for what they cannot read.
+        reason = textwrap.shorten(str(error) or type(error).__name__, 200)
+        raise InputError(
+            f"{what} cannot be read ({reason}). Restore the store from a copy, or make it again"
+        ) from error
+
+
+def _check_size(array: zarr.Array, files: Mapping[str, bytes], is_text: bool, what: str) -> None:
+    """Zarr allocates whatever is declared, so count what the chunks really hold, piece by piece."""
+    grid = [-(-size // chunk) for size, chunk in zip(array.shape, array.chunks, strict=True)]
+    if math.prod(grid) != len(files) - 1:
+        raise ValueError(f"its shape {array.shape} does not go with its {len(files) - 1} chunks")
+    items, total = math.prod(array.chunks), 0
+    for place in np.ndindex(*grid) if array.size else ():
+        chunk = files["/".join(["c", *map(str, place)])][:-_WORD]
+        stream = pa.CompressedInputStream(pa.BufferReader(chunk), "zstd")
+        start = stream.read(_WORD)
+        size, declared = len(start), items * (_WORD if is_text else array.dtype.itemsize)
+        while (is_text or size <= declared) and (piece := stream.read(2**20)):
+            size += len(piece)
+            check_memory(2 * (total + size), what)  # The chunks, and the array made of them.
+        if is_text:
+            agrees = size >= declared and int.from_bytes(start, "little") == items
+        else:
+            agrees = size == declared
+        if not agrees:
+            raise ValueError(f"a chunk does not hold the {items:,} values that it should")
+        total += size + is_text * items * _STRING_BYTES
+    check_memory(2 * total, what)
 
 
 def _create(

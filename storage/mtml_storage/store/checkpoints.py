@@ -61,8 +61,7 @@ class Checkpoints:
             for index, values in enumerate(snapshot.values())
         }
         files = encode_store(KIND, variables, {"sequence": sequence, "names": list(snapshot)})
-        self._check_lease()
-        put_store(self._slot(key, sequence % 2), files)
+        put_store(self._slot(key, sequence % 2), files, self._check_lease)
         self._location.put({f"{key}/{METADATA}": group_metadata()})
         self._sequences[key] = sequence
         self._saved_at = time.monotonic()

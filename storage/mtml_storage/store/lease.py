@@ -10,6 +10,7 @@ import re
 import socket
 import threading
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,13 +20,14 @@ import psutil
 
 from mtml.exceptions import InputError
 from mtml_storage.store.arrays import METADATA, group_attributes, group_metadata
-from mtml_storage.store.locations import Location
+from mtml_storage.store.base import Location, no_conditional_writes
 from mtml_storage.store.manifest import checksum
 
 FOLDER = "lease"
 RENEW_SECONDS = 5.0
 EXPIRY_SECONDS = 30.0
 _RECORD = re.compile(rf"{FOLDER}/(\d+)/zarr\.json")
+_FIELDS: dict[str, Any] = {"host": str, "pid": int, "started": int | float, "renewed": int | float}
 
 
 class Lease:
@@ -35,7 +37,13 @@ class Lease:
 
     def check(self) -> None:
         """Raise unless this is still the store's one writer."""
-        if _latest(self._location) != self._number:
+        latest = _latest(self._location)
+        if latest < self._number and self._location.get(_key(self._number)) is not None:
+            raise OSError(
+                f"cannot list {self._location}: its server left files out. What is stored is "
+                "kept: run the same command again"
+            )
+        if latest != self._number:
             raise InputError(
                 f"another writer has taken over {self._location}, or it was removed; "
                 "this one stops without writing"
@@ -50,10 +58,7 @@ class Lease:
         location = self._location
         self.check()  # Our number may have been used and removed while we looked.
         if location.put_if_absent(_key(self._number), group_metadata(_own_record())):
-            raise InputError(
-                f"the server of {location} ignores conditional writes (If-None-Match), so two "
-                "writers could mix their results; update it, or write to a folder"
-            )
+            raise no_conditional_writes(location)
         location.put({f"{FOLDER}/{METADATA}": group_metadata()})
         for number in _numbers(location):
             if number < self._number:
@@ -90,7 +95,7 @@ def hold(location: Location) -> Iterator[Lease]:
 def current_writer(location: Location) -> str | None:
     """Who seems to be writing now, without waiting to be sure."""
     number = _latest(location)
-    record = group_attributes(location.get(_key(number))) if number else None
+    record = _record(location.get(_key(number))) if number else None
     if not record or not _seems_alive(record):
         return None
     return _describe(record)
@@ -104,7 +109,9 @@ def _acquire(location: Location) -> Lease:
     latest = _latest(location)
     if latest and (writer := _live_holder(location, latest)):
         raise _busy(location, writer)
-    if not location.put_if_absent(_key(latest + 1), group_metadata(_own_record())):
+    key, record = _key(latest + 1), group_metadata({**_own_record(), "attempt": uuid.uuid4().hex})
+    # A request whose reply is lost is sent again, and then fails on the record that it made.
+    if not location.put_if_absent(key, record) and location.get(key) != record:
         raise _busy(location, "another process")
     return Lease(location, latest + 1)
 
@@ -112,7 +119,7 @@ def _acquire(location: Location) -> Lease:
 def _live_holder(location: Location, number: int) -> str | None:
     """The holder, if alive. One on another machine shows that by renewing, so we watch."""
     first = location.get(_key(number))
-    record = group_attributes(first) or {}
+    record = _record(first)
     if record.get("released") or record.get("machine") == _machine():
         return _describe(record) if _seems_alive(record) else None
     left = record.get("renewed", time.time()) + EXPIRY_SECONDS - time.time()
@@ -121,9 +128,18 @@ def _live_holder(location: Location, number: int) -> str | None:
     while time.monotonic() < deadline:
         time.sleep(RENEW_SECONDS / 10)
         if (now := location.get(_key(number))) != first:
-            record = group_attributes(now) or {}
+            record = _record(now)
             return None if record.get("released") else _describe(record)
     return None
+
+
+def _record(data: bytes | None) -> dict[str, Any]:
+    """No checksum covers a record. One that is damaged names nobody."""
+    record = group_attributes(data) or {}
+    if record.get("released"):
+        return record
+    is_whole = all(isinstance(record.get(name), kind) for name, kind in _FIELDS.items())
+    return record if is_whole and 0 < record["pid"] < 2**31 else {}
 
 
 def _seems_alive(record: dict[str, Any]) -> bool:

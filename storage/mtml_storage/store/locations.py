@@ -1,26 +1,39 @@
 """Where a store's bytes live: a folder, a packed file or an S3 prefix."""
 
 import os
-import uuid
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
 from mtml.exceptions import InputError
 from mtml_storage.store.base import Location
+from mtml_storage.store.output import drafted, sync_folder
+from mtml_storage.store.sizes import check_memory
 
-PARTIAL = ".partial"
+
+@dataclass(frozen=True)
+class Seen:
+    """A place as it was at one moment. Writing to it fails if its store has changed since."""
+
+    location: Location
+    manifest: Mapping[str, str]
+
+    def __str__(self) -> str:
+        return str(self.location)
 
 
-Target = str | os.PathLike[str] | Location
+Target = str | os.PathLike[str] | Location | Seen
 
 
 def locate(target: Target) -> Location:
     """The location that a path or an `s3://` address names."""
     if isinstance(target, Location):
         return target
+    if isinstance(target, Seen):
+        return target.location
     text = os.fspath(target)
     if text.startswith("s3://"):
         from mtml_storage.store.s3 import S3Prefix
@@ -31,8 +44,6 @@ def locate(target: Target) -> Location:
     path = Path(text).expanduser()
     if not path.is_file():
         return Folder(path)
-    if not zipfile.is_zipfile(path):
-        raise InputError(f"{path} is a file, but neither an mtml store nor a whole packed one")
     return PackedFile(path)
 
 
@@ -44,78 +55,91 @@ class Folder(Location):
         return str(self.path)
 
     def get(self, key: str) -> bytes | None:
-        try:
-            return (self.path / key).read_bytes()
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            return None
+        path = self.path / key
+        with suppress(FileNotFoundError):
+            if path.is_file():  # A link to a device or a pipe might never end.
+                check_memory(path.stat().st_size, str(path))
+                return path.read_bytes()
+        return None
 
     def put(self, files: Mapping[str, bytes]) -> None:
-        changed_folders = set[Path]()
-        with self._naming_the_store():
+        with self._changing(files):
             for key, data in files.items():
-                path = self.path / key
-                new_folders = takewhile(lambda folder: not folder.exists(), path.parents)
-                changed_folders |= {path.parent, *(folder.parent for folder in new_folders)}
-                partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
-                _create(partial, data)
-                partial.replace(path)
-            for folder in changed_folders:
-                _sync_folder(folder)
+                with drafted(self.path / key, force=True) as draft:
+                    _create(draft, data)
 
     def put_if_absent(self, key: str, data: bytes) -> bool:
-        with self._naming_the_store():
+        with self._changing([key]):
             try:
                 _create(self.path / key, data)
             except FileExistsError:
                 return False
         return True
 
+    def move(self, moves: Mapping[str, str]) -> None:
+        with self._changing(moves.values()):
+            for source, key in moves.items():
+                with suppress(FileNotFoundError):
+                    (self.path / source).replace(self.path / key)
+                self._prune(source)
+
     def delete(self, keys: Iterable[str]) -> None:
         for key in keys:
-            (self.path / key).unlink(missing_ok=True)
-            with suppress(OSError):
-                for folder in Path(key).parents:
-                    (self.path / folder).rmdir()
+            with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                (self.path / key).unlink()
+            self._prune(key)
 
     def find(self, folder: str = "") -> list[str]:
-        return sorted(
-            Path(parent, name).relative_to(self.path).as_posix()
-            for parent, _, names in os.walk(self.path / folder)
-            for name in names
-        )
+        """A link to a folder is listed with a final slash, which no key of a store has."""
+
+        def fail(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError | NotADirectoryError):
+                raise OSError(f"cannot list {error.filename}: {error.strerror}") from error
+
+        keys = []
+        for parent, folders, files in os.walk(self.path / folder, onerror=fail):
+            links = [f"{name}/" for name in folders if Path(parent, name).is_symlink()]
+            start = "".join(f"{part}/" for part in Path(parent).relative_to(self.path).parts)
+            keys += [start + name for name in files + links]
+        return sorted(keys)
 
     def child(self, folder: str) -> "Folder":
         return Folder(self.path / folder)
 
+    def _prune(self, key: str) -> None:
+        """Remove the key's folders that are empty."""
+        for folder in Path(key).parents:
+            with suppress(OSError):
+                (self.path / folder).rmdir()
+
     @contextmanager
-    def _naming_the_store(self) -> Iterator[None]:
+    def _changing(self, keys: Collection[str]) -> Iterator[None]:
+        """Make the keys' folders, and sync them afterwards."""
+        changed = set[Path]()
         try:
+            for path in (self.path / key for key in keys):
+                new_folders = takewhile(lambda folder: not folder.exists(), path.parents)
+                changed |= {path.parent, *(folder.parent for folder in new_folders)}
+                path.parent.mkdir(parents=True, exist_ok=True)
             yield
-        except OSError as error:
-            raise OSError(f"cannot write to {self}: {error.strerror or error}") from error
+        except BaseException as error:
+            for key in keys:
+                self._prune(key)
+            if isinstance(error, OSError):
+                raise OSError(f"cannot write to {self}: {error.strerror or error}") from error
+            raise
+        for folder in changed:
+            sync_folder(folder)
 
 
 def _create(path: Path, data: bytes) -> None:
-    """Make a new file and sync it: without the sync, a power cut can leave it empty."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     file = path.open("xb")
     try:
         with file:
             file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
     except BaseException:
         path.unlink(missing_ok=True)
         raise
-
-
-def _sync_folder(path: Path) -> None:
-    with suppress(OSError):  # Windows and some network file systems cannot sync a folder.
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 class PackedFile(Location):
@@ -126,18 +150,26 @@ class PackedFile(Location):
         self._prefix = prefix
         try:
             self._archive = zipfile.ZipFile(path)
-        except zipfile.BadZipFile as error:
-            raise InputError(f"{path} is damaged: {error}") from error
+        except PermissionError:
+            raise
+        except Exception as error:  # zipfile has no one error for bytes that make no sense.
+            raise InputError(
+                f"{path} is a file, but neither an mtml store nor a whole packed one"
+            ) from error
 
     def __str__(self) -> str:
         return str(self.path)
 
     def get(self, key: str) -> bytes | None:
         try:
-            return self._archive.read(self._prefix + key)
+            entry = self._archive.getinfo(self._prefix + key)
         except KeyError:
             return None
-        except zipfile.BadZipFile:
+        check_memory(entry.file_size, f"{key} in {self}")
+        try:
+            with self._archive.open(entry) as file:
+                return file.read(entry.file_size)
+        except Exception:
             return b""  # Fails the manifest's check, which names the file.
 
     def find(self, folder: str = "") -> list[str]:

@@ -4,11 +4,16 @@ Zarr reads a missing chunk as fill values, silently; every read here is checked 
 A store that grows commits in three steps: the next manifest as an *intent*, the files, then the
 *marker*. A file is sound if it matches either, so a crash between any two writes loses nothing,
 and a reader needs no lock. Only what the marker counts is committed.
+
+A store that is replaced whole is first *staged*, as a complete store inside the old one. From the
+moment that the staged manifest exists it is the store, and its files then move into place.
 """
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -18,7 +23,10 @@ from mtml_storage.store.locations import Location
 
 MARKER = f"manifest/{METADATA}"
 INTENT = f"manifest/next/{METADATA}"
+STAGED = "manifest/staged"
 _FILES_AT_ONCE = 16
+# Keys become paths, and a repair deletes them: none may lead out of the store.
+_KEY = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 
 
 class DamagedStoreError(InputError):
@@ -36,6 +44,15 @@ def checksum(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
+def is_key(name: str) -> bool:
+    return _KEY.fullmatch(name) is not None
+
+
+def current_file(location: Location, key: str, is_staged: bool) -> bytes | None:
+    staged = location.get(f"{STAGED}/{key}") if is_staged else None
+    return location.get(key) if staged is None else staged
+
+
 @dataclass(frozen=True)
 class Manifest:
     sequence: int = 0
@@ -49,11 +66,12 @@ class Manifest:
     @classmethod
     def decode(cls, data: bytes | None) -> "Manifest | None":
         fields = group_attributes(data) or {}
-        if fields.pop("sha256", None) != _own_checksum(fields):
-            return None
-        # Keys become paths, and a repair deletes them: none may lead out of the store.
-        parts = {part for key in fields["files"] for part in key.replace("\\", "/").split("/")}
-        return None if parts & {"", ".."} else cls(**fields)
+        with suppress(RecursionError):
+            is_intact = fields.pop("sha256", None) == _own_checksum(fields)
+            shape = {name: type(value) for name, value in fields.items()}
+            if is_intact and shape == {"sequence": int, "files": dict, "state": dict}:
+                return cls(**fields) if all(map(is_key, fields["files"])) else None
+        return None
 
     def encode(self) -> bytes:
         fields = asdict(self)
@@ -70,7 +88,9 @@ class CheckedFiles:
     def __init__(self, location: Location) -> None:
         self.location = location
         self.before_writing: Callable[[], None] = lambda: None  # A writer checks its lease here.
-        self._marker, self._intent = self._read_manifests()
+        self._marker: Manifest | None
+        self._intent: Manifest | None
+        self._read_manifests()
         self.manifest = self._marker or self._intent or Manifest()
 
     @property
@@ -78,12 +98,15 @@ class CheckedFiles:
         """Whether the last commit was begun and not finished."""
         return self._intent is not None and self._intent != self._marker
 
+    @property
+    def outdated(self) -> bool:
+        """Whether reading has come upon a later commit than `manifest`."""
+        return (self._marker or self.manifest) != self.manifest
+
     def get(self, key: str) -> bytes:
-        data = self.location.get(key)
-        while not self._is_sound(key, data):
+        while not self._is_sound(key, data := current_file(self.location, key, self._is_staged)):
             if not self._catch_up():
                 raise DamagedStoreError(self.location, [_describe(key, data)])
-            data = self.location.get(key)
         assert data is not None
         return data
 
@@ -132,12 +155,13 @@ class CheckedFiles:
     def _catch_up(self) -> bool:
         """Follow a live writer. Its files only gain rows, so ours are still in them."""
         before = (self._marker, self._intent)
-        self._marker, self._intent = self._read_manifests()
+        self._read_manifests()
         return (self._marker, self._intent) != before
 
-    def _read_manifests(self) -> tuple[Manifest | None, Manifest | None]:
-        marker, intent = self.location.get_many([MARKER, INTENT])
-        return Manifest.decode(marker), Manifest.decode(intent)
+    def _read_manifests(self) -> None:
+        staged = Manifest.decode(self.location.get(f"{STAGED}/{MARKER}"))
+        marker, self._intent = map(Manifest.decode, self.location.get_many([MARKER, INTENT]))
+        self._marker, self._is_staged = staged or marker, staged is not None
 
 
 def _describe(key: str, data: bytes | None) -> str:

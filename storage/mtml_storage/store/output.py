@@ -1,15 +1,21 @@
-"""Writes files and folders whole or not at all, and over an existing one only when forced."""
+"""Writes a file whole or not at all, and over an existing one only when forced."""
 
+import errno
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from mtml.exceptions import InputError
 
 PathLike = str | os.PathLike[str]
+_DRAFT = re.compile(r"\.(?:.*\.(?:(\d{1,9})-)?[0-9a-f]{8}|[0-9a-f]{32})\.partial")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def check_output(path: PathLike, *, force: bool, inputs: Iterable[PathLike] = ()) -> None:
@@ -37,70 +43,74 @@ def atomic_file(path: PathLike, *, force: bool = False) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` once the block has succeeded."""
     if Path(path).is_dir():
         raise InputError(f"{path} is a folder; give the name of a file")
-    target = _prepare(path, force)
-    draft = _sibling(target, "partial")
+    check_output(path, force=force)
+    target = Path(path).resolve()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _remove_orphans(target)
+        with drafted(target, force=force) as draft:
+            yield draft
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise OSError(f"cannot write {path}: {error.strerror}") from error
+    sync_folder(target.parent)
+
+
+def write_text(path: PathLike, text: str, *, force: bool = False) -> None:
+    """Write UTF-8 text atomically. It may quote a file name that is not UTF-8."""
+    with atomic_file(path, force=force) as draft:
+        draft.write_text(text, encoding="utf-8", errors="replace", newline="")
+
+
+@contextmanager
+def drafted(target: Path, *, force: bool) -> Iterator[Path]:
+    """How every file is replaced: written under another name, synced, and renamed."""
+    # In the same folder, since a rename is atomic only within one file system.
+    draft = target.with_name(f"{_stem(target)}{os.getpid()}-{secrets.token_hex(4)}.partial")
     try:
         yield draft
-        _sync(draft)
+        with draft.open("r+b") as file:  # Without the sync, a power cut can leave it empty.
+            os.fsync(file.fileno())
         if force:
-            _keep_permissions(target, draft)
+            with suppress(FileNotFoundError):
+                shutil.copymode(target, draft)
             draft.replace(target)
         else:
             _publish_new(draft, target)
-        _sync(target.parent)
     finally:
         draft.unlink(missing_ok=True)
 
 
-@contextmanager
-def atomic_folder(path: PathLike, *, force: bool = False) -> Iterator[Path]:
-    """Yield an empty folder that takes the place of `path` once the block has succeeded."""
-    if Path(path).is_file():
-        raise InputError(f"{path} is a file, and a store is a folder; use another name")
-    target = _prepare(path, force)
-    draft = _sibling(target, "partial")
-    draft.mkdir()
-    try:
-        yield draft
-        for written in [*draft.rglob("*"), draft]:
-            _sync(written)
-        if not target.exists():
-            draft.rename(target)
-        elif force:
-            _keep_permissions(target, draft)
-            _swap_folders(draft, target)
-        else:
-            raise _exists(target)
-        _sync(target.parent)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+def is_draft(key: str) -> bool:
+    """Whether mtml chose this name for a file that it had not finished."""
+    return _DRAFT.fullmatch(key.rpartition("/")[2]) is not None
 
 
-def write_text(path: PathLike, text: str, *, force: bool = False) -> None:
-    """Write UTF-8 text atomically."""
-    with atomic_file(path, force=force) as draft:
-        draft.write_text(text, encoding="utf-8", newline="")
+def sync_folder(path: Path) -> None:
+    with suppress(OSError):  # Windows and some network file systems cannot sync a folder.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _exists(target: Path) -> InputError:
     return InputError(f"{target} exists; use another name, or --force to replace it")
 
 
-def _prepare(path: PathLike, force: bool) -> Path:
-    check_output(path, force=force)
-    target = Path(path).resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    return target
+def _stem(target: Path) -> str:
+    return f".{target.name[:50]}."
 
 
-def _sibling(target: Path, role: str) -> Path:
-    # In the same folder, since a rename is atomic only within one file system.
-    return target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.{role}")
-
-
-def _keep_permissions(target: Path, draft: Path) -> None:
-    if target.exists():
-        shutil.copymode(target, draft)
+def _remove_orphans(target: Path) -> None:
+    """Remove the drafts of this file that killed processes left."""
+    with suppress(OSError):
+        for path in target.parent.iterdir():
+            draft = path.name.startswith(_stem(target)) and _DRAFT.fullmatch(path.name)
+            if draft and draft[1] and not psutil.pid_exists(int(draft[1])):
+                path.unlink()
 
 
 def _publish_new(draft: Path, target: Path) -> None:
@@ -111,25 +121,3 @@ def _publish_new(draft: Path, target: Path) -> None:
         if target.exists():
             raise _exists(target) from None
         draft.replace(target)  # a file system without hard links
-
-
-def _swap_folders(draft: Path, target: Path) -> None:
-    previous = _sibling(target, "previous")
-    try:
-        target.rename(previous)
-        draft.rename(target)
-    finally:
-        if target.exists():
-            shutil.rmtree(previous, ignore_errors=True)
-        else:
-            previous.rename(target)
-
-
-def _sync(path: Path) -> None:
-    if os.name == "nt" and path.is_dir():
-        return
-    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

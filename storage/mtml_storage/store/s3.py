@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from mtml.exceptions import InputError
-from mtml_storage.store.base import Location
+from mtml_storage.store.base import Location, no_conditional_writes
 
 try:
     from botocore.exceptions import BotoCoreError
@@ -14,6 +14,7 @@ except ImportError as error:
 
 # The answers to a conditional PUT that another writer won, before ours or during it.
 _LOST_THE_RACE = {"PreconditionFailed", "412", "ConditionalRequestConflict"}
+_NOT_IMPLEMENTED = 501
 
 
 class S3Prefix(Location):
@@ -50,6 +51,8 @@ class S3Prefix(Location):
                 response = getattr(error.__cause__, "response", None) or {}
                 if response.get("Error", {}).get("Code") in _LOST_THE_RACE:
                     return False
+                if response.get("ResponseMetadata", {}).get("HTTPStatusCode") == _NOT_IMPLEMENTED:
+                    raise no_conditional_writes(self) from error
                 raise
         return True
 

@@ -1,9 +1,8 @@
 """What all stores share: a kind and a format version, and being written and read as a whole."""
 
 import json
-import re
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -21,21 +20,25 @@ from mtml_storage.store.arrays import (
     group_attributes,
     group_metadata,
 )
-from mtml_storage.store.locations import PARTIAL, Folder, Location, PackedFile, Target, locate
+from mtml_storage.store.locations import Folder, Location, PackedFile, Seen, Target, locate
 from mtml_storage.store.manifest import (
     INTENT,
     MARKER,
+    STAGED,
     CheckedFiles,
     DamagedStoreError,
     Manifest,
     checksum,
+    current_file,
+    is_key,
 )
-from mtml_storage.store.output import atomic_file, atomic_folder, check_output
+from mtml_storage.store.output import atomic_file, check_output, is_draft
 
 #: What new stores are written in. Every earlier format opens too.
 FORMAT_VERSION = 2
 Variables = Mapping[str, tuple[Sequence[str], np.ndarray]]
-_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
+# File managers leave these in any folder that they show. They stay, and stop nothing.
+_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ def header(kind: str) -> dict[str, Any]:
 
 def read_header(location: Location, kind: str | None = None) -> dict[str, Any]:
     """The root attributes, once they show a store of this kind that this release can read."""
-    attributes = group_attributes(location.get(METADATA))
+    attributes = _root_attributes(location)
     if attributes is None and (location.get(MARKER) or location.get(INTENT)):
         raise DamagedStoreError(location, [f"{METADATA} is missing or unreadable"])
     if attributes is None and is_vacant(location):
@@ -68,30 +71,58 @@ def read_header(location: Location, kind: str | None = None) -> dict[str, Any]:
     return attributes
 
 
+def _root_attributes(location: Location) -> dict[str, Any] | None:
+    is_staged = location.get(f"{STAGED}/{MARKER}") is not None
+    return group_attributes(current_file(location, METADATA, is_staged))
+
+
 def is_vacant(location: Location) -> bool:
     """Whether nothing is there, but for what a writer left that died before its first commit."""
-    return all(lease.is_lease_file(key) or key.endswith(PARTIAL) for key in location.find())
+    keys = location.find()
+    return all(map(_is_scaffolding, keys)) and f"{STAGED}/{MARKER}" not in keys
+
+
+def _is_scaffolding(key: str) -> bool:
+    is_ours = lease.is_lease_file(key) or is_draft(key) or key.startswith(f"{STAGED}/")
+    return (is_ours and not key.endswith("/")) or key.rpartition("/")[2] in _LITTER
 
 
 def store_kind(target: Target) -> str:
     return str(read_header(locate(target))["kind"])
 
 
-def check_target(target: Target, kind: str, *, force: bool) -> None:
-    """Refuse, before any long work, a place that `write_store` would refuse."""
+def check_target(target: Target, kind: str, *, force: bool) -> Seen:
+    """Refuse, before any long work, a place that `write_store` would refuse.
+
+    A command that reads a store and then replaces it writes to what this returns.
+    """
     location = locate(target)
     if isinstance(location, PackedFile):
         raise InputError(f"{location} is a packed store and cannot change; choose another name")
-    if not is_vacant(location):
-        if not force:
-            raise InputError(f"{location} exists; use --force to replace it")
-        if (group_attributes(location.get(METADATA)) or {}).get("kind") != kind:
+    if isinstance(location, Folder):
+        check_output(location.path, force=True)
+    manifest = CheckedFiles(location).manifest
+    if isinstance(target, Seen) and target.manifest != manifest.files:
+        raise InputError(
+            f"another command has changed {location} meanwhile, so this one wrote nothing; "
+            "run it again"
+        )
+    if manifest.files or not is_vacant(location):
+        if (_root_attributes(location) or {}).get("kind") != kind:
             raise InputError(
                 f"{location} exists and is not an mtml {kind}, so even --force leaves it alone; "
                 "choose another name"
             )
-    if isinstance(location, Folder) and not location.path.is_dir():
-        check_output(location.path, force=force)
+        if not force:
+            raise InputError(f"{location} exists; use --force to replace it")
+        found, named = location.find(), {MARKER, *manifest.files, *_committed(location).files}
+        if others := [key for key in found if key not in named and not _is_scaffolding(key)]:
+            more = f" (and {len(others) - 1} more)" if len(others) > 1 else ""
+            raise InputError(
+                f"{location} holds {others[0]}{more}, which the {kind}'s manifest does not name, "
+                "so even --force leaves it alone; move that away, or choose another name"
+            )
+    return Seen(location, manifest.files)
 
 
 def write_store(
@@ -102,17 +133,37 @@ def write_store(
     *,
     force: bool = False,
 ) -> None:
-    """Write a whole store. In a folder, it appears or replaces the old one all at once."""
-    location = locate(target)
-    check_target(location, kind, force=force)
+    """Write a whole store. It appears, or replaces the old one, all at once."""
+    location = check_target(target, kind, force=force).location
     files = encode_store(kind, variables, attributes)
-    if isinstance(location, Folder):
-        with atomic_folder(location.path, force=force or location.path.is_dir()) as partial:
-            put_store(Folder(partial), files)
-        return
-    with lease.hold(location):
-        check_target(location, kind, force=force)
-        put_store(location, files)
+    with lease.hold(location) as held:
+        check_target(target if isinstance(target, Seen) else location, kind, force=force)
+        _unstage(location)
+        try:
+            put_store(location.child(STAGED), files, held.check)
+            _unstage(location)
+        except BaseException:
+            with suppress(OSError, InputError):  # The first error is the one to show.
+                held.check()
+                _unstage(location)
+                if is_vacant(location):
+                    location.delete(location.find(lease.FOLDER))
+            raise
+
+
+def _unstage(location: Location) -> None:
+    """Move a staged store into place, or drop an unfinished one. Safe to break off and repeat."""
+    staged = location.child(STAGED)
+    if new := Manifest.decode(staged.get(MARKER)):
+        location.delete(_committed(location).files.keys() - new.files.keys())
+        for keys in (new.files, [MARKER]):
+            location.move({f"{STAGED}/{key}": key for key in keys})
+    left = (key for key in location.find() if is_draft(key) or key.startswith(f"{STAGED}/"))
+    location.delete(key for key in left if not key.startswith(f"{lease.FOLDER}/"))
+
+
+def _committed(location: Location) -> Manifest:
+    return Manifest.decode(location.get(MARKER)) or Manifest()
 
 
 def encode_store(
@@ -120,7 +171,7 @@ def encode_store(
 ) -> dict[str, bytes]:
     files = {METADATA: group_metadata({**attributes, **header(kind)})}
     for name, (dimensions, values) in variables.items():
-        if not _NAME.fullmatch(name) or name.split("/")[0] in ("manifest", lease.FOLDER):
+        if not is_key(name) or name.split("/")[0] in ("manifest", lease.FOLDER):
             raise ValueError(f"{name!r} cannot name an array")
         for group in PurePosixPath(name).parents[:-1]:
             files[f"{group}/{METADATA}"] = group_metadata()
@@ -129,36 +180,53 @@ def encode_store(
     return files
 
 
-def put_store(location: Location, files: Mapping[str, bytes]) -> None:
-    """Write the files, then their manifest, then drop those of the store that was there."""
-    old = Manifest.decode(location.get(MARKER)) or Manifest()
+def put_store(
+    location: Location, files: Mapping[str, bytes], check_lease: Callable[[], None]
+) -> None:
+    """Write the files, then their manifest, in a place that no reader relies on meanwhile."""
+    check_lease()
+    location.delete(_committed(location).files.keys() - files.keys())
     location.put(files)
+    check_lease()
     location.put({MARKER: Manifest.of(files).encode()})
-    location.delete(old.files.keys() - files.keys())
 
 
 def read_store(target: Target, kind: str) -> Contents:
-    """Every array of a store, each file checked against the manifest."""
+    """Every array of a store, each file checked against the manifest. Text has dtype object."""
     location = locate(target)
     read_header(location, kind)
-    checked = CheckedFiles(location)
-    if not checked.manifest.files:
-        raise DamagedStoreError(location, list(checked.damage().values()))
-    files = {key: checked.get(key) for key in checked.manifest.files}
-    arrays = {name: _read_array(files, name) for name in _array_names(files)}
-    return Contents(group_attributes(files[METADATA]) or {}, arrays)
+    files = _read_files(location)
+    arrays = {}
+    for name in _array_names(files):
+        start = f"{name}/"
+        own = {key.removeprefix(start): files[key] for key in files if key.startswith(start)}
+        arrays[name] = decode_array(own, f"the array {name} of {location}")
+    return Contents(group_attributes(files.get(METADATA)) or {}, arrays)
 
 
-def _array_names(files: Mapping[str, bytes]) -> list[str]:
-    nodes = {key: json.loads(data) for key, data in files.items() if key.endswith(f"/{METADATA}")}
-    return [key.rpartition("/")[0] for key, node in nodes.items() if node["node_type"] == "array"]
+def _read_files(location: Location) -> dict[str, bytes]:
+    """The files of one commit, also when the store is replaced meanwhile."""
+    while True:
+        checked = CheckedFiles(location)
+        if not checked.manifest.files:
+            raise DamagedStoreError(location, list(checked.damage().values()) or ["it is empty"])
+        try:
+            files = {key: checked.get(key) for key in checked.manifest.files}
+            if not checked.outdated:
+                return files
+        except DamagedStoreError:
+            if not checked.outdated:
+                raise
 
 
-def _read_array(files: Mapping[str, bytes], name: str) -> np.ndarray:
-    start = f"{name}/"
-    own = {key.removeprefix(start): data for key, data in files.items() if key.startswith(start)}
-    values = decode_array(own)
-    return values.astype(str) if values.dtype == object else values
+def _array_names(files: Mapping[str, bytes]) -> Iterator[str]:
+    """Every node that is not plainly a group: `decode_array` says what is wrong with it."""
+    for key, data in files.items():
+        if key.endswith(f"/{METADATA}"):
+            with suppress(ValueError, KeyError, TypeError, RecursionError):
+                if json.loads(data)["node_type"] == "group":
+                    continue
+            yield key.rpartition("/")[0]
 
 
 def verify_store(target: Target) -> list[str]:
@@ -184,4 +252,6 @@ def pack_store(target: Target, path: Path, *, force: bool = False) -> None:
             data = checked.get(key)
             checksums[key] = checksum(data)
             archive.writestr(key, data)
+        if checked.outdated:
+            raise InputError(f"{location} changed while it was being packed; pack it again")
         archive.writestr(MARKER, replace(checked.manifest, files=checksums).encode())

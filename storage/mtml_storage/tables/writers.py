@@ -2,12 +2,13 @@
 
 import gzip
 import io
+import math
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +17,9 @@ import pyarrow.compute as pc
 from mtml.exceptions import InputError
 from mtml_storage.store.output import PathLike, atomic_file
 from mtml_storage.tables.cells import cell_text, is_text
+from mtml_storage.tables.names import quote
 
-EXCEL_ROWS, EXCEL_COLUMNS = 1_048_576, 16_384
+EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_LETTERS, EXCEL_DIGITS = 1_048_576, 16_384, 32_767, 15
 _FORMULA_START = r"^(?:[\t\r]|\s*[-+=@\x{FF0B}\x{FF0D}\x{FF1D}\x{FF20}])"
 _HARMLESS = r"^[-+](?:[0-9.,' \x{A0}]*(?:[eE][-+]?[0-9]+)?%?|-+)$"
 _XML_FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -52,16 +54,16 @@ def write_batches(
         _write_delimited(batches, sys.stdout.buffer, ",")
         sys.stdout.buffer.flush()
         return
-    with atomic_file(path, force=force) as draft:
+    # Arrow cannot open a path that is not UTF-8, so every writer gets an open file.
+    with atomic_file(path, force=force) as draft, draft.open("wb") as raw:
         if kind == "parquet":
-            _write_parquet(iter(batches), draft)
+            _write_parquet(iter(batches), raw)
         elif kind == "xlsx":
-            _write_excel(batches, draft)
+            _write_excel(batches, raw)
         else:
-            with draft.open("wb") as raw:
-                is_zipped = str(path).lower().endswith(".gz")
-                with gzip.GzipFile("", "wb", 4, raw, mtime=0) if is_zipped else raw as file:
-                    _write_delimited(batches, file, "\t" if kind == "tsv" else ",")
+            is_zipped = str(path).lower().endswith(".gz")
+            with gzip.GzipFile("", "wb", 4, raw, mtime=0) if is_zipped else raw as file:
+                _write_delimited(batches, file, "\t" if kind == "tsv" else ",")
 
 
 def write_matrix(blocks: Iterable[np.ndarray], path: PathLike, *, force: bool = False) -> None:
@@ -121,29 +123,34 @@ def _write_delimited(batches: Iterable[pa.RecordBatch], file: Any, separator: st
         file.write("".join(f"{line}\n" for line in lines.to_pylist()).encode())
 
 
-def _write_parquet(batches: Iterator[pa.RecordBatch], path: Path) -> None:
+def _write_parquet(batches: Iterator[pa.RecordBatch], file: IO[bytes]) -> None:
     import pyarrow.parquet
 
     first = next(batches)
-    with pyarrow.parquet.ParquetWriter(path, first.schema) as writer:
+    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
         for batch in chain([first], batches):
             writer.write_batch(batch)
 
 
-def _write_excel(batches: Iterable[pa.RecordBatch], path: Path) -> None:
+def _write_excel(batches: Iterable[pa.RecordBatch], file: IO[bytes]) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
     book = Workbook(write_only=True)
     sheet = book.create_sheet("mtml")
 
-    def cell(value: Any) -> Any:
-        if isinstance(value, float) and not np.isfinite(value):
+    def cell(value: Any, column: str) -> Any:
+        if isinstance(value, int | float) and not _fits_excel(value):
             value = cell_text(value)
         if not isinstance(value, str) or not value:
             return None if value == "" else value
         if _PLAIN_NUMBER.fullmatch(value):
             return float(value)
+        if (letters := len(value.encode("utf-16-le")) // 2) > EXCEL_LETTERS:
+            raise InputError(
+                f"the column {quote(column)} has a cell of {letters:,} characters, and Excel "
+                f"holds {EXCEL_LETTERS:,}; write .csv or .parquet"
+            )
         text = WriteOnlyCell(sheet, _XML_FORBIDDEN.sub("\ufffd", value))
         text.data_type = "s"  # openpyxl makes a formula of any text that starts with =
         return text
@@ -154,9 +161,19 @@ def _write_excel(batches: Iterable[pa.RecordBatch], path: Path) -> None:
             rows += batch.num_rows
             if rows > EXCEL_ROWS or batch.num_columns > EXCEL_COLUMNS:
                 raise InputError("the table is too large for Excel; write .csv or .parquet")
+            names = batch.schema.names
             if number == 0:
-                sheet.append([cell(name) for name in batch.schema.names])
+                sheet.append(list(map(cell, names, names)))
             for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-                sheet.append([cell(value) for value in row])
+                sheet.append(list(map(cell, row, names)))
     finally:
-        book.save(path)  # also after an error, since only this closes openpyxl's scratch file
+        # Also after an error, since only this closes openpyxl's scratch file. And into memory,
+        # since openpyxl leaves a broken archive open on a full disk.
+        book.save(packed := io.BytesIO())
+    file.write(packed.getbuffer())
+
+
+def _fits_excel(number: float) -> bool:
+    """Excel would round a long whole number, which is likely an id. A huge float is none."""
+    is_exact = isinstance(number, int) or (number.is_integer() and abs(number) <= 2**53)
+    return abs(number) < 10**EXCEL_DIGITS if is_exact else math.isfinite(number)

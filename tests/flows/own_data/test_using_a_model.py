@@ -229,7 +229,7 @@ def test_an_export_embeds_alike_and_holds_no_row(mtml, visits):
 
     def leaks(name):
         arrays = read_store(name, "model").arrays.values()
-        text = " ".join(str(array.tolist()) for array in arrays if array.dtype.kind == "U")
+        text = " ".join(str(array.tolist()) for array in arrays if array.dtype == object)
         has_values = any(np.isin(a, private).any() for a in arrays if a.dtype.kind == "f")
         return [has_values, "secret" in text, "train.csv" in text]
 

@@ -1,13 +1,16 @@
 """Stores on S3 servers that run on loopback: moto's, and SeaweedFS where it is installed."""
 
+import http.client
 import os
 import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -92,6 +95,7 @@ def bucket(server):
     return f"s3://{name}"
 
 
+@pytest.mark.slow
 def test_a_run_grows_is_repaired_and_packs(stand_in, bucket, tmp_path, assert_same_run):
     remote, local = f"{bucket}/runs/a.zarr", tmp_path / "local.zarr"
     for store in (remote, local):
@@ -141,6 +145,99 @@ def test_whole_stores_and_checkpoints(bucket):
         assert checkpoints.load("ab") == {"round": 2}
         checkpoints.discard()
     assert locate(f"{bucket}/fit.zarr").find() == []
+
+
+@pytest.fixture
+def faults(bucket, monkeypatch):
+    """Puts a proxy before the server. A fault maps a request to a reply, or to None for its own."""
+    faults, upstream = [], os.environ["AWS_ENDPOINT_URL"].removeprefix("http://")
+
+    class Proxy(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def forward(self):
+            connection = http.client.HTTPConnection(upstream)
+            connection.request(self.command, self.path, self.body, dict(self.headers))
+            with connection.getresponse() as reply:
+                return reply.status, reply.read()
+
+        def answer(self):
+            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, body = (faults and faults[0](self)) or self.forward()
+            self.close_connection = True
+            if status:
+                self.send_response(status)
+                self.send_header("Content-Length", len(body))
+                self.send_header("Connection", "close")
+                self.end_headers()
+                self.wfile.write(body)
+
+        do_GET = do_HEAD = do_PUT = do_DELETE = answer
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=(0.05,), daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.server_port}")
+        yield faults
+        proxy.shutdown()
+
+
+def refusal(status, code):
+    return status, f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()
+
+
+def test_a_lost_reply_does_not_cost_the_lease(bucket, faults):
+    def lose_the_reply(request):
+        if "If-None-Match" in request.headers:
+            faults.clear()
+            request.forward()
+            return None, b""
+        return None
+
+    faults.append(lose_the_reply)
+    with lease.hold(locate(f"{bucket}/run.zarr")) as held:
+        held.check()
+    assert not faults
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [refusal(403, "AccessDenied"), (200, b"<ListBucketResult/>"), (200, b"<ListBucketRes")],
+    ids=["refused", "empty", "torn"],
+)
+def test_a_failed_listing_is_no_takeover(bucket, faults, reply):
+    with lease.hold(locate(f"{bucket}/run.zarr")) as held:
+        faults.append(lambda request: reply if "list-type" in request.path else None)
+        with pytest.raises(OSError, match="cannot list"):
+            held.check()
+        faults.clear()
+        held.check()
+
+
+def test_a_server_without_conditional_writes_is_named(bucket, faults):
+    reply = refusal(501, "NotImplemented")
+    faults.append(lambda request: reply if "If-None-Match" in request.headers else None)
+    with pytest.raises(InputError, match="If-None-Match"):
+        write_store(f"{bucket}/model.zarr", "model", {}, {})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("writes", range(3, 18, 2))
+def test_a_replacement_that_breaks_off_leaves_one_whole_store(bucket, faults, writes):
+    model, left = f"{bucket}/model.zarr", iter(range(writes))
+    old, new = ({name: ((), np.array(number)) for name in "ab"} for number in (1, 2))
+    write_store(model, "model", old, {})
+
+    def break_off(request):
+        is_write = request.command in ("PUT", "DELETE") and "/lease/" not in request.path
+        return refusal(403, "AccessDenied") if is_write and next(left, None) is None else None
+
+    faults.append(break_off)
+    with pytest.raises(OSError, match="AccessDenied"):
+        write_store(model, "model", new, {}, force=True)
+    assert read_store(model, "model").arrays in ({"a": 1, "b": 1}, {"a": 2, "b": 2})
+    faults.clear()
+    write_store(model, "model", new, {}, force=True)
+    assert read_store(model, "model").arrays == {"a": 2, "b": 2}
 
 
 def test_a_wrong_bucket_or_endpoint_is_one_line(stand_in, bucket, monkeypatch, capsys):

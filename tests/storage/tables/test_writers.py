@@ -47,6 +47,28 @@ def test_a_workbook_holds_no_formula(tmp_path):
     ]
 
 
+def test_a_workbook_rounds_no_long_whole_number(tmp_path):
+    ids = {
+        "signed": pa.array([10**15 - 1, -(10**15) - 1]),
+        "unsigned": pa.array([7, 2**64 - 1], pa.uint64()),
+        "float": pa.array([1e300, 9007199254740991.0]),
+    }
+    write_batches([pa.record_batch(ids)], tmp_path / "t.xlsx")
+    assert list(openpyxl.load_workbook(tmp_path / "t.xlsx").active.values)[1:] == [
+        (10**15 - 1, 7, 1e300),
+        ("-1000000000000001", "18446744073709551615", "9007199254740991"),
+    ]
+
+
+@pytest.mark.parametrize("text", ["x" * 32_768, "\U0001f600" * 16_384], ids=["plain", "pairs"])
+def test_a_workbook_cuts_no_text(tmp_path, text):
+    with pytest.raises(InputError, match=r"'note' has a cell of 32,768 characters.*\.csv"):
+        write_table(pd.DataFrame({"note": [text]}), tmp_path / "t.xlsx")
+    assert not list(tmp_path.iterdir())
+    write_table(pd.DataFrame({"note": [text[1:]]}), tmp_path / "t.xlsx")
+    assert openpyxl.load_workbook(tmp_path / "t.xlsx").active["A2"].value == text[1:]
+
+
 def test_an_unknown_format_is_refused(frame, tmp_path):
     with pytest.raises(InputError, match=r"end the name in \.csv"):
         write_table(frame, tmp_path / "t.docx")
