@@ -23,7 +23,7 @@ _HOMES = {
     "TMLSVC": "splines.tml_svc",
     "Preprocessor": "preprocessing",
     "TaskRelationshipMetric": "estimators.relationship",
-    "TaskStratifiedKFold": "model_selection",
+    "TaskStratifiedKFold": "tuning.folds",
     "ThinPlateSpline": "splines.features",
 }
 __all__ = list(_HOMES)

@@ -1,7 +1,11 @@
 """Exact nearest neighbours in blocks, with ties to the lower row index, and their vote."""
 
+from numbers import Integral
+
 import numpy as np
 
+from mtml.examples import members
+from mtml.exceptions import InputError
 from mtml.linalg import Array
 from mtml.parallel import each
 
@@ -45,6 +49,13 @@ def nearest(
     return np.vstack([part[0] for part in found]), np.vstack([part[1] for part in found])
 
 
+def no_neighbors(n: int, k: int) -> tuple[Array, Array]:
+    """Distances and indices (n, k) to fill in: infinity and -1."""
+    if not isinstance(k, Integral) or k < 1:
+        raise InputError(f"The number of neighbours must be at least 1, not {k!r}.")
+    return np.full((n, k), np.inf), np.full((n, k), NO_TARGET)
+
+
 def _squared_distances(left: Array, first: Array, right: Array, second: Array) -> Array:
     squared = np.empty(len(first))
     step = max(BLOCK_CELLS // max(left.shape[1], 1), 1)
@@ -59,14 +70,22 @@ def target_neighbors(rows: Array, labels: Array, k: int) -> Array:
     targets = np.full((len(rows), k), NO_TARGET, dtype=np.intp)
 
     def fill(label: object) -> None:
-        members = np.flatnonzero(labels == label)
-        own = rows[members]
+        positions = np.flatnonzero(labels == label)
+        own = rows[positions]
         _, found = nearest(own, own, k, exclude_self=True)
-        targets[members, : found.shape[1]] = members[found]
+        targets[positions, : found.shape[1]] = positions[found]
 
     classes = np.unique(labels)
     each(fill, classes, work=rows.size * len(rows) / len(classes))
     return targets
+
+
+def vote_shares(voters: Array, labels: Array, n_classes: int) -> Array:
+    """`vote`, from the voters' positions (n, k) in `labels`, with -1 past the last."""
+    shares = np.empty((len(voters), n_classes))
+    for count, own in members((voters >= 0).sum(axis=1)):
+        shares[own] = vote(labels[voters[own, :count]], n_classes)
+    return shares
 
 
 def vote(neighbor_classes: Array, n_classes: int) -> Array:

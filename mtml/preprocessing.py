@@ -1,21 +1,20 @@
 """Fill, scale, centre and project the features, and leave the task column as it is."""
 
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import TransformerMixin
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mtml.exceptions import InputError
+from mtml.estimators.base import Estimator
 from mtml.linalg import Array
-from mtml.tasks import TaskColumn, read_tasks, task_position
+from mtml.tasks import TaskColumn, read_tasks, task_position, task_positions, with_tasks
 
 _ROUNDING = 1e-13
 
 
-class Preprocessor(TransformerMixin, BaseEstimator):
+class Preprocessor(TransformerMixin, Estimator):
     """The steps before a metric is learned, in the order of the parameters.
 
     NaN is replaced by the column's training mean (its task's, with `center_tasks`).
@@ -65,7 +64,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> "Preprocessor":
         """Learn the means, scales and axes."""
-        self._check_pca()
+        self._check_parameters()
         features, tasks = self._read(X, reset=True)
         self.mean_ = _column_means(features, 0.0)
         self.tasks_, self.task_means_ = tasks[:0], features[:0].copy()
@@ -97,22 +96,12 @@ class Preprocessor(TransformerMixin, BaseEstimator):
             features = features @ self.axes_.T
         if self.task_column is None:
             return features
-        fits_float = tasks.dtype.kind == "i" and abs(tasks).max() < 2**53
-        column = tasks.astype(float if fits_float else object)[:, None]
-        return np.hstack([column, features] if self.task_column == 0 else [features, column])
+        return with_tasks(features, tasks, first=self.task_column == 0)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
-
-    def _check_pca(self) -> None:
-        is_count = isinstance(self.pca, Integral) and self.pca >= 1
-        is_share = isinstance(self.pca, Real) and 0 < float(self.pca) < 1
-        if not (self.pca is None or is_count or is_share):
-            raise InputError(
-                f"pca is a number of components or a share between 0 and 1, not {self.pca!r}."
-            )
 
     def _read(self, X: Any, *, reset: bool) -> tuple[Array, Array]:
         features = X
@@ -137,10 +126,8 @@ class Preprocessor(TransformerMixin, BaseEstimator):
     def _deviations(self, features: Array, tasks: Array) -> Array:
         if not self.center_tasks:
             return features - self.mean_
-        known = {str(task): index for index, task in enumerate(self.tasks_.tolist())}
-        labels, inverse = np.unique(tasks, return_inverse=True)
-        positions = np.array([known.get(str(label), -1) for label in labels.tolist()])
-        return features - np.vstack([self.task_means_, self.mean_])[positions[inverse]]
+        means = np.vstack([self.task_means_, self.mean_])
+        return features - means[task_positions(tasks, self.tasks_)]
 
 
 def _unit_rows(features: Array) -> Array:

@@ -12,6 +12,8 @@ from mtml.linalg import Array
 
 TaskColumn = int | str | None
 ONLY_TASK = 0
+#: The code of a task that a model does not have, and so of the common metric.
+UNKNOWN = -1
 # Squared distances are squared again in the Frobenius model, and must not overflow.
 LARGEST_VALUE = 1e60
 
@@ -34,7 +36,7 @@ def split_task_column(X: Any, task_column: TaskColumn) -> tuple[Array, Array]:
 def read_tasks(X: Any, task_column: TaskColumn) -> Array:
     """Each row's task, whatever the other columns hold."""
     if task_column is None:
-        return np.full(X.shape[0] if hasattr(X, "shape") else len(X), ONLY_TASK)
+        return np.full((X if hasattr(X, "shape") else np.asarray(X, object)).shape[0], ONLY_TASK)
     table = _table(X)
     column = getattr(table, "iloc", table)[:, task_position(table, task_column)]
     return task_labels(np.asarray(column))
@@ -87,6 +89,37 @@ def _task_label(value: Any, row: int) -> str | int:
             "with ColumnTransformer(..., remainder='passthrough') and task_column=-1."
         )
     return int(value)  # type: ignore[call-overload]
+
+
+def task_positions(tasks: Array, known: Array) -> Array:
+    """Each task's position among the known ones, or UNKNOWN."""
+    # As text, task 1 is found also in an array that other tasks' names made text.
+    positions = {str(task): position for position, task in enumerate(known.tolist())}
+    names, inverse = np.unique(tasks, return_inverse=True)
+    return np.array([positions.get(str(name), UNKNOWN) for name in names.tolist()])[inverse]
+
+
+def with_tasks(features: Array, tasks: Array, *, first: bool = False) -> Array:
+    """The features with a task column: of dtype object if tasks are strings."""
+    fits_float = tasks.dtype.kind == "i" and abs(tasks).max() < 2**53
+    column = tasks.astype(float if fits_float else object)[:, None]
+    return np.hstack([column, features] if first else [features, column])
+
+
+def take_rows(X: Any, positions: Array) -> Any:
+    """These rows of a table, as the same kind of table."""
+    return getattr(X, "iloc", X if hasattr(X, "columns") else _table(X))[positions]
+
+
+def read_pairs(pairs: Any, n_features: int) -> list[Array]:
+    """The two sides of pairs (n, 2, d) of feature vectors."""
+    pairs = np.asarray(pairs)
+    if pairs.shape[1:] != (2, n_features):
+        raise InputError(
+            f"pairs must have shape (n, 2, {n_features}), not {pairs.shape}. "
+            "Leave the task column out, and name the task with task=."
+        )
+    return [_features(pairs[:, side], None) for side in (0, 1)]
 
 
 def listing(values: Any, most: int = 8) -> str:

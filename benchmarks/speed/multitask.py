@@ -19,7 +19,6 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from mtml import LMNN, MultiTaskLMNN, MultiTaskLMNNCV
-from mtml.estimators.path import snake
 
 #: The data, the share of its rows, and the PCA components.
 PROBLEMS = (("isolet", 0.3, 100), ("usps", 0.3, 64))
@@ -121,7 +120,10 @@ def along_paths(rows: problems.Rows, divergence: str) -> Iterator[list[str]]:
         return best_time(lambda: list(fits), 1)[0]
 
     for name, grid in grids.items():
-        cold, warm = (walk(snake(*grid), warm_start) for warm_start in (False, True))
+        gammas, gamma0s = (sorted(values, reverse=True) for values in grid)
+        steps = search.walk({"gamma": gammas, "gamma0": gamma0s})
+        path = np.array([(gammas[at["gamma"]], gamma0s[at["gamma0"]]) for at in steps])
+        cold, warm = (walk(path, warm_start) for warm_start in (False, True))
         yield [name, f"{cold:.3g} s", f"{warm:.3g} s", f"{warm / cold:.2f}"]
 
 

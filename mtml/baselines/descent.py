@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 from scipy.optimize import Bounds, OptimizeResult, minimize
 
+from mtml.certificate import Certificate
 from mtml.linalg import Array
 
 _MEMORY = 20
@@ -29,6 +30,9 @@ class Descent:
     objective: float
     lower_bound: float
     n_iter: int
+
+    def certificate(self, tol: float) -> Certificate:
+        return Certificate.of(self.objective, self.lower_bound, self.n_iter, tol)
 
 
 def descend(

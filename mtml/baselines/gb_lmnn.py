@@ -1,6 +1,6 @@
 """Gradient-boosted LMNN of Kedem, Tyree, Sha, Lanckriet and Weinberger (2012)."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -8,13 +8,13 @@ from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import check_random_state
 
 from mtml.baselines import trees
-from mtml.baselines.neighbors import EuclideanNeighbors
 from mtml.baselines.triplets import Triplets, nearest_impostors
+from mtml.estimators.checks import require_classes
+from mtml.estimators.euclidean import EuclideanNeighbors
 from mtml.estimators.lmnn import LMNN
+from mtml.estimators.mapped import MappedNeighbors
 from mtml.linalg import Array
 from mtml.neighbors import target_neighbors
-from mtml.splines.checks import COUNT, POSITIVE, USUAL, require_classes
-from mtml.splines.mapped import MappedNeighbors
 
 _TREES_PER_SEARCH = 10
 _HALVINGS = 12
@@ -82,14 +82,6 @@ class GBLMNN(MappedNeighbors):
     >>> GBLMNN(n_estimators=10, n_components=2).fit(X, y).transform(X).shape
     (150, 2)
     """
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **USUAL,
-        "n_estimators": [COUNT],
-        "max_depth": [COUNT],
-        "learning_rate": [POSITIVE],
-        "n_impostors": [COUNT],
-    }
 
     def __init__(
         self,

@@ -1,21 +1,17 @@
 """Information-theoretic metric learning of Davis et al. (2007), solved to a proven gap."""
 
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from mtml.baselines.descent import descend
-from mtml.estimators.base import NeighborClassifier
+from mtml.estimators.checks import require_classes
+from mtml.estimators.metric import MetricClassifier
+from mtml.examples import Examples
+from mtml.learners.base import Learned
 from mtml.linalg import Array, gram
-from mtml.splines.checks import (
-    COUNT,
-    POSITIVE,
-    USUAL,
-    certify,
-    check_parameters,
-    require_classes,
-)
+from mtml.metrics import DenseMetrics
 
 _PAIRS_PER_SQUARED_CLASS = 20
 _MOST_PAIRS_BY_DEFAULT = 20_000
@@ -68,7 +64,7 @@ class ITMLProblem:
         return self._value, dual
 
 
-class ITML(NeighborClassifier):
+class ITML(MetricClassifier):
     """Nearest neighbours under the metric nearest to the Euclidean one that meets pair bounds.
 
     Random pairs of one class should be closer than the 5th percentile of all squared distances,
@@ -105,12 +101,6 @@ class ITML(NeighborClassifier):
     (180, 2)
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **USUAL,
-        "slack": [POSITIVE],
-        "n_pairs": [COUNT, None],
-    }
-
     def __init__(
         self,
         *,
@@ -130,10 +120,8 @@ class ITML(NeighborClassifier):
         self.n_components = n_components
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Draw the pairs, and learn the metric."""
-        check_parameters(self)
-        rows, labels, _ = self._remember(X, y)
+    def _learn(self, examples: Examples) -> Learned:
+        rows, labels = examples.rows, examples.labels
         require_classes(self, labels, rows)
         random = check_random_state(self.random_state)
         usual = min(_PAIRS_PER_SQUARED_CLASS * len(self.classes_) ** 2, _MOST_PAIRS_BY_DEFAULT)
@@ -149,9 +137,8 @@ class ITML(NeighborClassifier):
         problem = ITMLProblem(differences, similar, self.slack)
         start = np.linalg.inv(problem.basis).T
         found = descend(problem, start.ravel(), tol=self.tol, max_iter=self.max_iter)
-        certify(self, found.objective, found.lower_bound, found.n_iter)
-        self._set_factors([found.point.reshape(start.shape) @ problem.basis.T], rows)
-        return self
+        factor = found.point.reshape(start.shape) @ problem.basis.T
+        return Learned(DenseMetrics.of_factors([factor]), found.certificate(self.tol))
 
 
 def _unequal_pairs(rows: Array, count: int, random: np.random.RandomState) -> Array:

@@ -1,43 +1,36 @@
 """Plain linear classifiers with a task column: what a sceptic would use in place of a metric."""
 
 import warnings
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.linear_model import LogisticRegression
-from sklearn.utils import check_consistent_length, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from mtml.baselines.neighbors import whitening
+from mtml.estimators.base import Estimator
+from mtml.examples import allowed_classes, members
 from mtml.exceptions import InputError
 from mtml.linalg import Array
-from mtml.tasks import TaskColumn, listing, split_task_column
+from mtml.metrics.closed_forms import whitening
+from mtml.tasks import UNKNOWN, TaskColumn, listing, task_positions
 
 
-class _TaskLinearClassifier(ClassifierMixin, BaseEstimator):
+class _TaskLinearClassifier(ClassifierMixin, Estimator):
     """A linear classifier for each task, or one for all, kept as plain arrays."""
 
-    task_column: TaskColumn
     per_task: bool
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit `coef_` (models, classes, d) and `intercept_`, -inf for a class a task lacks."""
-        features, tasks = split_task_column(X, self.task_column)
-        validate_data(self, X, y, skip_check_array=True)
-        y = column_or_1d(y, warn=True)
-        check_consistent_length(features, y)
-        check_classification_targets(y)
-        self.classes_, labels = np.unique(y, return_inverse=True)
-        self.tasks_ = np.unique(tasks)
-        models = self._models(tasks)
-        self.coef_ = np.zeros((models.max() + 1, len(self.classes_), features.shape[1]))
+        examples = self._read_examples(X, y)
+        self.allowed_ = allowed_classes(examples.class_sizes)
+        models = examples.tasks * self.per_task
+        self.coef_ = np.zeros((models.max() + 1, examples.n_classes, examples.rows.shape[1]))
         self.intercept_ = np.full(self.coef_.shape[:2], -np.inf)
-        for model in range(len(self.coef_)):
-            rows, own = features[models == model], labels[models == model]
+        for model, chosen in members(models):
+            rows, own = examples.rows[chosen], examples.labels[chosen]
             present = np.unique(own)
             self.intercept_[model, present] = 0.0
             if len(present) > 1:
@@ -50,30 +43,25 @@ class _TaskLinearClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> Array:
         """The probability of each class."""
         check_is_fitted(self)
-        features, tasks = split_task_column(X, self.task_column)
-        validate_data(self, X, reset=False, skip_check_array=True)
-        models = self._models(tasks)
-        scores = self.intercept_[models]
-        for model in np.unique(models):
-            scores[models == model] += features[models == model] @ self.coef_[model].T
+        features, names = self._read(X, reset=False)
+        tasks = task_positions(names, self.tasks_)
+        if self.per_task and UNKNOWN in tasks:
+            raise InputError(
+                f"Unknown task {listing(np.unique(names[tasks == UNKNOWN]).astype(str))}: the "
+                f"model was fitted on {listing(self.tasks_)}. Only a classifier with "
+                "per_task=False serves other tasks."
+            )
+        scores = self.intercept_[tasks * self.per_task]
+        for model, own in members(tasks * self.per_task):
+            scores[own] += features[own] @ self.coef_[model].T
+        if hasattr(self, "allowed_"):  # Format 1 did not keep which task has which class.
+            scores[~self.allowed_[tasks] & (tasks != UNKNOWN)[:, None]] = -np.inf
         return softmax(scores, axis=1)
 
     def predict(self, X: Any) -> Array:
         """The most probable class."""
         winners = self.predict_proba(X).argmax(axis=1)
         return self.classes_[winners]
-
-    def _models(self, tasks: Array) -> Array:
-        if not self.per_task:
-            return np.zeros(len(tasks), dtype=int)
-        known = {str(task): index for index, task in enumerate(self.tasks_.tolist())}
-        names, inverse = np.unique(tasks.astype(str), return_inverse=True)
-        if unknown := [name for name in names.tolist() if name not in known]:
-            raise InputError(
-                f"Unknown task {listing(unknown)}: the model was fitted on {listing(self.tasks_)}. "
-                "Only a classifier with per_task=False serves other tasks."
-            )
-        return np.array([known[name] for name in names.tolist()])[inverse]
 
     def _solve(self, rows: Array, labels: Array) -> tuple[Array, Array]:
         raise NotImplementedError
@@ -99,8 +87,6 @@ class TaskLogisticRegression(_TaskLinearClassifier):
         self.task_column = task_column
 
     def _solve(self, rows: Array, labels: Array) -> tuple[Array, Array]:
-        if not (isinstance(self.C, Real) and self.C > 0):
-            raise InputError(f"The 'C' parameter must be a positive number, not {self.C!r}.")
         with warnings.catch_warnings():
             # Few rows per class look like a regression target to scikit-learn.
             warnings.filterwarnings("ignore", "The number of unique classes")

@@ -1,18 +1,21 @@
 """MMC of Xing, Ng, Jordan and Russell (2002), solved to a proven gap."""
 
-from typing import Any, ClassVar, Self
-
 import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.utils import gen_batches
 
 from mtml.baselines.descent import descend
-from mtml.estimators.base import NeighborClassifier
+from mtml.certificate import Certificate
+from mtml.estimators.checks import require_classes
+from mtml.estimators.metric import MetricClassifier
+from mtml.examples import Examples
 from mtml.exceptions import InputError
+from mtml.learners.base import Learned
 from mtml.linalg import Array
+from mtml.metrics import DenseMetrics
+from mtml.metrics.closed_forms import centre
 from mtml.neighbors import BLOCK_CELLS
-from mtml.splines.checks import USUAL, certify, check_parameters, require_classes
-from mtml.splines.scatter import centre, pair_scatters, whitener
+from mtml.splines.scatter import pair_scatters, whitener
 
 MOST_ROWS = 10_000
 # A direction with less than this share of its scatter inside the classes has none.
@@ -59,7 +62,7 @@ class MMCProblem:
         return self._size / self._total**2, 1 / (self._total * largest)
 
 
-class MMC(NeighborClassifier):
+class MMC(MetricClassifier):
     """Nearest neighbours under the metric that draws each class together.
 
     It minimises the squared distances of all same-class pairs, while the plain distances of all
@@ -87,8 +90,6 @@ class MMC(NeighborClassifier):
     True
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = USUAL
-
     def __init__(
         self,
         *,
@@ -102,10 +103,8 @@ class MMC(NeighborClassifier):
         self.n_votes = n_votes
         self.n_components = n_components
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Learn the metric."""
-        check_parameters(self)
-        rows, labels, _ = self._remember(X, y)
+    def _learn(self, examples: Examples) -> Learned:
+        rows, labels = examples.rows, examples.labels
         require_classes(self, labels, rows)
         if len(rows) > MOST_ROWS:
             raise InputError(
@@ -113,23 +112,20 @@ class MMC(NeighborClassifier):
                 f"not {len(rows)}. Fit it on a sample, or use LMNN."
             )
         centred = centre(rows)
-        factor = self._solve(centred, labels)
+        factor, certificate = self._solve(centred, labels)
         factor /= spread(centred, centred @ factor.T, labels)[0]
         square = np.zeros((rows.shape[1],) * 2)
         square[: len(factor)] = factor
-        self._set_factors([square], rows)
-        return self
+        return Learned(DenseMetrics.of_factors([square]), certificate)
 
-    def _solve(self, centred: Array, labels: Array) -> Array:
+    def _solve(self, centred: Array, labels: Array) -> tuple[Array, Certificate]:
         """An optimal factor, up to its scale."""
         whiten = whitener(centred) / np.sqrt(len(centred))
         within, axes = np.linalg.eigh(pair_scatters(centred @ whiten, labels)[0])
         if within[0] < _NO_SCATTER:
-            certify(self, 0.0, 0.0, 1)
-            return (whiten @ axes[:, within < _NO_SCATTER]).T
+            return (whiten @ axes[:, within < _NO_SCATTER]).T, Certificate(0.0, 0.0, 0.0, 1)
         whiten = whiten @ axes / np.sqrt(within)
         start = np.eye(len(within)) / np.sqrt(len(within))
         problem = MMCProblem(centred @ whiten, labels)
         found = descend(problem, start.ravel(), tol=self.tol, max_iter=self.max_iter)
-        certify(self, found.objective, found.lower_bound, found.n_iter)
-        return found.point.reshape(start.shape) @ whiten.T
+        return found.point.reshape(start.shape) @ whiten.T, found.certificate(self.tol)

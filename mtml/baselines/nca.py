@@ -1,17 +1,18 @@
 """scikit-learn's neighbourhood components analysis, as a classifier that can be stored."""
 
-from typing import Any, ClassVar, Self
-
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
-from mtml.estimators.base import NeighborClassifier
+from mtml.estimators.checks import require_classes
+from mtml.estimators.metric import MetricClassifier
+from mtml.examples import Examples
 from mtml.exceptions import InputError
-from mtml.splines.checks import USUAL, check_parameters, require_classes
+from mtml.learners.base import Learned
+from mtml.metrics import DenseMetrics
 
 MOST_ROWS = 10_000
 
 
-class NCA(NeighborClassifier):
+class NCA(MetricClassifier):
     """Nearest neighbours under the metric of Goldberger et al. (2004), started at the identity.
 
     Parameters
@@ -22,8 +23,6 @@ class NCA(NeighborClassifier):
         As in `LMNN`.
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = USUAL
-
     def __init__(
         self, *, max_iter: int = 50, n_votes: int = 1, n_components: int | None = None
     ) -> None:
@@ -31,10 +30,8 @@ class NCA(NeighborClassifier):
         self.n_votes = n_votes
         self.n_components = n_components
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Learn the metric."""
-        check_parameters(self)
-        rows, labels, _ = self._remember(X, y)
+    def _learn(self, examples: Examples) -> Learned:
+        rows, labels = examples.rows, examples.labels
         require_classes(self, labels, rows)
         if len(rows) > MOST_ROWS:
             raise InputError(
@@ -43,6 +40,5 @@ class NCA(NeighborClassifier):
             )
         analysis = NeighborhoodComponentsAnalysis(init="identity", max_iter=self.max_iter)
         analysis.fit(rows, labels)
-        self.n_iter_ = max(analysis.n_iter_, 1)
-        self._set_factors([analysis.components_], rows)
-        return self
+        self.steps_ = max(analysis.n_iter_, 1)
+        return Learned(DenseMetrics.of_factors([analysis.components_]))

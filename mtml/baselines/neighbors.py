@@ -1,56 +1,20 @@
 """Nearest-neighbour baselines: no metric, a whitening metric, and one learned metric for all."""
 
-from typing import Any, Self
+import warnings
 
-import numpy as np
-from sklearn.covariance import ledoit_wolf
+from sklearn.exceptions import ConvergenceWarning
 
-from mtml.estimators.base import NeighborClassifier
-from mtml.linalg import Array, spectral
+from mtml.estimators.euclidean import EuclideanNeighbors as EuclideanNeighbors
+from mtml.estimators.lmnn import LMNN
+from mtml.estimators.metric import MetricClassifier
+from mtml.examples import Examples, members
+from mtml.learners.base import Learned
+from mtml.metrics import DenseMetrics
+from mtml.metrics.closed_forms import whitening
 from mtml.tasks import TaskColumn
 
 
-def whitening(rows: Array, labels: Array) -> Array:
-    """The inverse square root of the within-class covariance, shrunk by Ledoit and Wolf."""
-    contrasts = np.vstack([_contrasts(rows[labels == label]) for label in np.unique(labels)])
-    if len(contrasts) < 2 or not contrasts.any():
-        return np.eye(rows.shape[1])
-    covariance, _ = ledoit_wolf(contrasts, assume_centered=True)
-    return spectral(lambda values: np.maximum(values, 1e-9 * values[-1]) ** -0.5, covariance)
-
-
-def _contrasts(rows: Array) -> Array:
-    """Helmert's n - 1 uncorrelated residuals. Plain ones mirror each other in a small class,
-    which Ledoit and Wolf's rule would take for certainty."""
-    earlier = np.arange(1, len(rows))[:, None]
-    rows = rows - rows[0]
-    return (rows[1:] - np.cumsum(rows, axis=0)[:-1] / earlier) * np.sqrt(earlier / (earlier + 1))
-
-
-class EuclideanNeighbors(NeighborClassifier):
-    """Nearest neighbours by Euclidean distance. The parameters are those of `MultiTaskLMNN`."""
-
-    def __init__(
-        self,
-        *,
-        task_column: TaskColumn = None,
-        n_votes: int = 1,
-        pooled: bool = False,
-        unknown_task: str = "error",
-    ) -> None:
-        self.task_column = task_column
-        self.n_votes = n_votes
-        self.pooled = pooled
-        self.unknown_task = unknown_task
-
-    def fit(self, X: Any, y: Any) -> Self:
-        """Keep the training rows."""
-        rows, _, _ = self._remember(X, y)
-        self._set_factors([np.eye(rows.shape[1])] * len(self.tasks_), rows)
-        return self
-
-
-class WhitenedNeighbors(NeighborClassifier):
+class WhitenedNeighbors(MetricClassifier):
     """Nearest neighbours after within-class whitening.
 
     Parameters
@@ -76,18 +40,16 @@ class WhitenedNeighbors(NeighborClassifier):
         self.pooled = pooled
         self.unknown_task = unknown_task
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Estimate the within-class covariance."""
-        rows, labels, tasks = self._remember(X, y)
+    def _learn(self, examples: Examples) -> Learned:
         if self.per_task:
-            factors = [whitening(rows[tasks == t], labels[tasks == t]) for t in np.unique(tasks)]
+            parts = (examples[own] for _, own in members(examples.tasks))
+            factors = [whitening(part.rows, part.labels) for part in parts]
         else:
-            factors = [whitening(rows, labels)] * len(self.tasks_)
-        self._set_factors(factors, rows)
-        return self
+            factors = [whitening(examples.rows, examples.labels)] * examples.n_tasks
+        return Learned(DenseMetrics.of_factors(factors))
 
 
-class UniqueTaskLMNN(NeighborClassifier):
+class UniqueTaskLMNN(MetricClassifier):
     """One LMNN metric from the rows of all tasks mixed: the paper's "Unique Task".
 
     Neighbours are still sought within a row's task, unless `pooled`. The parameters and the
@@ -115,13 +77,9 @@ class UniqueTaskLMNN(NeighborClassifier):
         self.unknown_task = unknown_task
         self.n_components = n_components
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Learn the one metric."""
-        from mtml import LMNN
-
-        rows, labels, _ = self._remember(X, y)
-        single = LMNN(n_neighbors=self.n_neighbors, mu=self.mu, tol=self.tol).fit(rows, labels)
-        for name in ("objective_", "lower_bound_", "duality_gap_", "n_iter_", "history_"):
-            setattr(self, name, getattr(single, name))
-        self._set_factors([single.components_] * len(self.tasks_), rows)
-        return self
+    def _learn(self, examples: Examples) -> Learned:
+        single = LMNN(n_neighbors=self.n_neighbors, mu=self.mu, tol=self.tol)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            single.fit(examples.rows, examples.labels)
+        metrics = DenseMetrics.of_factors([single.components_] * examples.n_tasks)
+        return Learned(metrics, single.certificate_)

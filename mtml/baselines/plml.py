@@ -7,32 +7,22 @@ import numpy as np
 from scipy.optimize import Bounds
 from sklearn.base import ClassifierMixin
 from sklearn.cluster import KMeans
-from sklearn.utils.validation import check_is_fitted
 
 from mtml.baselines.descent import descend
 from mtml.baselines.local_metrics import BasisProblem, WeightProblem
 from mtml.baselines.triplets import Triplets, nearest_impostors
-from mtml.estimators.base import NeighborClassifier
-from mtml.exceptions import InputError
+from mtml.estimators.base import Estimator
+from mtml.estimators.checks import require_classes
 from mtml.linalg import Array, square_root
-from mtml.neighbors import nearest, target_neighbors
+from mtml.metrics.closed_forms import centre
+from mtml.neighbors import nearest, no_neighbors, target_neighbors, vote_shares
+from mtml.parameters import COUNT
 from mtml.splines.bases import radius
-from mtml.splines.checks import (
-    COUNT,
-    NOT_NEGATIVE,
-    POSITIVE,
-    USUAL,
-    TableReader,
-    certify,
-    check_parameters,
-    require_classes,
-)
-from mtml.splines.scatter import centre
 
 _WEIGHT_TOLERANCE = 1e-3
 
 
-class PLML(ClassifierMixin, TableReader):
+class PLML(ClassifierMixin, Estimator):
     """Nearest neighbours under a metric that varies smoothly from row to row.
 
     Row i has the metric ``sum_b W_ib M_b`` over k-means anchors. The weights W come first, from
@@ -76,14 +66,7 @@ class PLML(ClassifierMixin, TableReader):
     (5, 4, 4)
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **USUAL,
-        "n_anchors": [COUNT],
-        "alpha1": [POSITIVE],
-        "alpha2": [NOT_NEGATIVE],
-        "locality": [NOT_NEGATIVE],
-        "smoothness": [NOT_NEGATIVE],
-    }
+    _allowed: ClassVar = {"n_anchors": COUNT}
 
     def __init__(
         self,
@@ -112,12 +95,14 @@ class PLML(ClassifierMixin, TableReader):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn the weights, then the basis metrics."""
-        check_parameters(self)
-        rows, tasks = self._read(X, reset=True)
-        classes, labels = np.unique(self._read_labels(rows, y), return_inverse=True)
+        examples = self._read_examples(X, y)
+        rows, labels = examples.rows, examples.labels
         require_classes(self, labels, rows)
-        self.classes_, self.train_rows_, self.train_labels_ = classes, rows.copy(), labels
-        self.tasks_, self.train_tasks_ = np.unique(tasks, return_inverse=True)
+        self.train_rows_, self.train_labels_, self.train_tasks_ = (
+            rows.copy(),
+            labels,
+            examples.tasks,
+        )
         unit = radius(rows)
         scaled = centre(rows) / unit
         count = min(self.n_anchors, len(np.unique(scaled, axis=0)))
@@ -133,12 +118,9 @@ class PLML(ClassifierMixin, TableReader):
 
         Beyond the number of training rows, they are filled with infinity and -1.
         """
-        check_is_fitted(self)
-        queries, _ = self._read(X, reset=False)
+        queries, _ = self._read_queries(X)
         k = self.n_votes if n_neighbors is None else n_neighbors
-        if not COUNT.is_satisfied_by(k):
-            raise InputError(f"The number of neighbours must be at least 1, not {k!r}.")
-        distances, indices = np.full((len(queries), k), np.inf), np.full((len(queries), k), -1)
+        distances, indices = no_neighbors(len(queries), k)
         lenders = nearest(queries, self.train_rows_, 1)[1][:, 0]
         for lender in np.unique(lenders):
             metric = np.tensordot(self.weights_[lender], self.basis_metrics_, axes=1)
@@ -150,8 +132,14 @@ class PLML(ClassifierMixin, TableReader):
             indices[own, : found.shape[1]] = found
         return distances, indices
 
-    predict_proba: Any = NeighborClassifier.predict_proba
-    predict: Any = NeighborClassifier.predict
+    def predict_proba(self, X: Any) -> Array:
+        """Each class's share of the `n_votes` nearest training rows."""
+        return vote_shares(self.kneighbors(X)[1], self.train_labels_, len(self.classes_))
+
+    def predict(self, X: Any) -> Array:
+        """The class with most votes; a tie goes to the one with the nearest row."""
+        winners = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[winners]
 
     def _learn_metrics(self, rows: Array, labels: Array) -> Array:
         k = self.n_neighbors
@@ -159,7 +147,7 @@ class PLML(ClassifierMixin, TableReader):
         problem = BasisProblem(rows, self.weights_, triplets, self.alpha1, self.alpha2)
         start = np.zeros(problem.exists.sum())
         found = descend(problem, start, tol=self.tol, max_iter=self.max_iter, box=Bounds(0, 1))
-        certify(self, found.objective, found.lower_bound, found.n_iter)
+        self._certify(found.certificate(self.tol))
         problem.evaluate(found.point)
         if not problem.metrics.any():
             warnings.warn(

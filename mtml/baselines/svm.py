@@ -1,16 +1,14 @@
 """scikit-learn's LIBSVM classifier, kept as plain arrays so that it can be stored."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.svm import SVC
 from sklearn.utils import gen_batches
-from sklearn.utils._param_validation import StrOptions
 
+from mtml.estimators.one_against_one import OneAgainstOne
 from mtml.linalg import Array
 from mtml.splines.bases import gaussian, kernel_sigma
-from mtml.splines.checks import POSITIVE, USUAL
-from mtml.splines.one_against_one import OneAgainstOne
 
 _BLOCK_ROWS = 1024
 
@@ -35,13 +33,6 @@ class LibSVC(OneAgainstOne):
     dual_coef_, intercept_ : ndarray of shape (vectors, pairs) and (pairs,)
     sigma_ : float
     """
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **USUAL,
-        "C": [POSITIVE],
-        "kernel": [StrOptions({"linear", "rbf"})],
-        "width": [POSITIVE, None],
-    }
 
     def __init__(
         self,
@@ -76,7 +67,7 @@ class LibSVC(OneAgainstOne):
         sign = 1 if len(coef) == 1 else -1
         self.support_vectors_ = model.support_vectors_
         self.dual_coef_, self.intercept_ = sign * np.column_stack(coef), sign * model.intercept_
-        self.n_iter_ = int(model.n_iter_.max())
+        self.steps_ = int(model.n_iter_.max())
         return self
 
     def _pair_scores(self, rows: Array) -> Array:

@@ -2,16 +2,14 @@
 
 from typing import Any
 
-from mtml.couplings.additive import Additive
-from mtml.couplings.base import Regularised
-from mtml.estimators.certified import MAX_ITER
-from mtml.estimators.joint import JointClassifier
-from mtml.linalg import Array
-from mtml.losses.base import Loss
+from mtml.estimators.solved import SolvedClassifier
+from mtml.learners.base import MAX_ITER, Learner
+from mtml.learners.joint import JointLearner, tied_by
+from mtml.learners.supervision import Targets
 from mtml.tasks import TaskColumn
 
 
-class AdditiveLMNN(JointClassifier):
+class AdditiveLMNN(SolvedClassifier):
     """mtLMNN: each task's metric is a common one plus its own, solved to a proven duality gap.
 
     Minimises ``sum_t [LMNN_t(B + M_t) + gamma |M_t|^2] + gamma0 |B - prior|^2`` over positive
@@ -67,10 +65,13 @@ class AdditiveLMNN(JointClassifier):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def _weights(self) -> tuple[float, float]:
-        return float(self.gamma), float(self.gamma0)
-
-    def _coupling(
-        self, losses: list[Loss], gamma: float, gamma0: float, prior: Array
-    ) -> Regularised:
-        return Additive(losses, gamma, gamma0, prior)
+    def _learner(self) -> Learner:
+        return JointLearner(
+            Targets(self.n_neighbors, self.mu),
+            tied_by("additive"),
+            self.gamma,
+            self.gamma0,
+            self.tol,
+            self.max_iter,
+            self.prior,
+        )

@@ -1,103 +1,23 @@
 """Multi-task metrics from triplets or from similar and dissimilar pairs."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 from mtml.divergences import Divergence
-from mtml.estimators.certified import COUNT, MAX_ITER, POSITIVE
-from mtml.estimators.joint import JointClassifier
-from mtml.estimators.labelled import Task
-from mtml.estimators.multitask import DivergenceClassifier, MultiTaskLMNN
+from mtml.estimators.solved import SolvedClassifier
+from mtml.examples import Examples, members
 from mtml.exceptions import InputError
+from mtml.learners.base import MAX_ITER, Learner
+from mtml.learners.joint import JointLearner, tied_by
+from mtml.learners.supervision import Pairs, Task
 from mtml.limits import check_size
 from mtml.linalg import Array
-from mtml.losses.base import Loss
-from mtml.losses.constraints import (
-    DISSIMILAR,
-    SIMILAR,
-    TRIPLET,
-    ConstraintLoss,
-    constraint_rows,
-    pairs_from_labels,
-)
+from mtml.losses.constraints import DISSIMILAR, SIMILAR, TRIPLET, constraint_rows
 from mtml.tasks import TaskColumn
 
 
-class ListedConstraints(JointClassifier):
-    """A fit from constraints that are given, or drawn from the labels as pairs."""
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **MultiTaskLMNN._parameter_constraints,
-        "upper": POSITIVE,
-        "lower": POSITIVE,
-        "max_pairs": COUNT,
-    }
-    upper: float
-    lower: float
-    max_pairs: int
-
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        *,
-        triplets: Any = None,
-        similar: Any = None,
-        dissimilar: Any = None,
-    ) -> Self:
-        """Learn from constraints between rows of X, or, without any, from the labels y.
-
-        Parameters
-        ----------
-        X : array or DataFrame of shape (n, d), task column included
-        y : array of shape (n,) or None
-            With constraints, labels only serve `predict`.
-        triplets : int array of shape (c, 3) or None
-            Row positions (i, j, l): i should be nearer to j than to l.
-        similar, dissimilar : int array of shape (c, 2) or None
-            Pairs of row positions.
-        """
-        self.labelled_ = y is not None
-        given = {"triplets": triplets, "similar": similar, "dissimilar": dissimilar}
-        if all(indices is None for indices in given.values()):
-            return super().fit(X, y)
-        if y is None and isinstance(self.prior, str):
-            raise InputError("prior='within_class' needs labels. Pass y, or another prior.")
-        with self._fitting():
-            rows, labels, tasks = self._remember(X, np.zeros(len(X), int) if y is None else y)
-            check_size(len(rows), rows.shape[1], len(self.tasks_))
-            constraints = _read_constraints(given, tasks)
-            parts = []
-            for task in range(len(self.tasks_)):
-                own = constraints[tasks[constraints[:, 1]] == task]
-                own[:, 1:] = (np.cumsum(tasks == task) - 1)[own[:, 1:]]
-                parts.append(Task(rows[tasks == task], labels[tasks == task], own))
-            learned = self._learn(parts, {})
-            self._set_roots(learned.roots, rows, learned.common)
-            self._record(learned.solutions)
-        return self
-
-    def predict_proba(self, X: Any) -> Array:
-        """Each class's share of the `n_votes` nearest training rows."""
-        if not getattr(self, "labelled_", True):
-            raise InputError(
-                "This model was fitted without labels, so it cannot classify. Use transform or "
-                "kneighbors, or pass y to fit beside the constraints."
-            )
-        return super().predict_proba(X)
-
-    def _task(self, rows: Array, labels: Array, root: Array | None = None) -> Task:
-        return Task(rows, labels, pairs_from_labels(labels, self.max_pairs))
-
-    def _loss(self, rows: Array, task: Task) -> Loss:
-        return ConstraintLoss(rows, task.targets, self.mu, self.upper, self.lower)
-
-    def _loss_settings(self) -> tuple[Any, ...]:
-        return self.mu, self.upper, self.lower, self.max_pairs
-
-
-class ConstrainedMetric(ListedConstraints, DivergenceClassifier):
+class ConstrainedMetric(SolvedClassifier):
     """`MultiTaskLMNN` with triplets or pairs in place of labels, solved to a proven duality gap.
 
     In squared distances d, a triplet (i, j, l) costs ``mu [1 + d(i, j) - d(i, l)]_+`` and each
@@ -162,6 +82,65 @@ class ConstrainedMetric(ListedConstraints, DivergenceClassifier):
         self.warm_start = warm_start
         self.n_jobs = n_jobs
         self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        triplets: Any = None,
+        similar: Any = None,
+        dissimilar: Any = None,
+    ) -> Self:
+        """Learn from constraints between rows of X, or, without any, from the labels y.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n, d), task column included
+        y : array of shape (n,) or None
+            With constraints, labels only serve `predict`.
+        triplets : int array of shape (c, 3) or None
+            Row positions (i, j, l): i should be nearer to j than to l.
+        similar, dissimilar : int array of shape (c, 2) or None
+            Pairs of row positions.
+        """
+        fit_constraints(self, X, y, triplets=triplets, similar=similar, dissimilar=dissimilar)
+        return self
+
+    def _learner(self) -> Learner:
+        return JointLearner(
+            Pairs(self.mu, self.upper, self.lower, self.max_pairs),
+            tied_by(self.divergence),
+            self.gamma,
+            self.gamma0,
+            self.tol,
+            self.max_iter,
+            self.prior,
+        )
+
+
+def fit_constraints(model: SolvedClassifier, X: Any, y: Any, **given: Any) -> None:
+    """Fit a model whose learner takes pairs: to the given constraints, or else to the labels."""
+    model.labelled_ = y is not None
+    if all(indices is None for indices in given.values()):
+        SolvedClassifier.fit(model, X, y)
+        return
+    if y is None and isinstance(model.prior, str):
+        raise InputError("prior='within_class' needs labels. Pass y, or another prior.")
+    examples = model._remember(X, np.zeros(len(X), int) if y is None else y)
+    check_size(len(examples), examples.rows.shape[1], examples.n_tasks)
+    tasks = _split_by_task(_read_constraints(given, examples.tasks), examples)
+    with model._solving():
+        model._adopt(model._learner().learn(tasks, examples))
+
+
+def _split_by_task(constraints: Array, examples: Examples) -> list[Task]:
+    tasks = []
+    for task, rows in members(examples.tasks):
+        own = constraints[examples.tasks[constraints[:, 1]] == task]
+        own[:, 1:] = np.searchsorted(rows, own[:, 1:])
+        tasks.append(Task(examples.rows[rows], examples.labels[rows], own))
+    return tasks
 
 
 def _read_constraints(given: dict[str, Any], tasks: Array) -> Array:

@@ -1,21 +1,13 @@
 """Large-margin nearest neighbour, one task at a time."""
 
-from dataclasses import replace
-from typing import Any
-
-import numpy as np
-
-from mtml.coordinates import PullCoordinates
-from mtml.couplings.single import SingleTask
-from mtml.estimators.certified import MAX_ITER, digest
-from mtml.estimators.labelled import LargeMarginClassifier, Learned, Task
-from mtml.linalg import Array, gram, symmetric_factor
-from mtml.losses.lmnn import LMNNLoss
-from mtml.solvers.solve import Solution, solve
+from mtml.estimators.solved import SolvedClassifier
+from mtml.learners.base import MAX_ITER, Learner
+from mtml.learners.separate import SeparateLearner
+from mtml.learners.supervision import Targets
 from mtml.tasks import TaskColumn
 
 
-class LMNN(LargeMarginClassifier):
+class LMNN(SolvedClassifier):
     """Large-margin nearest-neighbour metric learning, solved to a proven duality gap.
 
     With a task column, each task gets a metric of its own and nothing is shared. There is no
@@ -99,45 +91,6 @@ class LMNN(LargeMarginClassifier):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def _learn(self, tasks: list[Task], memo: dict[str, Any]) -> Learned:
-        roots, solutions = [], []
-        for index, task in enumerate(tasks):
-            factor, solution = self._solve(task, memo.get(f"snapshot{index}"))
-            if solution.interrupted and index + 1 < len(tasks):
-                raise KeyboardInterrupt
-            if self.warm_start:
-                memo[f"snapshot{index}"] = solution.snapshot
-            roots.append(symmetric_factor(factor))
-            solutions.append(replace(solution, snapshot=None))
-        return Learned(roots, None, solutions)
-
-    def _learn_beside(self, task: Task) -> Learned:
-        return self._learn([task], {})
-
-    def _solve(self, task: Task, warm: Any) -> tuple[Array, Solution]:
-        frame = PullCoordinates.of(task.rows, task.targets)
-        rows = (task.rows - task.rows.mean(axis=0)) @ (frame.basis / np.sqrt(1 - self.mu))
-        scatter = np.eye(rows.shape[1]) * frame.basis.any() / (1 - self.mu)
-        loss = LMNNLoss(rows, task.labels, task.targets, self.mu, frame.groups, scatter)
-        coupling = SingleTask(loss, 2 * gram(rows) / len(rows))
-        del rows
-        solution = solve(
-            [loss],
-            coupling,
-            tol=self.tol,
-            max_iter=self.max_iter,
-            key=lambda: digest(*vars(task).values(), self.mu, self.tol, self.max_iter),
-            warm=warm,
-        )
-        if len(np.unique(task.labels)) == 1 or task.targets.max() < 0:
-            return _unconstrained(task, solution)
-        return frame.factor(
-            solution.point[0] / np.sqrt(1 - self.mu), task.rows, task.targets
-        ), solution
-
-
-def _unconstrained(task: Task, solution: Solution) -> tuple[Array, Solution]:
-    """Without triplets the optimum is 0: at the zero metric, or at any if nothing pulls."""
-    identity = np.eye(task.rows.shape[1])
-    exact = replace(solution, objective=0.0, bound=0.0, gap=0.0, converged=True)
-    return identity * (task.targets.max() < 0), exact
+    def _learner(self) -> Learner:
+        targets = Targets(self.n_neighbors, self.mu)
+        return SeparateLearner(targets, self.tol, self.max_iter, self.warm_start)

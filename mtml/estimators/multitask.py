@@ -1,42 +1,16 @@
 """Geometry preserving multi-task metric learning."""
 
-from typing import Any, ClassVar
+from typing import Any
 
-from sklearn.utils._param_validation import StrOptions
-
-from mtml.couplings.base import Regularised
-from mtml.couplings.bregman import Bregman
-from mtml.divergences import BY_NAME, Divergence, get_divergence
-from mtml.estimators.certified import MAX_ITER
-from mtml.estimators.joint import JointClassifier
-from mtml.linalg import Array
-from mtml.losses.base import Loss
+from mtml.divergences import Divergence
+from mtml.estimators.solved import SolvedClassifier
+from mtml.learners.base import MAX_ITER, Learner
+from mtml.learners.joint import JointLearner, tied_by
+from mtml.learners.supervision import Targets
 from mtml.tasks import TaskColumn
 
 
-class DivergenceClassifier(JointClassifier):
-    """Ties the tasks to a common metric by a divergence, whatever their loss."""
-
-    divergence: str | Divergence
-    gamma: float
-    gamma0: float
-
-    def _weights(self) -> tuple[float, float]:
-        return float(self.gamma), float(self.gamma0)
-
-    def _coupling(
-        self, losses: list[Loss], gamma: float, gamma0: float, prior: Array
-    ) -> Regularised:
-        return Bregman(losses, get_divergence(self.divergence), gamma, gamma0, prior)
-
-    def _model_name(self) -> str:
-        return get_divergence(self.divergence).identity()
-
-    def _works_in_span(self) -> bool:
-        return get_divergence(self.divergence).spectral
-
-
-class MultiTaskLMNN(DivergenceClassifier):
+class MultiTaskLMNN(SolvedClassifier):
     """One LMNN metric per task, all tied to a common metric, solved to a proven duality gap.
 
     Minimises ``sum_t [LMNN_t(A_t) + gamma D(A_t, B)] + gamma0 D(prior, B)``. Good weights depend
@@ -78,11 +52,6 @@ n_refreshes, warm_start, n_jobs, verbose
     ((3, 4, 4), True)
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **JointClassifier._parameter_constraints,
-        "divergence": [StrOptions(set(BY_NAME)), Divergence],
-    }
-
     def __init__(
         self,
         *,
@@ -121,3 +90,14 @@ n_refreshes, warm_start, n_jobs, verbose
         self.warm_start = warm_start
         self.n_jobs = n_jobs
         self.verbose = verbose
+
+    def _learner(self) -> Learner:
+        return JointLearner(
+            Targets(self.n_neighbors, self.mu),
+            tied_by(self.divergence),
+            self.gamma,
+            self.gamma0,
+            self.tol,
+            self.max_iter,
+            self.prior,
+        )

@@ -1,24 +1,22 @@
 """Multi-task metric learning that also learns how the tasks relate."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, Self
 
 import numpy as np
 
-from mtml.coordinates import Span
-from mtml.couplings.base import Regularised
 from mtml.couplings.relationship import Relationship
-from mtml.estimators.certified import MAX_ITER, POSITIVE
-from mtml.estimators.constrained import ConstrainedMetric, ListedConstraints
-from mtml.estimators.joint import FIXED
-from mtml.estimators.labelled import Learned, Task
-from mtml.linalg import Array, gram, square_root
-from mtml.losses.base import Loss
-from mtml.solvers.solve import Solution
+from mtml.estimators.constrained import fit_constraints
+from mtml.estimators.solved import SolvedClassifier
+from mtml.learners.base import MAX_ITER, Learned
+from mtml.learners.joint import JointLearner, Model, tied_by
+from mtml.learners.supervision import Pairs, Task
+from mtml.linalg import Array, gram
+from mtml.metrics import Metrics
 from mtml.tasks import TaskColumn
 
 
-class TaskRelationshipMetric(ListedConstraints):
+class TaskRelationshipMetric(SolvedClassifier):
     """Zhang and Yeung's model: metrics and a task covariance, solved to a proven duality gap.
 
     Minimises ``sum_t loss_t(A_t) + lambda1 sum_t |A_t|^2 / 2 + lambda2 tr(A~ Omega^-1 A~') / 2``
@@ -48,12 +46,6 @@ class TaskRelationshipMetric(ListedConstraints):
     >>> model.task_covariance_.shape, model.duality_gap_ <= 1e-3
     ((3, 3), True)
     """
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **ListedConstraints._parameter_constraints,
-        "lambda1": POSITIVE,
-        "lambda2": POSITIVE,
-    }
 
     def __init__(
         self,
@@ -92,27 +84,46 @@ class TaskRelationshipMetric(ListedConstraints):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def _weights(self) -> tuple[float, float]:
-        return float(self.lambda1), float(self.lambda2)
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        triplets: Any = None,
+        similar: Any = None,
+        dissimilar: Any = None,
+    ) -> Self:
+        """Learn from constraints between rows of X, or from labels, as `ConstrainedMetric` does."""
+        fit_constraints(self, X, y, triplets=triplets, similar=similar, dissimilar=dissimilar)
+        return self
 
-    def _coupling(
-        self, losses: list[Loss], gamma: float, gamma0: float, prior: Array
-    ) -> Regularised:
-        return Relationship(losses, lambda1=gamma, lambda2=gamma0)
-
-    def _learned(self, span: Span, coupling: Regularised, solution: Solution) -> Learned:
-        assert isinstance(coupling, Relationship)
-        self.task_covariance_ = coupling.task_covariance(solution.point)
-        return super()._learned(replace(span, outside=0.0), coupling, solution)
+    def _learner(self) -> JointLearner:
+        pairs = Pairs(self.mu, self.upper, self.lower, self.max_pairs)
+        model = Model("relationship", _couple, has_prior=False)
+        return JointLearner(pairs, model, self.lambda1, self.lambda2, self.tol, self.max_iter)
 
     def _learn_beside(self, task: Task) -> Learned:
-        """Tie the new metric to the mean of the others, as strongly as the penalty bends."""
+        """Tie the new metric to the mean of the others, with the penalty's own curvature."""
         gamma = (self.lambda1 + self.lambda2) / 2
-        shared = {name: getattr(self, name) for name in ("upper", "lower", "mu", "tol", "max_iter")}
-        model = ConstrainedMetric(divergence="frobenius", **shared)
-        return model._solve([task], gamma, FIXED * gamma, {"prior": self.common_metric_})
+        learner = replace(self._learner(), model=tied_by("frobenius"), gamma=gamma)
+        return learner.learn_beside(task, self.metric_set_)
 
-    def _merge(self, rows: Array, labels: Array, tasks: Array, roots: list[Array]) -> None:
-        super()._merge(rows, labels, tasks, roots)
-        root = square_root(gram(self.metrics_.reshape(len(self.tasks_), -1).T))
-        self.task_covariance_ = root / (np.trace(root) or 1.0)
+    def _adopt(self, learned: Learned) -> None:
+        self.task_covariance_ = _task_covariance(learned.metrics)
+        super()._adopt(learned)
+
+    def _merge(self, rows: Array, labels: Array, tasks: Array, added: list[Metrics]) -> None:
+        super()._merge(rows, labels, tasks, added)
+        self.task_covariance_ = _task_covariance(self.metric_set_)
+
+
+def _couple(losses: Any, lambda1: float, lambda2: float, prior: Array) -> Relationship:
+    return Relationship(losses, lambda1, lambda2)
+
+
+def _task_covariance(metrics: Metrics) -> Array:
+    """Omega: the square root of A~ A~', over its trace."""
+    left, sizes, _ = np.linalg.svd(gram(metrics.maps).reshape(len(metrics), -1), False)
+    if not sizes.any():
+        return np.eye(len(metrics)) / len(metrics)
+    return (left * (sizes / sizes.sum())) @ left.T

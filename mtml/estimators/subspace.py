@@ -1,26 +1,22 @@
 """Multi-task LMNN in one learned subspace."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
 
 import numpy as np
 
-from mtml.coordinates import Span
-from mtml.couplings.base import Regularised
 from mtml.couplings.subspace import Subspace
-from mtml.estimators.certified import COUNT, MAX_ITER
-from mtml.estimators.joint import JointClassifier
-from mtml.estimators.labelled import Learned, Task
-from mtml.estimators.lmnn import LMNN
-from mtml.linalg import Array
-from mtml.losses.base import Loss
-from mtml.solvers.solve import Solution
+from mtml.estimators.solved import SolvedClassifier
+from mtml.learners.base import MAX_ITER, Learned, Learner
+from mtml.learners.joint import JointLearner, Model
+from mtml.learners.separate import SeparateLearner
+from mtml.learners.supervision import Targets, Task
+from mtml.metrics import DenseMetrics
 from mtml.tasks import TaskColumn
 
 LARGEST_DEFAULT_RANK = 20
 
 
-class CommonSubspaceLMNN(JointClassifier):
+class CommonSubspaceLMNN(SolvedClassifier):
     """Yang, Huang and Liu's 2011 model: every task's LMNN metric lives in one learned subspace.
 
     Minimises ``sum_t LMNN_t(L0' R_t' R_t L0)``, starting from the principal axes. The problem is
@@ -48,11 +44,6 @@ class CommonSubspaceLMNN(JointClassifier):
     >>> CommonSubspaceLMNN(task_column=0).fit(np.c_[np.arange(150) % 3, X], y).subspace_.shape
     (2, 4)
     """
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **JointClassifier._parameter_constraints,
-        "rank": [*COUNT, None],
-    }
 
     def __init__(
         self,
@@ -87,25 +78,24 @@ class CommonSubspaceLMNN(JointClassifier):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def _weights(self) -> tuple[float, float]:
-        return 0.0, 0.0
+    def _learner(self) -> Learner:
+        rank = self._rank()
+        model = Model(f"rank {rank}", lambda losses, *_: Subspace(losses, rank), has_prior=False)
+        targets = Targets(self.n_neighbors, self.mu)
+        return JointLearner(targets, model, 0.0, 0.0, self.tol, self.max_iter)
 
-    def _model_name(self) -> str:
-        return f"subspace of rank {self.rank}"
+    def _rank(self) -> int:
+        n_features = self.n_features_in_ - (self.task_column is not None)
+        return int(self.rank or min(-(-n_features // 2), LARGEST_DEFAULT_RANK))
 
-    def _coupling(
-        self, losses: list[Loss], gamma: float, gamma0: float, prior: Array
-    ) -> Regularised:
-        half = -(-self.train_rows_.shape[1] // 2)
-        return Subspace(losses, self.rank or min(half, LARGEST_DEFAULT_RANK))
-
-    def _learned(self, span: Span, coupling: Regularised, solution: Solution) -> Learned:
-        assert span.basis is not None
-        self.subspace_ = np.linalg.qr(span.basis @ solution.point[0].T)[0].T
-        return super()._learned(replace(span, outside=0.0), coupling, solution)
+    def _adopt(self, learned: Learned) -> None:
+        span, last = learned.resume.span, learned.resume.point
+        self.subspace_ = np.linalg.qr(span.basis @ last[0].T)[0].T
+        super()._adopt(learned)
 
     def _learn_beside(self, task: Task) -> Learned:
         """Plain LMNN inside the fitted subspace."""
-        model = LMNN(mu=self.mu, tol=self.tol, max_iter=self.max_iter)
-        learned = model._learn_beside(replace(task, rows=task.rows @ self.subspace_.T))
-        return replace(learned, roots=[self.subspace_.T @ learned.roots[0] @ self.subspace_])
+        learner = SeparateLearner(Targets(mu=self.mu), self.tol, self.max_iter)
+        learned = learner.learn([task._replace(rows=task.rows @ self.subspace_.T)], None)
+        root = self.subspace_.T @ learned.metrics.map(0) @ self.subspace_
+        return replace(learned, metrics=DenseMetrics.of_roots([root]))

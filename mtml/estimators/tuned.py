@@ -1,35 +1,33 @@
 """Multi-task LMNN that chooses gamma and gamma0 by cross-validation."""
 
-from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
-from sklearn.utils import _safe_indexing, check_consistent_length
-from sklearn.utils._param_validation import StrOptions
+from sklearn.utils import check_consistent_length
 
-from mtml.couplings.base import Regularised
-from mtml.divergences import BY_NAME, Divergence
+from mtml.divergences import Divergence
 from mtml.estimators.additive import AdditiveLMNN
-from mtml.estimators.certified import MAX_ITER, digest
-from mtml.estimators.joint import JointClassifier
-from mtml.estimators.labelled import Learned, Task
 from mtml.estimators.multitask import MultiTaskLMNN
-from mtml.estimators.path import Fold, choose, gamma_grid, score_path, snake
+from mtml.estimators.solved import SolvedClassifier, check_learnable
+from mtml.examples import Examples
 from mtml.exceptions import InputError
+from mtml.learners.base import MAX_ITER, Learner
+from mtml.learners.prior import prior_matrix
+from mtml.learners.supervision import Targets, labelled_tasks
 from mtml.linalg import Array
-from mtml.losses.base import Loss
-from mtml.model_selection import TaskStratifiedKFold
-from mtml.solvers.context import current
-from mtml.tasks import TaskColumn
+from mtml.parameters import DIVERGENCE, one_of
+from mtml.tasks import TaskColumn, take_rows
+from mtml.tuning import WHILE_TUNING
+from mtml.tuning.folds import Layout, TaskStratifiedKFold
+from mtml.tuning.scores import get_scorer
+from mtml.tuning.search import Fold, score_grid, simplest_good_point
+from mtml.tuning.sharing import gamma_grid, is_quadratic
 
-# Predictions settle long before the objective does, so only the final fit needs `tol`.
-PATH_TOL = 0.02
-PATH_ROUNDS = 10
+FOLDS = 3
 
 
-class MultiTaskLMNNCV(JointClassifier):
+class MultiTaskLMNNCV(SolvedClassifier):
     """`MultiTaskLMNN` with gamma and gamma0 chosen by cross-validation along warm-started paths.
 
     The default grid follows the data's scale, and spans almost no sharing, one metric for all
@@ -48,6 +46,8 @@ class MultiTaskLMNNCV(JointClassifier):
     scoring : str, callable or None, default=None
         A scikit-learn scorer. None is accuracy with every class of every task counting alike, so
         that a rare class is not tuned away.
+    random_state : int, RandomState or None, default=None
+        Shuffles the rows before they are dealt into folds. None deals them in their order.
     n_neighbors, mu, task_column, prior, tol, max_iter, n_votes, pooled, unknown_task, \
 n_components, n_refreshes, n_jobs, verbose
         As in `MultiTaskLMNN`.
@@ -70,14 +70,9 @@ n_components, n_refreshes, n_jobs, verbose
     (True, True)
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **JointClassifier._parameter_constraints,
-        "divergence": [StrOptions({*BY_NAME, "additive"}), Divergence],
-        "gammas": ["array-like", None],
-        "gamma0s": ["array-like", None],
-        "cv": ["cv_object"],
-        "scoring": [str, callable, None],
-    }
+    random_state: Any = None
+    _allowed: ClassVar = {"divergence": DIVERGENCE | one_of("additive")}
+    _read_when_predicting: ClassVar[frozenset[str]] = frozenset()  # Tuning reads them all.
 
     def __init__(
         self,
@@ -87,6 +82,7 @@ n_components, n_refreshes, n_jobs, verbose
         gamma0s: Any = None,
         cv: Any = None,
         scoring: Any = None,
+        random_state: Any = None,
         n_neighbors: int = 3,
         mu: float = 0.5,
         task_column: TaskColumn = None,
@@ -106,6 +102,7 @@ n_components, n_refreshes, n_jobs, verbose
         self.gamma0s = gamma0s
         self.cv = cv
         self.scoring = scoring
+        self.random_state = random_state
         self.n_neighbors = n_neighbors
         self.mu = mu
         self.task_column = task_column
@@ -122,138 +119,93 @@ n_components, n_refreshes, n_jobs, verbose
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Tune, then fit all rows. Rows with the same value in `groups` stay in one fold."""
-        self._given = (
-            X if hasattr(X, "iloc") or hasattr(X, "ndim") else np.asarray(X, object),
-            groups,
+        examples = self._remember(X, y)
+        check_learnable(examples)
+        with self._solving():
+            self._tune(self._grid(examples), self._folds(X, examples, groups))
+            self._adopt(self._learn(examples))
+        return self
+
+    def _learner(self) -> Learner:
+        return self._fixed_model(gamma=self.gamma_, gamma0=self.gamma0_)._learner()
+
+    def _fixed_model(self, **settings: Any) -> SolvedClassifier:
+        model = AdditiveLMNN() if self.divergence == "additive" else MultiTaskLMNN()
+        shared = model.get_params().keys() & self.get_params().keys()
+        return model.set_params(**{name: getattr(self, name) for name in shared} | settings)
+
+    def _grid(self, examples: Examples) -> dict[str, list[float]]:
+        """From the strongest ties down."""
+        gammas, gamma0s = gamma_grid(
+            labelled_tasks(examples, Targets(self.n_neighbors, self.mu)),
+            self.mu,
+            prior_matrix(self.prior, examples),
+            quadratic=is_quadratic(self.divergence, examples.rows.shape[1]),
         )
-        try:
-            return super().fit(X, y)
-        finally:
-            del self._given
+        return {
+            "gamma": _values(self.gammas, gammas, "gammas"),
+            "gamma0": _values(self.gamma0s, gamma0s, "gamma0s"),
+        }
 
-    def _learn(self, tasks: list[Task], memo: dict[str, Any]) -> Learned:
-        # A refresh of the targets passes an empty memo, and keeps the weights.
-        if memo:
-            memo["prior"] = self._prior_matrix(
-                self.train_rows_, self.train_labels_, self.train_tasks_
+    def _folds(self, X: Any, examples: Examples, groups: Any) -> list[Fold]:
+        y = self.classes_[examples.labels]
+        check_consistent_length(y, groups)
+        splits = list(self._splitter(examples, groups).split(X, y, groups))
+        scorer = None if self.scoring is None else get_scorer(self, self.scoring)
+        # The mean over the folds is then the mean accuracy of every class of every task.
+        weights = 1 / np.bincount(examples.strata)[examples.strata]
+        weights *= len(splits) / sum(weights[test].sum() for _, test in splits)
+        return [
+            Fold(
+                (take_rows(X, train), y[train]),
+                (take_rows(X, test), y[test]),
+                weights[test],
+                scorer,
             )
-            self._tune(tasks, memo["prior"])
-        return super()._learn(tasks, memo)
+            for train, test in splits
+        ]
 
-    def _tune(self, tasks: list[Task], prior: Array | None) -> None:
-        quadratic = self.divergence in ("frobenius", "additive")
-        gammas, gamma0s = gamma_grid(tasks, self.mu, prior, quadratic=quadratic)
-        path = snake(_grid(self.gammas, gammas, "gammas"), _grid(self.gamma0s, gamma0s, "gamma0s"))
-        scores = self._score(list(self._folds(path)))
-        usable = scores[np.isfinite(scores).all(axis=1)]
-        if not len(usable):
+    def _splitter(self, examples: Examples, groups: Any) -> Any:
+        if not isinstance(self.cv, int | np.integer | None):
+            return check_cv(self.cv, classifier=True)
+        layout = Layout.of(examples.tasks, examples.labels, groups)
+        if layout.n_groups < 2:
+            raise InputError("All rows are in one group, so none can be held out. Drop the groups.")
+        return TaskStratifiedKFold(
+            min(layout.tuning_folds(FOLDS), layout.n_groups) if self.cv is None else int(self.cv),
+            task_column=self.task_column,
+            shuffle=self.random_state is not None,
+            random_state=self.random_state,
+        )
+
+    def _tune(self, grid: dict[str, list[float]], folds: list[Fold]) -> None:
+        model = self._fixed_model(
+            tol=max(self.tol, WHILE_TUNING["tol"]),
+            max_iter=min(self.max_iter, WHILE_TUNING["max_iter"]),
+            unknown_task="common",
+            n_refreshes=0,
+        )
+        scores = score_grid(model, grid, folds)
+        scores = scores[np.isfinite(scores).all(axis=(1, 2))]
+        if not len(scores):
             raise InputError(
                 "No fold gave a finite score for every gamma and gamma0. "
                 "Choose another scoring, or folds that hold every class."
             )
-        order = np.lexsort((-path[:, 0], -path[:, 1]))
-        means = usable.mean(axis=0)[order]
+        gammas, gamma0s = np.meshgrid(*grid.values())
         self.cv_results_ = {
-            "gamma": path[order, 0],
-            "gamma0": path[order, 1],
-            "mean_test_score": means,
-            "std_test_score": usable.std(axis=0)[order],
+            "gamma": gammas.ravel(),
+            "gamma0": gamma0s.ravel(),
+            "mean_test_score": scores.mean(axis=0).T.ravel(),
+            "std_test_score": scores.std(axis=0).T.ravel(),
         }
-        best = choose(usable[:, order], path[order, 0])
-        self.gamma_, self.gamma0_ = path[order[best]].tolist()
-        self.best_score_ = float(means[best])
-
-    def _score(self, folds: list[Fold]) -> Array:
-        """Scores (folds, path). A finished fold is a checkpoint."""
-        context, scores = current(), {}
-        data = self.train_rows_, self.train_labels_, self.train_tasks_
-        settings = (
-            self._data_settings(),
-            sorted(self.get_params().items(), key=lambda item: item[0]),
-        )
-        keys = [
-            digest(*data, *settings[0], settings[1], fold.path, fold.test)
-            if context.checkpoint
-            else ""
-            for fold in folds
-        ]
-        for index, key in enumerate(keys):
-            if context.checkpoint and (saved := context.checkpoint.load(key)):
-                scores[index] = saved["scores"]
-        missing = [index for index in range(len(folds)) if index not in scores]
-        results = (context.map_fits or map)(score_path, [folds[index] for index in missing])
-        for index, result in zip(missing, results, strict=True):
-            scores[index] = result
-            if context.checkpoint:
-                context.checkpoint.save(keys[index], {"scores": result})
-        return np.array([scores[index] for index in range(len(folds))])
-
-    def _folds(self, path: Array) -> Iterator[Fold]:
-        X, groups = self._given
-        y = self.classes_[self.train_labels_]
-        check_consistent_length(y, groups)
-        _, strata, sizes = np.unique(
-            self.train_tasks_ * len(self.classes_) + self.train_labels_,
-            return_inverse=True,
-            return_counts=True,
-        )
-        splits = list(self._splitter(y, groups, sizes).split(X, y, groups))
-        model = self._fixed_model().set_params(
-            tol=max(self.tol, PATH_TOL),
-            max_iter=min(self.max_iter, PATH_ROUNDS),
-            unknown_task="common",
-            n_refreshes=0,
-            warm_start=True,
-        )
-        scorer = None if self.scoring is None else _scorer(model, self.scoring)
-        # Over all folds, these weights add up to the balanced accuracy of every tested row.
-        weights = 1 / sizes[strata]
-        weights *= len(splits) / sum(weights[test].sum() for _, test in splits)
-        for train, test in splits:
-            training, held_out = ((_safe_indexing(X, rows), y[rows]) for rows in (train, test))
-            yield Fold(model, path, training, held_out, np.asarray(test), weights[test], scorer)
-
-    def _splitter(self, y: Array, groups: Any, sizes: Array) -> Any:
-        if not isinstance(self.cv, int | np.integer | None):
-            return check_cv(self.cv, y, classifier=True)
-        units = len(y) if groups is None else len(np.unique(groups))
-        if units < 2:
-            raise InputError("All rows are in one group, so none can be held out. Drop the groups.")
-        count = min(5 if np.median(sizes) <= 3 else 3, units) if self.cv is None else self.cv
-        return TaskStratifiedKFold(int(count), task_column=self.task_column)
-
-    def _fixed_model(self) -> JointClassifier:
-        model = AdditiveLMNN() if self.divergence == "additive" else MultiTaskLMNN()
-        shared = model.get_params().keys() & self.get_params().keys()
-        return model.set_params(**{name: getattr(self, name) for name in shared})
-
-    def _weights(self) -> tuple[float, float]:
-        return self.gamma_, self.gamma0_
-
-    def _coupling(
-        self, losses: list[Loss], gamma: float, gamma0: float, prior: Array
-    ) -> Regularised:
-        return self._fixed_model()._coupling(losses, gamma, gamma0, prior)
-
-    def _model_name(self) -> str:
-        return self._fixed_model()._model_name()
-
-    def _works_in_span(self) -> bool:
-        return self._fixed_model()._works_in_span()
+        best = simplest_good_point(scores)
+        self.gamma_, self.gamma0_ = grid["gamma"][best[0]], grid["gamma0"][best[1]]
+        self.best_score_ = float(scores.mean(axis=0)[best])
 
 
-def _grid(given: Any, default: Array, name: str) -> Array:
-    values = default if given is None else np.unique(np.asarray(given, dtype=float))
+def _values(given: Any, default: Array, name: str) -> list[float]:
+    values = np.unique(default if given is None else np.asarray(given, dtype=float))
     if not (values.size and np.all((values > 0) & np.isfinite(values))):
         raise InputError(f"{name} must be positive, finite numbers, not {given!r}.")
-    return values
-
-
-def _scorer(model: JointClassifier, scoring: Any) -> Any:
-    try:
-        return check_scoring(model, scoring)
-    except ValueError:
-        raise InputError(
-            f"scoring={scoring!r} is not a scorer. Use a name such as 'balanced_accuracy' "
-            "(see sklearn.metrics.get_scorer_names), or sklearn.metrics.make_scorer."
-        ) from None
+    return sorted(values.tolist(), reverse=True)

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from mtml.examples import codes, count_rows, share_labels
 from mtml.exceptions import InputError
 
 
@@ -57,30 +58,33 @@ class Dataset:
     @cached_property
     def task_codes(self) -> np.ndarray:
         """Each line's position in `tasks`."""
-        return _codes(self.task)
+        return codes(self.task)
 
     @cached_property
     def label_codes(self) -> np.ndarray:
         """Each line's label as a whole number."""
-        return _codes(self.y)
+        return codes(self.y)
 
     @cached_property
     def group_codes(self) -> np.ndarray:
         """Each line's group as a whole number. Without groups, every line is its own."""
-        return np.arange(len(self.X)) if self.groups is None else _codes(self.groups)
+        return np.arange(len(self.X)) if self.groups is None else codes(self.groups)
 
     @cached_property
     def class_sizes(self) -> np.ndarray:
         """How many lines each task (axis 0) has in each class (axis 1)."""
-        sizes = np.zeros((len(self.tasks), self.label_codes.max() + 1))
-        np.add.at(sizes, (self.task_codes, self.label_codes), 1)
-        return sizes
+        shape = len(self.tasks), self.label_codes.max() + 1
+        return count_rows(self.task_codes, self.label_codes, shape)
 
     @cached_property
     def label_compatible(self) -> bool:
         """Whether the tasks share their labels: a row's label is in most other tasks too."""
-        other_tasks = (self.class_sizes > 0).sum(axis=0)[self.label_codes] - 1
-        return bool(other_tasks.mean() >= (len(self.tasks) - 1) / 2)
+        return share_labels(self.class_sizes)
+
+    @cached_property
+    def is_skewed(self) -> bool:
+        """Whether in some task one class has twice the rows of another."""
+        return any(sizes.max() >= 2 * sizes[sizes > 0].min() for sizes in self.class_sizes)
 
     @cached_property
     def checksum(self) -> str:
@@ -90,7 +94,3 @@ class Dataset:
         for column in (self.y, self.task, self.groups, self.is_test):
             digest.update(repr(None if column is None else column.tolist()).encode())
         return digest.hexdigest()
-
-
-def _codes(column: np.ndarray) -> np.ndarray:
-    return np.unique(column, return_inverse=True)[1]

@@ -1,18 +1,17 @@
 """What one cell of an experiment computes: a method tuned, fitted and tested on one split."""
 
-import hashlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from mtml.experiments.dataset import Dataset
-from mtml.experiments.fitting import Fitter
+from mtml.experiments.method import Method
 from mtml.experiments.methods import get_method
+from mtml.experiments.preparation import prepare, tally
 from mtml.experiments.protocol import Protocol
-from mtml.experiments.scoring import count_rows, prepare, task_errors
 from mtml.experiments.splits import (
     Split,
     cross_validation,
@@ -20,8 +19,11 @@ from mtml.experiments.splits import (
     make_split,
     tuning_draws,
 )
-from mtml.experiments.tuning import Choice, Tuner
+from mtml.experiments.tuning import Choice, Recipe, Validation, fit_arguments
 from mtml.geometry import geometry_preserving_probability
+from mtml.tuning.refitting import Refitter
+from mtml.tuning.scores import task_errors
+from mtml.tuning.search import remembering
 
 PER_TASK = ("error", "balanced_error", "n_train", "n_test", "geometry")
 SCALARS = ("fit_seconds", "objective", "duality_gap", "n_iter")
@@ -42,7 +44,8 @@ class Outcome:
         The `SCALARS`.
     details : dict
         For JSON, each only if there is one: the "chosen" parameters, the "tuning" errors behind
-        them, and the "history" of the duality gap.
+        them, the "history" of the duality gap, and in k-fold the "classes": for each class that a
+        task has, task by task, how many rows were "tested" and how many were "wrong".
     """
 
     per_task: dict[str, np.ndarray]
@@ -69,61 +72,81 @@ class Trial:
         self.split = Split(*split) if split else make_split(dataset, protocol, ratio, repeat)
         self._seed = estimator_seed(protocol, ratio, repeat)
         self._train, self._test = prepare(dataset, protocol, self.split)
-        self._fitter = Fitter(self._train, self._seed)
+        self._refitter = Refitter()
 
     def evaluate(self, method_name: str, params: Mapping[str, Any] | None = None) -> Outcome:
         """Tune what `params` leaves open, fit on the training rows, and test."""
         method, given = get_method(method_name), dict(params or {})
         method.check(given)
-        choice = Choice() if self.protocol.tuning == "none" else self._tuner.choose(method, given)
-        # A tuned fit starts cold, so that it does not depend on which other methods are run.
-        estimator = self._fitter.fit(method, {**choice.params, **given}, warm=not choice.params)
+        with remembering(pooled_too=self.dataset.label_compatible and len(self.dataset.tasks) > 1):
+            estimator, choice = self._fit(method, given)
 
         missed = estimator.predict(self._test.for_method(method)) != self._test.y
-        wrong = count_rows(self.dataset, self._test, missed)
-        total = count_rows(self.dataset, self._test)
+        wrong, tested = tally(self.dataset, self._test, missed), tally(self.dataset, self._test)
         per_task = {
-            "error": task_errors(wrong, total, balanced=False),
-            "balanced_error": self._balanced_errors(wrong, total),
-            "n_train": count_rows(self.dataset, self._train).sum(axis=1),
-            "n_test": total.sum(axis=1),
+            "error": task_errors(wrong, tested, balanced=False),
+            "balanced_error": self._balanced_errors(wrong, tested),
+            "n_train": tally(self.dataset, self._train).sum(axis=1),
+            "n_test": tested.sum(axis=1),
             "geometry": self._geometry(estimator),
         }
-        scalars = {"fit_seconds": self._fitter.seconds}
+        scalars = {"fit_seconds": self._refitter.seconds}
         scalars |= {name: _number(getattr(estimator, f"{name}_", None)) for name in SCALARS[1:]}
         details: dict[str, Any] = {"chosen": choice.params, "tuning": choice.stages}
-        details["history"] = _history(estimator)
+        details |= {"history": _history(estimator), "classes": self._class_counts(wrong, tested)}
         return Outcome(per_task, scalars, {key: value for key, value in details.items() if value})
 
-    @cached_property
-    def _tuner(self) -> Tuner:
-        dataset, protocol = self.dataset, self.protocol
-        if protocol.tuning == "cv":
-            seed = self._seed
-            splits = cross_validation(dataset, self.split.train, protocol.tuning_folds, seed)
+    def _fit(self, method: Method, given: dict[str, Any]) -> tuple[Any, Choice]:
+        protocol, train, groups = self.protocol, self._train, self.dataset.groups
+        groups = None if groups is None else groups[self.split.train]
+        if protocol.tuning == "fit":
+            recipe = Recipe(method, given, protocol.scoring, protocol.seed)
+            fresh, choice = recipe.configure(train, groups)
         else:
+            choice = self._validation.choose(method, given)
+            fresh = method.build(choice.params | given, seed=self._seed)
+        # A tuned fit starts cold, so that it does not depend on which other methods are run.
+        is_cold = bool(choice.params) or protocol.tuning == "fit"
+        X, extra = train.for_method(method), fit_arguments(fresh, groups)
+        estimator = self._refitter.fit(fresh, X, train.y, warm=not is_cold, **extra)
+        if method.tunes_itself and hasattr(estimator, "cv_results_"):
+            choice = _own_choice(method, estimator)
+        return estimator, choice
+
+    @cached_property
+    def _validation(self) -> Validation:
+        dataset, protocol, seed, splits = self.dataset, self.protocol, self._seed, []
+        if protocol.tuning == "cv":
+            splits = cross_validation(dataset, self.split.train, protocol.tuning_folds, seed)
+        elif protocol.tuning != "none":
             seed = estimator_seed(protocol, self.ratio, 0)
             splits = tuning_draws(dataset, protocol, self.ratio)
-        rows = hashlib.sha256(b"|".join(part.tobytes() for split in splits for part in split))
-        memo = _shared_memo(dataset.checksum, protocol, seed, rows.hexdigest())
-        return Tuner(dataset, protocol, splits, seed, memo)
+        return Validation(dataset, protocol, splits, seed)
 
-    def _balanced_errors(self, wrong: np.ndarray, total: np.ndarray) -> np.ndarray:
-        if not self.protocol.folds:
-            return task_errors(wrong, total, balanced=True)
-        # A fold may lack a rare class. Against each class's expected count, the mean over the
-        # folds is still the balanced error of all their predictions.
+    def _balanced_errors(self, wrong: np.ndarray, tested: np.ndarray) -> np.ndarray:
+        if not (self.protocol.folds and self.protocol.store_format == 1):
+            return task_errors(wrong, tested, balanced=True)
         expected = self.dataset.class_sizes / self.protocol.folds
-        return np.where(total.any(axis=1), task_errors(wrong, expected, balanced=True), np.nan)
+        return np.where(tested.any(axis=1), task_errors(wrong, expected, balanced=True), np.nan)
+
+    def _class_counts(self, wrong: np.ndarray, tested: np.ndarray) -> dict[str, Any]:
+        if not self.protocol.folds or self.protocol.store_format == 1:
+            return {}
+        has = self.dataset.class_sizes > 0
+        return {
+            name: [row[own].astype(int).tolist() for row, own in zip(counts, has, strict=True)]
+            for name, counts in {"tested": tested, "wrong": wrong}.items()
+        }
 
     def _geometry(self, estimator: Any) -> np.ndarray:
         values = np.full(len(self.dataset.tasks), np.nan)
-        is_coupled = "gamma" in estimator.get_params(deep=False)
+        is_coupled = hasattr(estimator, "gamma") or hasattr(estimator, "gamma_")
         common = getattr(estimator, "common_metric_", None) if is_coupled else None
         features = self._train.features
         if common is None or len(values) < 2 or len(common) != features.shape[1]:
             return values
-        for task, metric in zip(estimator.tasks_, estimator.metrics_, strict=True):
+        for task in estimator.tasks_:
+            metric = estimator.get_mahalanobis_matrix(task)
             rows = features[self._train.task == int(task)]
             if len(rows) > 2:
                 values[int(task)] = geometry_preserving_probability(
@@ -132,10 +155,13 @@ class Trial:
         return values
 
 
-@lru_cache(maxsize=1024)
-def _shared_memo(*identity: Hashable) -> dict[Hashable, Any]:
-    """Validation errors follow from this identity, so the trials of a process may share them."""
-    return {}
+def _own_choice(method: Method, estimator: Any) -> Choice:
+    """What `MultiTaskLMNNCV` found, in the form of a stage."""
+    results = estimator.cv_results_
+    choice = Choice({"gamma": estimator.gamma_, "gamma0": estimator.gamma0_})
+    axes = {name: list(dict.fromkeys(results[name].tolist())) for name in choice.params}
+    choice.add(method, axes, results["mean_test_score"].reshape(len(axes["gamma0"]), -1).T)
+    return choice
 
 
 def _number(value: Any) -> float:

@@ -2,9 +2,9 @@
 
 import difflib
 import inspect
+import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any
 
 from mtml.exceptions import InputError
@@ -12,9 +12,6 @@ from mtml.exceptions import InputError
 # Values to try, or a function of (features, labels, tasks) for values that follow the data.
 Candidates = Sequence[Any] | Callable[..., Sequence[Any]]
 Stage = Mapping[str, Candidates]
-
-# Estimators read these when they predict, so changing one needs no new fit.
-PREDICTION_PARAMETERS = frozenset({"pooled", "n_votes", "unknown_task"})
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
@@ -40,6 +37,9 @@ class Method:
         Grids, tuned one after another. Ties go to the value listed first.
     while_tuning : mapping
         Arguments that make the fits of a search cheaper, such as a looser tolerance.
+    tunes_itself : (str, mapping), optional
+        An estimator that does the search in its own `fit`, and its defining arguments.
+        `mtml fit` takes it, with each tuned parameter that a user gives as a grid of one.
     inherits : (str, tuple of str), optional
         Another method, and the parameters to take from its tuning on the same rows.
     multi_task : bool
@@ -57,6 +57,7 @@ class Method:
     search: tuple[Stage, ...] = ()
     quick_search: tuple[Stage, ...] | None = None
     while_tuning: Mapping[str, Any] = field(default_factory=dict)
+    tunes_itself: tuple[str, Mapping[str, Any]] | None = None
     inherits: tuple[str, tuple[str, ...]] | None = None
     multi_task: bool = True
     pooled: bool = False
@@ -97,8 +98,7 @@ class Method:
         return self._class()(**{**arguments, **(params or {})})
 
     def _class(self) -> type:
-        module, _, name = self.estimator.partition(":")
-        return getattr(import_module(module), name)
+        return pkgutil.resolve_name(self.estimator)
 
     def _accepted(self) -> set[str]:
         return set(inspect.signature(self._class()).parameters)

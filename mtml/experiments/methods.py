@@ -1,12 +1,13 @@
-"""Every method by name. Importing this module loads no numerical library."""
+"""The one table of methods. Importing this module loads no numerical library."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from mtml.exceptions import InputError
 from mtml.experiments.method import Method, Stage, suggestion
+from mtml.tuning import WHILE_TUNING
 
 __all__ = ["Method", "get_method", "method_names"]
 
@@ -15,20 +16,17 @@ ALIASES = {"lmnn": "single_task", "additive": "mtlmnn", "additive_pooled": "mtlm
 # The paper tunes these on the single-task model, and gives them to every LMNN method.
 LOSS_SEARCH: Stage = {"n_neighbors": (3, 1, 5), "mu": (0.5, 0.25, 0.75)}
 QUICK_LOSS_SEARCH: Stage = {"n_neighbors": (3, 1), "mu": (0.5,)}
-# Predictions settle long before the objective does.
-LOOSE = {"tol": 0.02, "max_iter": 10}
 
 
 def _weights(
     axis: int, positions: Sequence[int], quadratic: bool, X: Any, y: Any, task: Any
 ) -> list[float]:
     """Values of gamma (axis 0) or gamma0 (axis 1) from the grid of `MultiTaskLMNNCV`."""
-    from mtml.estimators.labelled import Task
-    from mtml.estimators.path import gamma_grid
-    from mtml.neighbors import target_neighbors
+    from mtml.examples import members
+    from mtml.learners.supervision import Targets
+    from mtml.tuning.sharing import gamma_grid
 
-    parts = [(X[task == t], y[task == t]) for t in sorted(set(task.tolist()))]
-    tasks = [Task(rows, labels, target_neighbors(rows, labels, 3)) for rows, labels in parts]
+    tasks = [Targets().task(X[own], y[own]) for _, own in members(task)]
     if all(part.targets.max() < 0 for part in tasks):
         return [1.0]
     values = gamma_grid(tasks, 0.5, None, quadratic=quadratic)[axis]
@@ -50,6 +48,7 @@ def _priors(X: Any, y: Any, task: Any) -> list[Any]:
 
 def _coupled(name: str, title: str, estimator: str, **fixed: Any) -> Method:
     quadratic = name != "von_neumann"
+    by_itself = {"divergence": fixed.get("divergence", "additive")}
     return Method(
         name,
         title,
@@ -57,7 +56,8 @@ def _coupled(name: str, title: str, estimator: str, **fixed: Any) -> Method:
         fixed,
         search=(_sharing((4, 3, 2, 1, 0), (4, 3, 2, 1, 0), quadratic=quadratic),),
         quick_search=(_sharing((4, 2, 1), (4, 3, 2, 0), quadratic=quadratic),),
-        while_tuning=LOOSE,
+        while_tuning=WHILE_TUNING,
+        tunes_itself=("mtml:MultiTaskLMNNCV", by_itself),
     )
 
 
@@ -71,12 +71,50 @@ def _with_pooled(method: Method, **fixed: Any) -> tuple[Method, Method]:
     )
 
 
+def _powers(base: float, exponents: Iterable[int]) -> tuple[float, ...]:
+    return tuple(float(base) ** exponent for exponent in exponents)
+
+
+# The spline grids span that paper's ranges in coarser steps. A tie goes to the value listed first,
+# so each starts at its simplest model.
+_C = _powers(2, range(-5, 16, 2))
+_QUICK_C = _powers(2, (-5, -3, -1, 1, 3))
+_WIDTHS = (20.0, 12.0, 8.0, 5.0, 3.0, 2.0, 1.0)
+_SPLINES_LOOSE = {"tol": 1e-2}
+
+_one_task = partial(Method, multi_task=False)
+_svm = partial(Method, multi_task=False, family="svm")
+
+_TML_SVM = _svm(
+    "tml_svm",
+    "TML-SVM",
+    "mtml:TMLSVC",
+    {"kernel": "linear"},
+    search=({"C1": _powers(2, (-5, -3, -1, 3, 9, 15)), "C2": _powers(5, (25, 3, 1, -1, -3, -5))},),
+    quick_search=({"C1": _powers(2, (-5, -2, 1)), "C2": _powers(5, (3, 0, -3))},),
+    while_tuning=_SPLINES_LOOSE,
+)
+
+
+def _nonlinear(name: str, title: str, estimator: str, **fixed: str) -> tuple[Method, Method]:
+    method = Method(
+        name,
+        title,
+        estimator,
+        fixed,
+        search=({"gamma0": (1e3, 1e2, 10.0, 1.0), "gamma": (1e4, 1e2, 1.0)},),
+        quick_search=({"gamma0": (1e3, 30.0, 1.0), "gamma": (1e3,)},),
+        while_tuning=_SPLINES_LOOSE,
+    )
+    return _with_pooled(method)
+
+
 _NEIGHBORS = "mtml.baselines.neighbors"
 _LINEAR = "mtml.baselines.linear"
 
 _METHODS = (
-    *_with_pooled(Method("euclidean", "Euclidean", f"{_NEIGHBORS}:EuclideanNeighbors")),
-    Method("single_task", "Single Task", "mtml:LMNN", while_tuning=LOOSE),
+    *_with_pooled(Method("euclidean", "Euclidean", "mtml.estimators.euclidean:EuclideanNeighbors")),
+    Method("single_task", "Single Task", "mtml:LMNN", while_tuning=WHILE_TUNING),
     *_with_pooled(Method("unique_task", "Unique Task", f"{_NEIGHBORS}:UniqueTaskLMNN")),
     *_with_pooled(_coupled("mtlmnn", "mtLMNN", "mtml:AdditiveLMNN")),
     *_with_pooled(
@@ -95,7 +133,7 @@ _METHODS = (
                 {"prior": _priors, **_sharing((4, 3), (3, 2, 1, 0), quadratic=False)},
                 {"n_refreshes": (0, 1), "n_votes": (1, 3, 5, 9, 15)},
             ),
-            while_tuning=LOOSE,
+            while_tuning=WHILE_TUNING,
         )
     ),
     *_with_pooled(
@@ -104,7 +142,7 @@ _METHODS = (
             "Task relationship",
             "mtml:TaskRelationshipMetric",
             search=({"lambda1": (1e3, 30.0, 1.0), "lambda2": (1e3, 30.0, 1.0)},),
-            while_tuning=LOOSE,
+            while_tuning=WHILE_TUNING,
         )
     ),
     *_with_pooled(
@@ -113,7 +151,7 @@ _METHODS = (
             "Common subspace",
             "mtml:CommonSubspaceLMNN",
             search=({"rank": (2, 5, 10, 20, 40)},),
-            while_tuning=LOOSE,
+            while_tuning=WHILE_TUNING,
         )
     ),
     *_with_pooled(
@@ -122,7 +160,7 @@ _METHODS = (
             "MT von Neumann on pairs",
             "mtml:ConstrainedMetric",
             search=({"gamma": (1e4, 100.0, 1.0), "gamma0": (100.0, 10.0, 1.0)},),
-            while_tuning=LOOSE,
+            while_tuning=WHILE_TUNING,
         )
     ),
     *_with_pooled(
@@ -144,19 +182,74 @@ _METHODS = (
         per_task=False,
         pooled=True,
     ),
+    _one_task(
+        "tml_nn",
+        "TML-NN",
+        "mtml:TMLNN",
+        {"loss": "lmnn"},
+        search=({"bend_penalty": _powers(5, (25, 2, 0, -2, -5)), "gamma0": (1e3, 30.0, 1.0)},),
+        quick_search=({"bend_penalty": (25.0, 1.0), "gamma0": (30.0, 1.0)},),
+        while_tuning=_SPLINES_LOOSE,
+    ),
+    _one_task(
+        "tml_nn_printed",
+        "TML-NN as printed",
+        "mtml:TMLNN",
+        {"loss": "printed"},
+        search=({"bend_penalty": _powers(5, (25, 15, 10, 7, 5, 4, 3, 2, 1, 0, -1, -3, -5))},),
+        quick_search=({"bend_penalty": _powers(5, (25, 5, 3, 1, -1, -5))},),
+    ),
+    _one_task("mmc", "MMC", "mtml:MMC"),
+    _one_task("itml", "ITML", "mtml:ITML", search=({"slack": (0.01, 0.1, 1.0, 10.0)},)),
+    _one_task("nca", "NCA", "mtml.baselines.nca:NCA"),
+    _one_task(
+        "gb_lmnn",
+        "GB-LMNN",
+        "mtml:GBLMNN",
+        search=({"n_estimators": (10, 30, 100)},),
+        quick_search=(),
+    ),
+    _one_task(
+        "plml",
+        "PLML",
+        "mtml:PLML",
+        search=({"alpha2": (1.0, 0.1, 0.01, 10.0, 100.0, 1000.0)},),
+        quick_search=({"alpha2": (1.0, 0.01)},),
+        while_tuning=_SPLINES_LOOSE,
+    ),
+    _svm(
+        "linear_svm",
+        "Linear SVM",
+        "mtml.baselines.svm:LibSVC",
+        {"kernel": "linear"},
+        search=({"C": _C},),
+        quick_search=({"C": _QUICK_C},),
+    ),
+    _svm(
+        "rbf_svm",
+        "RBF SVM",
+        "mtml.baselines.svm:LibSVC",
+        {"kernel": "rbf"},
+        search=({"width": _WIDTHS, "C": _C},),
+        quick_search=({"width": (12.0, 5.0, 2.0, 1.0), "C": _powers(2, (-1, 2, 5))},),
+    ),
+    _TML_SVM,
+    replace(
+        _TML_SVM,
+        name="kernel_tml_svm",
+        title="Kernel TML-SVM",
+        fixed={"kernel": "rbf"},
+        inherits=("rbf_svm", ("width",)),
+    ),
+    *_nonlinear("spline_von_neumann", "MT von Neumann on splines", "mtml:TMLNN", loss="lmnn"),
+    *_nonlinear("kernel_von_neumann", "MT von Neumann on a kernel", "mtml:KernelLMNN"),
 )
-
-
-@cache
-def _registry() -> dict[str, Method]:
-    from mtml.experiments import spline_methods
-
-    return {method.name: method for method in (*_METHODS, *spline_methods.METHODS)}
+_BY_NAME = {method.name: method for method in _METHODS}
 
 
 def method_names() -> list[str]:
     """The name of every method."""
-    return list(_registry())
+    return list(_BY_NAME)
 
 
 def get_method(name: str) -> Method:
@@ -164,6 +257,6 @@ def get_method(name: str) -> Method:
     key = str(name).strip().lower().replace("-", "_")
     key = f"{key}ed" if key.endswith("_pool") else key
     key = ALIASES.get(key, key)
-    if key not in _registry():
-        raise InputError(f"unknown method {name!r}: {suggestion(key, _registry())}")
-    return _registry()[key]
+    if key not in _BY_NAME:
+        raise InputError(f"unknown method {name!r}: {suggestion(key, _BY_NAME)}")
+    return _BY_NAME[key]

@@ -1,12 +1,12 @@
 """The rules of a comparison: how rows are split, prepared, and used for tuning."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from mtml.exceptions import InputError
 from mtml.experiments.method import suggestion
 
-TUNINGS = ("none", "cv", "holdout", "resplit")
+TUNINGS = ("none", "cv", "holdout", "resplit", "fit")
 SCORINGS = ("accuracy", "balanced_accuracy")
 
 
@@ -23,10 +23,11 @@ class Protocol:
     test_share : float, optional
         The share of rows set aside once as the test rows of every repeat. Without it, the data's
         own test rows serve, or else all rows that are not drawn for training.
-    tuning : {"none", "cv", "holdout", "resplit"}
+    tuning : {"none", "cv", "holdout", "resplit", "fit"}
         How parameters left open are chosen. "none" keeps the defaults. "cv" cross-validates
         inside each split's training rows. "holdout" chooses once per ratio, on other draws from
         the rows outside a fixed test set. "resplit" does that on all rows, so it sees test rows.
+        "fit" builds what `mtml fit` would from each split's training rows.
     tuning_folds : int
         The number of folds or draws to tune on.
     quick : bool
@@ -34,7 +35,8 @@ class Protocol:
     tune_loss : bool
         Tune `mu` and `n_neighbors` on the single-task model and give them to every method.
     scoring : {"accuracy", "balanced_accuracy"}
-        What tuning maximises, averaged over tasks.
+        What tuning maximises, averaged over tasks. The default is accuracy, or with "fit" the
+        method's own.
     standardize, center_tasks, normalize, pca
         Preprocessing, fitted on training rows alone. `pca` is a count or a share of the variance.
     """
@@ -46,15 +48,20 @@ class Protocol:
     tuning_folds: int = 5
     quick: bool = False
     tune_loss: bool = False
-    scoring: str = "accuracy"
+    scoring: str | None = None
     standardize: bool = False
     center_tasks: bool = False
     normalize: bool = False
     pca: int | float | None = None
 
+    store_format: ClassVar[int] = 2
+
     def __post_init__(self) -> None:
         _require_choice("tuning", self.tuning, TUNINGS)
-        _require_choice("scoring", self.scoring, SCORINGS)
+        if self.scoring is None and self.tuning != "fit":
+            object.__setattr__(self, "scoring", "accuracy")
+        if self.scoring is not None:
+            _require_choice("scoring", self.scoring, SCORINGS)
         _require_at_least("seed", self.seed, 0)
         _require_at_least("folds", self.folds, 2)
         _require_at_least("tuning_folds", self.tuning_folds, 2 if self.tuning == "cv" else 1)
@@ -66,6 +73,16 @@ class Protocol:
             raise InputError("folds and test_share both choose the test rows: keep one of them")
         if self.folds and self.tuning in ("holdout", "resplit"):
             raise InputError(f"with folds every row is a test row: use 'cv', not {self.tuning!r}")
+
+
+class Format1Protocol(Protocol):
+    """A run that was begun in format 1 goes on by its rules, so that its numbers never mix.
+
+    Its folds do not spread a rare class, and a fold's balanced error is taken against each class's
+    expected count: it can pass 1, and only its mean over a round of folds is a share.
+    """
+
+    store_format: ClassVar[int] = 1
 
 
 def _require_choice(name: str, value: str, choices: tuple[str, ...]) -> None:

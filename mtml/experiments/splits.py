@@ -8,6 +8,7 @@ import numpy as np
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.protocol import Protocol
+from mtml.tuning.folds import Layout, deal
 
 
 class Split(NamedTuple):
@@ -35,7 +36,8 @@ def make_split(dataset: Dataset, protocol: Protocol, ratio: float, repeat: int) 
     if protocol.folds:
         repetition, fold = divmod(repeat, protocol.folds)
         rng = _generator(protocol, _Stream.FOLDS, 0.0, repetition)
-        split = _deal(dataset, np.arange(len(dataset.X)), protocol.folds, rng)[fold]
+        everyone, spread = np.arange(len(dataset.X)), protocol.store_format > 1
+        split = _folds(_layout(dataset, everyone), everyone, protocol.folds, rng, spread)[fold]
     else:
         test = _fixed_test_rows(dataset, protocol)
         rng = _generator(protocol, _Stream.TRAINING_ROWS, ratio, repeat)
@@ -67,15 +69,12 @@ def tuning_draws(dataset: Dataset, protocol: Protocol, ratio: float) -> list[Spl
 
 
 def cross_validation(dataset: Dataset, rows: np.ndarray, folds: int, seed: int) -> list[Split]:
-    """Splits of `rows` to tune on: `folds` of them, or fewer if the rows cannot fill them.
+    """Splits of `rows` to tune on: about `folds` of them, or fewer if the rows cannot fill them.
 
-    Classes of up to three rows get at least five folds. With fewer, most of them are left without
-    a target neighbour, and the folds reward other settings than all the rows do.
+    They are scored all together, so a rare class need not be spread over them.
     """
-    strata = np.column_stack([dataset.task_codes[rows], dataset.label_codes[rows]])
-    if np.median(np.unique(strata, axis=0, return_counts=True)[1]) <= 3:
-        folds = max(folds, 5)
-    return _usable(dataset, _deal(dataset, rows, folds, np.random.default_rng(seed)))
+    layout, rng = _layout(dataset, rows), np.random.default_rng(seed)
+    return _usable(dataset, _folds(layout, rows, layout.tuning_folds(folds), rng, spread=False))
 
 
 def estimator_seed(protocol: Protocol, ratio: float, repeat: int) -> int:
@@ -116,39 +115,23 @@ def _draw_training_rows(
 
 def _draw(dataset: Dataset, rows: np.ndarray, share: float, rng: np.random.Generator) -> Split:
     """That share of each stratum's groups: at least one, and all only if the share is all."""
-    chosen = []
-    for groups in _shuffled_strata(dataset, rows, rng):
+    chosen, layout = [], _layout(dataset, rows)
+    for groups in layout.stratified_groups(rng.random(layout.n_groups)):
         most = len(groups) if share > 1 - 1e-9 else len(groups) - 1
         chosen.append(groups[: max(1, min(int(share * len(groups) + 0.5), most))])
-    is_chosen = np.isin(dataset.group_codes[rows], np.concatenate(chosen))
+    is_chosen = np.isin(layout.groups, np.concatenate(chosen))
     return Split(rows[is_chosen], rows[~is_chosen])
 
 
-def _deal(dataset: Dataset, rows: np.ndarray, folds: int, rng: np.random.Generator) -> list[Split]:
-    """Deal the groups round the folds like cards, stratum after stratum."""
-    groups = np.concatenate(_shuffled_strata(dataset, rows, rng))
-    fold_of_group = np.empty(groups.max() + 1, dtype=int)
-    fold_of_group[groups] = np.arange(len(groups)) % folds
-    fold = fold_of_group[dataset.group_codes[rows]]
-    return [Split(rows[fold != held_out], rows[fold == held_out]) for held_out in range(folds)]
+def _layout(dataset: Dataset, rows: np.ndarray) -> Layout:
+    return Layout.of(dataset.task_codes[rows], dataset.label_codes[rows], dataset.group_codes[rows])
 
 
-def _shuffled_strata(
-    dataset: Dataset, rows: np.ndarray, rng: np.random.Generator
-) -> list[np.ndarray]:
-    """The groups of `rows` by task and class, or by task alone if a group holds several classes.
-
-    A group that spans tasks counts for the task of its first line.
-    """
-    groups, first, position = np.unique(
-        dataset.group_codes[rows], return_index=True, return_inverse=True
-    )
-    labels = dataset.label_codes[rows]
-    strata = dataset.task_codes[rows][first]
-    if np.array_equal(labels[first][position], labels):
-        strata = strata * (labels.max() + 1) + labels[first]
-    order = np.lexsort((rng.random(len(groups)), strata))
-    return np.split(groups[order], np.flatnonzero(np.diff(strata[order])) + 1)
+def _folds(
+    layout: Layout, rows: np.ndarray, count: int, rng: np.random.Generator, spread: bool
+) -> list[Split]:
+    fold = deal(layout, count, rng.random(layout.n_groups), spread=spread)
+    return [Split(rows[fold != held_out], rows[fold == held_out]) for held_out in range(count)]
 
 
 def _without_unseen_tasks(dataset: Dataset, split: Split) -> Split:

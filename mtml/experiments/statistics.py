@@ -1,4 +1,4 @@
-"""Confidence intervals and paired tests over repeated splits."""
+"""Scores pooled over folds, confidence intervals and paired tests over repeated splits."""
 
 from collections.abc import Mapping
 from itertools import combinations
@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from mtml.tuning.scores import class_weights, task_errors
+
 
 class PairedTest(NamedTuple):
     """The mean of ``a - b``, half the width of its 95% interval, and the two-sided p-value."""
@@ -15,6 +17,18 @@ class PairedTest(NamedTuple):
     difference: float
     half_width: float
     p_value: float
+
+
+def pooled_errors(wrong: np.ndarray, tested: np.ndarray) -> np.ndarray:
+    """One error for each fold, from counts over (fold, ..., class), with classes counting alike.
+
+    Their mean is the error of all the folds' predictions together. Each differs from it by what
+    its fold adds, so a fold that lacks a class or a task adds no false spread.
+    """
+    all_wrong, all_tested = wrong.sum(axis=0), tested.sum(axis=0)
+    surplus = wrong - tested * all_wrong / np.where(all_tested > 0, all_tested, 1)
+    added = (surplus * class_weights(all_tested, balanced=True)).sum(axis=-1)
+    return task_errors(all_wrong, all_tested, balanced=True) + len(wrong) * added
 
 
 def mean_interval(

@@ -6,8 +6,9 @@ from scipy.spatial.distance import cdist
 from scipy.special import xlogy
 
 from mtml.linalg import Array
+from mtml.metrics.closed_forms import centre
 from mtml.neighbors import nearest
-from mtml.splines.scatter import centre, whitener
+from mtml.splines.scatter import whitener
 
 # Below this share of the largest eigenvalue, a direction is rounding noise.
 _RANK_TOLERANCE = 1e-10

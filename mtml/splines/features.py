@@ -1,24 +1,23 @@
 """Transformers to nonlinear features, on which a linear metric is a nonlinear one."""
 
 import warnings
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from numbers import Integral
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 
+from mtml.estimators.base import Estimator
 from mtml.exceptions import InputError
 from mtml.linalg import Array
+from mtml.metrics.closed_forms import centre
 from mtml.splines import bases
-from mtml.splines.checks import COUNT, POSITIVE, USUAL, TableReader, check_parameters
 from mtml.splines.medoids import k_medoids
-from mtml.splines.scatter import centre, whitener
-from mtml.tasks import TaskColumn, task_position
+from mtml.splines.scatter import whitener
+from mtml.tasks import TaskColumn, task_position, with_tasks
 
-ANCHORS = [COUNT, Interval(Real, 0, 1, closed="right"), None]
 MOST_ANCHORS = 5000
 _PAPERS_SHARE = 0.3
 _FEWEST_BY_DEFAULT, _MOST_BY_DEFAULT = 30, 200
@@ -44,21 +43,13 @@ def anchor_count(n_anchors: float | None, n_rows: int) -> int:
     return count
 
 
-def with_tasks(features: Array, tasks: Array, *, first: bool = False) -> Array:
-    """The features with a task column: of dtype object if tasks are strings."""
-    fits_float = tasks.dtype.kind == "i" and abs(tasks).max() < 2**53
-    column = tasks.astype(float if fits_float else object)[:, None]
-    return np.hstack([column, features] if first else [features, column])
-
-
-class _FeatureMap(TransformerMixin, TableReader):
+class _FeatureMap(TransformerMixin, Estimator):
     """A map of the features, shared by all tasks, that leaves the task column as it is."""
 
     weights_: Array
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the anchors and the basis. Labels are not used."""
-        check_parameters(self)
         self._learn(self._read(X, reset=True)[0])
         return self
 
@@ -74,7 +65,7 @@ class _FeatureMap(TransformerMixin, TableReader):
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the output's columns. The task column keeps its name."""
         check_is_fitted(self)
-        names = _check_feature_names_in(self, input_features).tolist()
+        names = OneToOneFeatureMixin.get_feature_names_out(self, input_features).tolist()
         if self.task_column is None:
             return np.array(self._names(names), dtype=object)
         position = self.task_column
@@ -136,13 +127,6 @@ class ThinPlateSpline(_FeatureMap):
     >>> ThinPlateSpline(task_column=-1).fit(X).get_feature_names_out().tolist()
     ['x0', 'x1', 'spline0', 'spline1', 'x2']
     """
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **USUAL,
-        "n_anchors": ANCHORS,
-        "basis": [StrOptions({"energy", "weights"})],
-        "bend": [POSITIVE],
-    }
 
     def __init__(
         self,
@@ -228,11 +212,6 @@ class KernelFeatures(_FeatureMap):
     >>> KernelFeatures(n_components=2).fit_transform([[0.0], [1.0], [2.0], [4.0]]).shape
     (4, 2)
     """
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **USUAL,
-        "width": [POSITIVE, None],
-    }
 
     def __init__(
         self,

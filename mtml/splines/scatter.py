@@ -3,15 +3,10 @@
 import numpy as np
 
 from mtml.linalg import Array, gram
+from mtml.metrics.closed_forms import centre
 
 # Below this share of the largest singular value, a direction is rounding noise.
 _RANK_TOLERANCE = 1e-9
-
-
-def centre(rows: Array) -> Array:
-    """The rows less their mean. A constant column becomes exactly zero."""
-    shifted = rows - rows[0]
-    return shifted - shifted.mean(axis=0)
 
 
 def whitener(columns: Array) -> Array:

@@ -20,8 +20,9 @@ import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from mtml.linalg import Array
+from mtml.metrics.closed_forms import centre
 from mtml.splines.cones import Blocks, Orthant, SecondOrderCone, newton_step
-from mtml.splines.scatter import centre, whitener
+from mtml.splines.scatter import whitener
 
 _DUAL_SCALES = 1 - np.geomspace(1e-12, 0.9, 60)
 _RIDGE = 1e-13  # of the Newton matrix's diagonal, against rounding

@@ -1,21 +1,22 @@
 """Nonlinear metrics for nearest neighbours: the multi-task model on spline or kernel features."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from sklearn.utils._param_validation import StrOptions
 
-from mtml.baselines.neighbors import EuclideanNeighbors
-from mtml.estimators.certified import MAX_ITER
+from mtml.certificate import Certificate
+from mtml.estimators.checks import require_classes
+from mtml.estimators.euclidean import EuclideanNeighbors
+from mtml.estimators.mapped import MappedNeighbors
 from mtml.estimators.multitask import MultiTaskLMNN
+from mtml.examples import codes, joint_codes
 from mtml.exceptions import InputError
+from mtml.learners.base import MAX_ITER
 from mtml.linalg import Array
 from mtml.losses.lmnn import pull_scatter
 from mtml.neighbors import NO_TARGET, target_neighbors
 from mtml.splines.bases import radius
-from mtml.splines.checks import COUNT, POSITIVE, USUAL, require_classes
-from mtml.splines.features import ANCHORS, KernelFeatures, ThinPlateSpline
-from mtml.splines.mapped import MappedNeighbors
+from mtml.splines.features import KernelFeatures, ThinPlateSpline
 from mtml.splines.scatter import least_ratio
 from mtml.tasks import TaskColumn
 
@@ -29,7 +30,6 @@ _HANDED_ON = (
     "n_components",
     "warm_start",
 )
-_CERTIFICATE = ("objective_", "lower_bound_", "duality_gap_", "n_iter_", "history_")
 
 
 class _FeatureLMNN(MappedNeighbors):
@@ -57,14 +57,12 @@ class _FeatureLMNN(MappedNeighbors):
         model = previous if warm else MultiTaskLMNN()
         model.set_params(**{name: getattr(self, name) for name in _HANDED_ON})
         self._fit_model(model, rows, labels, tasks)
-        self._take_over(_CERTIFICATE)
+        self.certificate_ = model.certificate_
 
     def _margin_unit(self, features: Array, labels: Array, tasks: Array) -> float:
         """The typical distance to a target neighbour. In this unit, gamma has no units."""
-        classes, owners = (np.unique(values, return_inverse=True)[1] for values in (labels, tasks))
-        targets = target_neighbors(
-            features, owners * (classes.max() + 1) + classes, self.n_neighbors
-        )
+        strata = joint_codes(codes(tasks), codes(labels))
+        targets = target_neighbors(features, strata, self.n_neighbors)
         mean = pull_scatter(features, targets).trace() / max((targets != NO_TARGET).sum(), 1)
         return float(np.sqrt(mean)) or radius(features)
 
@@ -116,13 +114,6 @@ class TMLNN(_FeatureLMNN):
     >>> TMLNN().fit(X, y).score(*make_circles(500, factor=0.8))
     1.0
     """
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "loss": [StrOptions({"lmnn", "printed"})],
-        "n_anchors": ANCHORS,
-        "bend_penalty": [POSITIVE],
-        **USUAL,
-    }
 
     def __init__(
         self,
@@ -179,14 +170,13 @@ class TMLNN(_FeatureLMNN):
             raise InputError(
                 "TML-NN as printed has one task. Drop the task column, or use loss='lmnn'."
             )
-        codes = np.unique(labels, return_inverse=True)[1]
-        require_classes(self, codes, rows)
+        classes = codes(labels)
+        require_classes(self, classes, rows)
         self.features_ = spline.fit(rows)
         features = spline._apply(rows)
         penalties = self.bend_penalty * (np.arange(features.shape[1]) >= rows.shape[1])
-        self.__dict__.pop("history_", None)  # of an earlier fit with the other loss
-        self.direction_, self.objective_ = least_ratio(features, codes, penalties)
-        self.lower_bound_, self.duality_gap_, self.n_iter_ = self.objective_, 0.0, 1
+        self.direction_, least = least_ratio(features, classes, penalties)
+        self.certificate_ = Certificate(least, least, 0.0, 1)
         self._fit_model(EuclideanNeighbors(), rows, labels, tasks)
 
     def _map(self, rows: Array) -> Array:
@@ -225,12 +215,6 @@ class KernelLMNN(_FeatureLMNN):
     >>> KernelLMNN().fit(X, y).score(*make_circles(500, factor=0.8))
     1.0
     """
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "n_kernel_components": [COUNT, None],
-        "width": [POSITIVE, None],
-        **USUAL,
-    }
 
     def __init__(
         self,

@@ -1,22 +1,20 @@
 """TML-SVM: a support vector machine that learns a thin-plate spline of its input."""
 
 import warnings
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from sklearn.utils._param_validation import StrOptions
 
+from mtml.certificate import Certificate
+from mtml.estimators.one_against_one import OneAgainstOne
 from mtml.linalg import Array
 from mtml.splines import svm
-from mtml.splines.checks import POSITIVE, USUAL, certify
 from mtml.splines.features import (
-    ANCHORS,
     KernelFeatures,
     LinearMapWarning,
     ThinPlateSpline,
     anchor_count,
 )
-from mtml.splines.one_against_one import OneAgainstOne
 
 
 class TMLSVC(OneAgainstOne):
@@ -70,15 +68,6 @@ class TMLSVC(OneAgainstOne):
     [0, 1]
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **USUAL,
-        "C1": [POSITIVE],
-        "C2": [POSITIVE],
-        "n_anchors": ANCHORS,
-        "kernel": [StrOptions({"linear", "rbf"})],
-        "width": [POSITIVE, None],
-    }
-
     def __init__(
         self,
         *,
@@ -122,7 +111,8 @@ class TMLSVC(OneAgainstOne):
                 stacklevel=2,
             )
         objective, bound = np.sum([(pair.objective, pair.lower_bound) for pair in found], axis=0)
-        certify(self, objective, bound, max(pair.n_iter for pair in found))
+        steps = max(pair.n_iter for pair in found)
+        self._certify(Certificate.of(objective, bound, steps, self.tol))
         return self
 
     def _fit_pair(self, rows: Array, labels: Array, first: int, second: int) -> svm.Separator:

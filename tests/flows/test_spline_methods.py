@@ -12,13 +12,15 @@ from sklearn.pipeline import make_pipeline
 from mtml import KernelFeatures, MultiTaskLMNN, ThinPlateSpline
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.evaluation import Trial
+from mtml.experiments.methods import get_method, method_names
 from mtml.experiments.protocol import Protocol
-from mtml.experiments.spline_methods import METHODS
 from mtml_flows.benchmarks import tml
 from mtml_flows.cli import main
 from mtml_flows.experiment import Experiment, load_experiment
 from mtml_flows.sweep import run_experiment
 from mtml_storage import load_model, open_run, save_model
+
+METHODS = [get_method(name) for name in method_names()[method_names().index("tml_nn") :]]
 
 ROOT = Path(__file__).resolve().parents[2]
 UNPOOLED = [method for method in METHODS if not method.pooled]

@@ -17,6 +17,7 @@ import pytest
 from mtml.experiments.methods import get_method
 from mtml_flows import experiment
 from mtml_flows.cli import main
+from mtml_flows.report.results import read_results
 from mtml_storage import load_model, open_run, read_run, save_model
 
 HERE = Path(__file__).parent
@@ -131,6 +132,33 @@ def test_a_half_finished_sweep_ends_as_it_would_have(stored, name, tmp_path, mon
     for variable in ("n_train", "n_test", "error", "balanced_error"):
         np.testing.assert_allclose(now[variable], then[variable], atol=1e-12, err_msg=variable)
     np.testing.assert_allclose(now.objective, then.objective, rtol=2e-3, atol=1e-6)
+
+
+def test_the_summary_of_released_folds_is_their_pooled_error(stored):
+    run = read_run(stored / "folds.zarr")
+    [results], _ = read_results(run)
+    cells = run.cells()
+    # Format 1 stored values whose mean over a round is the pooled balanced error.
+    pooled = cells.balanced_error[cells.method.values == "logistic"].mean().item()
+    assert results.interval("logistic", 2 / 3, "balanced_error").mean == pytest.approx(pooled)
+
+
+def test_a_released_evaluation_is_not_added_to(stored, monkeypatch, capsys):
+    monkeypatch.chdir(stored)
+    before = read_run("evaluate-half.zarr").cells()
+    assert main([*PINS["runs"]["evaluate"]["command"], "--out", "evaluate-half.zarr"]) == 2
+    assert "tuned other models than fit builds" in capsys.readouterr().err
+    assert read_run("evaluate-half.zarr").cells().identical(before)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", cases.TABLE_MODELS)
+def test_the_command_fits_as_it_did(stored, name, tmp_path):
+    flags = cases.TABLE_MODELS[name] or ["--method", "von_neumann"]
+    command = ["fit", str(stored / "training.csv"), *cases.LEARNING, *flags]
+    assert main([*command, "--out", str(tmp_path / "model.zarr")]) == 0
+    now = cases.outputs(load_model(tmp_path / "model.zarr"), cases.QUERIES)
+    assert_same_fit(now, PINS["tables"][name]["outputs"])
 
 
 @pytest.mark.parametrize("name", PINS["surface"]["names"])

@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from mtml_flows.own_data.new_task_curve import Curve
     from mtml_flows.report.results import Results
 
-TUNING_FOLDS = 3
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     table_options.add_tables(parser)
@@ -43,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--scoring",
         choices=["accuracy", "balanced_accuracy"],
-        help="what tuning and the verdict go by (default: balanced if classes are skewed)",
+        help="as for fit, and for the verdict (which by default is balanced on skewed classes)",
     )
     group.add_argument(
         "--leave-one-task-out",
@@ -56,11 +54,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mtml.experiments.dataset import Dataset
-    from mtml_flows.own_data import verdict
-    from mtml_flows.own_data.comparison import Comparison
-    from mtml_flows.own_data.evaluation_page import evaluation_page
+    from mtml_flows.own_data.evaluation_page import curve_table, evaluation_page
     from mtml_flows.own_data.new_task_curve import held_out_tasks
-    from mtml_flows.report.formats import one_line, plain
+    from mtml_flows.report.summary import plain_evaluation
     from mtml_storage.store.output import write_text
 
     name = Path(args.tables[0]).resolve().name.partition(".")[0] or "table"
@@ -72,20 +68,13 @@ def run(args: argparse.Namespace) -> int:
     experiment = _experiment(args, dataset)
     with table_options.plain_output():
         results, failures = _run(args, experiment, dataset)
-        comparison = Comparison.of(
-            results, dataset, experiment.repeats, experiment.protocol.scoring
-        )
-        curve = _curve(experiment, dataset) if args.leave_one_task_out else None
+        curve = _curve(experiment, dataset, results.measure) if args.leave_one_task_out else None
         facts = _facts(experiment, dataset, data.schema.group)
-        page = evaluation_page(name, comparison, results, curve, facts, data.notes + failures)
+        page = evaluation_page(name, results, curve, facts, data.notes + failures)
         write_text(report, page.html(), force=args.force)
 
-    tables = [verdict.method_table(comparison), *verdict.task_tables(comparison)]
-    tables += [] if curve is None else [verdict.curve_table(curve, comparison.measure)]
     print("\n".join(f"{key}: {text}" for key, text in facts.items()), end="\n\n")
-    for table in tables:
-        print(f"{table.caption}\n{plain(table.frame)}\n")
-    print("\n".join(map(one_line, verdict.verdict(comparison))))
+    print(plain_evaluation(results, [] if curve is None else [curve_table(curve, results.measure)]))
     print(f"\nReport: {report}" + (f"\nRun store: {args.out}" if args.out else ""))
     for failure in failures:
         print(f"warning: {failure}", file=sys.stderr)
@@ -117,22 +106,21 @@ def _experiment(args: argparse.Namespace, dataset: "Dataset") -> "Experiment":
     from mtml.experiments.protocol import Protocol
     from mtml_flows.experiment import Experiment
     from mtml_flows.own_data import comparison
+    from mtml_flows.report.verdict import EVALUATION
 
     folds = comparison.choose_folds(dataset, args.folds)
     protocol = Protocol(
         seed=args.seed,
         folds=folds,
-        tuning="cv",
-        tuning_folds=TUNING_FOLDS,
-        quick=True,
-        scoring=args.scoring or comparison.choose_measure(dataset),
+        tuning="fit",
+        scoring=args.scoring,
         standardize=args.standardize,
         center_tasks=args.center_tasks,
         normalize=args.l2_normalize,
         pca=args.pca,
     )
     return Experiment(
-        name="evaluate",
+        name=EVALUATION,
         methods=comparison.choose_methods(dataset),
         repeats=folds * (args.repeats or comparison.choose_repeats(dataset, folds)),
         protocol=protocol,
@@ -142,8 +130,8 @@ def _experiment(args: argparse.Namespace, dataset: "Dataset") -> "Experiment":
 def _run(
     args: argparse.Namespace, experiment: "Experiment", dataset: "Dataset"
 ) -> tuple["Results", list[str]]:
-    from mtml_flows.own_data.comparison import SHARED
     from mtml_flows.report.results import read_results
+    from mtml_flows.report.verdict import SHARED, evaluation_of
     from mtml_flows.sweep import run_experiment
     from mtml_storage import read_run
 
@@ -159,21 +147,23 @@ def _run(
             retry_failed=True,
             progress=True,
         )
-        results, failed = read_results(read_run(store), details=True)
+        run = read_run(store)
+        results, failed = read_results(run, details=True)
     first = failed.drop_duplicates("method")
     failures = [f"{row.method} failed and is left out: {row.message}" for row in first.itertuples()]
-    if fatal := failed["message"][failed["method"] == SHARED].tolist():
+    if (evaluation := evaluation_of(run, results)) is None:
+        fatal = failed["message"][failed["method"] == SHARED].tolist()
         raise InputError(f"the multi-task model fails on a split's training rows: {fatal[0]}")
-    return results[0], failures
+    return evaluation, failures
 
 
-def _curve(experiment: "Experiment", dataset: "Dataset") -> "Curve":
+def _curve(experiment: "Experiment", dataset: "Dataset", measure: str) -> "Curve":
     from mtml_flows.own_data.new_task_curve import held_out_tasks, new_task_curve
     from mtml_flows.runtime.progress import progress_bar
 
     protocol = experiment.protocol
     with progress_bar("tasks left out", len(held_out_tasks(dataset, protocol.seed))) as bar:
-        return new_task_curve(dataset, protocol, lambda done: bar.update(done=done))
+        return new_task_curve(dataset, protocol, measure, lambda done: bar.update(done=done))
 
 
 def _facts(experiment: "Experiment", dataset: "Dataset", group: str | None) -> dict[str, str]:

@@ -14,7 +14,7 @@ from mtml_flows.cli import table_options
 from mtml_flows.cli.options import add_cluster_options
 
 if TYPE_CHECKING:
-    from mtml_flows.own_data.training import Recipe
+    from mtml.experiments.tuning import Recipe
 
 DIVERGENCES = ("von_neumann", "frobenius")
 _PARAMETER_FLAGS = {
@@ -61,12 +61,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from mtml.preprocessing import Preprocessor
     from mtml_flows.own_data.training import Cluster, fit_table, solver_progress
     from mtml_storage.models import save_model
     from mtml_storage.models.view import format_facts, model_facts
     from mtml_storage.store.whole import check_target
 
     recipe = _recipe(args)
+    steps = Preprocessor(
+        l2_normalize=args.l2_normalize,
+        center_tasks=args.center_tasks,
+        standardize=args.standardize,
+        pca=args.pca,
+    )
     check_target(args.out, "model", force=args.force)
     data = table_options.read_labelled(args)
     cluster = None
@@ -76,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
     with table_options.plain_output():
         try:
             with solver_progress(), _blaming(args.param):
-                model = fit_table(data, recipe, cluster)
+                model = fit_table(data, recipe, steps, cluster)
         except KeyboardInterrupt:
             resume = "; the same command goes on from its checkpoint" if cluster else ""
             print(f"no model was written{resume}", file=sys.stderr)
@@ -100,20 +107,13 @@ def _blaming(settings: list[str]) -> Iterator[None]:
 
 
 def _recipe(args: argparse.Namespace) -> "Recipe":
-    from mtml.preprocessing import Preprocessor
-    from mtml_flows.own_data.training import Recipe
+    from mtml.experiments.tuning import Recipe
 
     params = dict(map(_parse_parameter, args.param))
     params |= {name: vars(args)[name] for name in _PARAMETER_FLAGS if vars(args)[name] is not None}
     method = _method(args)
     method.check(params)
-    preprocessor = Preprocessor(
-        l2_normalize=args.l2_normalize,
-        center_tasks=args.center_tasks,
-        standardize=args.standardize,
-        pca=args.pca,
-    )
-    return Recipe(method, preprocessor, params, args.scoring, args.seed)
+    return Recipe(method, params, args.scoring, args.seed)
 
 
 def _method(args: argparse.Namespace) -> Method:

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from mtml.estimators.certified import Certified
+from mtml.estimators.solved import SolvedClassifier
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.splits import cross_validation
@@ -43,7 +43,7 @@ def calibrate(estimator: Any, rows: np.ndarray, dataset: Dataset, seed: int) -> 
 
 def _refit(estimator: Any, rows: np.ndarray, labels: np.ndarray) -> Any:
     model = clone(estimator)
-    if isinstance(estimator, Certified) and ROUGH.keys() <= model.get_params().keys():
+    if isinstance(estimator, SolvedClassifier) and ROUGH.keys() <= model.get_params().keys():
         model.set_params(**ROUGH)
     with warnings.catch_warnings(), solving(on_round=None):
         warnings.simplefilter("ignore", ConvergenceWarning)

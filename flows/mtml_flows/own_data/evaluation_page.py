@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure as Canvas
 
-from mtml_flows.own_data import verdict
-from mtml_flows.own_data.comparison import ALONE, MEASURES, SHARED, TITLES, Comparison, Estimate
+from mtml.experiments.statistics import mean_interval
 from mtml_flows.own_data.new_task_curve import Curve
-from mtml_flows.report import drawing, figures
-from mtml_flows.report.page import Block, Facts, Figure, Page, Section, Text
-from mtml_flows.report.results import Results
+from mtml_flows.report import drawing, figures, verdict
+from mtml_flows.report.formats import percent
+from mtml_flows.report.page import Block, Facts, Figure, Page, Section, Table, Text
+from mtml_flows.report.results import MEASURES, Results, describe
+from mtml_flows.report.verdict import ALONE, SHARED
 
 _METHODS = (
-    "Euclidean, single-task, one metric for all and multi-task take the label of the nearest "
-    "training row of the same task, and differ in the distance. A pooled method uses the rows of "
-    "all tasks. Every method saw the same splits."
+    "The nearest-neighbour methods differ in the distance: Single Task learns one for each task "
+    "alone, Unique Task one for all, and MT von Neumann one for each, tied to a common one. A "
+    "pooled method uses the rows of all tasks. Each is what mtml fit builds from the same splits."
 )
 _INTERVALS = (
     "The splits overlap, so intervals and tests use the correction of Nadeau and Bengio. They are "
@@ -34,20 +36,19 @@ _CURVE = (
 
 def evaluation_page(
     name: str,
-    comparison: Comparison,
     results: Results,
     curve: Curve | None,
     facts: dict[str, str],
     notes: Sequence[str],
 ) -> Page:
-    lead, *rest = verdict.verdict(comparison)
-    by_task: list[Block] = [*_gain_figure(comparison), *verdict.task_tables(comparison)]
+    lead, *rest = verdict.verdict(results)
+    by_task: list[Block] = [*_gain_figure(results), *verdict.task_tables(results)]
     new_task: list[Block] = []
     if curve is not None:
-        table = verdict.curve_table(curve, comparison.measure)
-        new_task = [Text(_CURVE, "note"), _curve_figure(curve, comparison.measure), table]
+        table = curve_table(curve, results.measure)
+        new_task = [Text(_CURVE, "note"), _curve_figure(curve, results.measure), table]
     tuning = figures.tuning_figure(results, results.ratios[0])
-    overall: list[Block] = [_method_figure(comparison), verdict.method_table(comparison)]
+    overall: list[Block] = [_method_figure(results), verdict.method_table(results)]
     sections = [
         Section("Does sharing help?", [Text(lead, "lead"), *map(Text, rest), Text(_NEXT, "note")]),
         Section("Methods", [Text(_METHODS, "note"), *overall, Text(_INTERVALS, "note")]),
@@ -56,11 +57,38 @@ def evaluation_page(
         Section("Tuning", [tuning] if tuning else []),
         Section("Data and splits", [Facts(facts), *(Text(note, "note") for note in notes)]),
     ]
-    return Page(name, f"Methods compared by {MEASURES[comparison.measure]}", sections)
+    return Page(name, f"Methods compared by {MEASURES[results.measure]}", sections)
 
 
-def _dots(names: Sequence[str], intervals: list[Estimate], axis: str, zero: bool) -> str:
-    means, widths = 100 * np.array(intervals).T
+def curve_intervals(curve: Curve) -> dict[str, np.ndarray]:
+    """For each series, the mean over held-out tasks and half its interval, by size."""
+    return {
+        name: np.array([mean_interval(column) for column in scores.T])
+        for name, scores in curve.scores.items()
+    }
+
+
+def curve_table(curve: Curve, measure: str) -> Table:
+    shown = {name: [percent(*row) for row in rows] for name, rows in curve_intervals(curve).items()}
+    data = [
+        (task, size, name, scores[t, s])
+        for name, scores in curve.scores.items()
+        for t, task in enumerate(curve.tasks)
+        for s, size in enumerate(curve.sizes)
+    ]
+    return Table(
+        "new task",
+        f"Leave one task out: {MEASURES[measure]} in % on a task that the model had not seen, "
+        f"± the 95% interval over {len(curve.tasks)} tasks",
+        pd.DataFrame({"Labels per class": curve.sizes, **shown}),
+        data=pd.DataFrame(data, columns=["task", "labels_per_class", "method", measure]),
+    )
+
+
+def _dots(
+    names: Sequence[str], intervals: Sequence[tuple[float, ...]], axis: str, zero: bool
+) -> str:
+    means, widths = 100 * np.array(intervals).T[:2]
 
     def draw(canvas: Canvas) -> None:
         axes = canvas.subplots()
@@ -72,17 +100,17 @@ def _dots(names: Sequence[str], intervals: list[Estimate], axis: str, zero: bool
     return drawing.svg(draw, 0.9 + 0.3 * len(names), 7.5)
 
 
-def _method_figure(comparison: Comparison) -> Figure:
-    titles = [TITLES[name] for name in comparison.methods]
-    intervals = [comparison.interval(name) for name in comparison.methods]
-    picture = _dots(titles, intervals, f"{MEASURES[comparison.measure]} (%)", zero=False)
+def _method_figure(results: Results) -> Figure:
+    titles = [describe(name).title for name in results.methods]
+    intervals = [results.interval(name, results.ratios[0]) for name in results.methods]
+    picture = _dots(titles, intervals, f"{MEASURES[results.measure]} (%)", zero=False)
     return Figure("methods figure", "Each method's score with its 95% interval.", picture)
 
 
-def _gain_figure(comparison: Comparison) -> list[Figure]:
-    if len(comparison.tasks) < 2 or not {SHARED, ALONE} <= set(comparison.methods):
+def _gain_figure(results: Results) -> list[Figure]:
+    if len(results.tasks) < 2 or not {SHARED, ALONE} <= set(results.methods):
         return []
-    gains = {task: comparison.gain(SHARED, ALONE, at) for at, task in enumerate(comparison.tasks)}
+    gains = verdict.sharing_gains(results)
     tasks = sorted(gains, key=lambda task: np.nan_to_num(gains[task].mean, nan=np.inf))
     tasks = tasks[: figures.MOST_TASKS]
     picture = _dots(tasks, [gains[task] for task in tasks], "gain (points)", zero=True)
@@ -95,7 +123,7 @@ def _curve_figure(curve: Curve, measure: str) -> Figure:
         axes, places = canvas.subplots(), np.arange(len(curve.sizes))
         styles = zip(drawing.PALETTE, drawing.MARKERS, strict=False)
         for (name, rows), (colour, marker) in zip(
-            verdict.curve_intervals(curve).items(), styles, strict=False
+            curve_intervals(curve).items(), styles, strict=False
         ):
             axes.plot(places, 100 * rows[:, 0], color=colour, marker=marker, label=name)
         axes.set_xticks(places, [str(size) for size in curve.sizes])

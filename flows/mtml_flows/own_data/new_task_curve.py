@@ -15,11 +15,12 @@ from mtml.baselines.neighbors import EuclideanNeighbors
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.methods import get_method
+from mtml.experiments.preparation import Rows, make_preprocessor, tally
 from mtml.experiments.protocol import Protocol
-from mtml.experiments.scoring import Rows, count_rows, make_preprocessor, task_errors
 from mtml.experiments.splits import cross_validation
-from mtml.experiments.tuning import Tuner
-from mtml_flows.own_data.comparison import SHARED
+from mtml.experiments.tuning import Recipe, fit_arguments
+from mtml.tuning.scores import task_errors
+from mtml_flows.report.verdict import SHARED
 
 LABELS_PER_CLASS = (1, 2, 3, 5, 10, 20)
 MOST_TASKS = 20
@@ -47,6 +48,7 @@ def held_out_tasks(dataset: Dataset, seed: int) -> list[int]:
 def new_task_curve(
     dataset: Dataset,
     protocol: Protocol,
+    measure: str,
     on_task: Callable[[int], None] = lambda done: None,
 ) -> Curve:
     """Hold out each task: tune and fit on the others, then add it from a few of its rows."""
@@ -57,7 +59,7 @@ def new_task_curve(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         for position, task in enumerate(tasks):
-            found = _score_task(dataset, protocol, task, sizes)
+            found = _score_task(dataset, protocol, task, sizes, measure)
             for (name, size), score in found.items():
                 scores[name][position, sizes.index(size)] = score
             on_task(position + 1)
@@ -65,7 +67,7 @@ def new_task_curve(
 
 
 def _score_task(
-    dataset: Dataset, protocol: Protocol, task: int, sizes: list[int]
+    dataset: Dataset, protocol: Protocol, task: int, sizes: list[int], measure: str
 ) -> dict[tuple[str, int], float]:
     coded = np.column_stack([dataset.X, dataset.task_codes])
     own = np.flatnonzero(dataset.task_codes == task)
@@ -90,9 +92,9 @@ def _score_task(
                 Rows(steps.transform(coded[shots]), dataset.label_codes[shots]) if size else None
             )
             for name, predicted in _predictions(base, given, tested):
-                wrong = count_rows(dataset, tested, predicted != tested.y)[task]
-                counts[name, size] += np.stack([wrong, count_rows(dataset, tested)[task]])
-    balanced = protocol.scoring == "balanced_accuracy"
+                wrong = tally(dataset, tested, predicted != tested.y)[task]
+                counts[name, size] += np.stack([wrong, tally(dataset, tested)[task]])
+    balanced = measure == "balanced_accuracy"
     return {key: 1 - float(task_errors(*pair, balanced=balanced)) for key, pair in counts.items()}
 
 
@@ -110,10 +112,10 @@ def _first_of_each_class(rows: np.ndarray, labels: np.ndarray, size: int) -> np.
 
 
 def _fit_others(dataset: Dataset, protocol: Protocol, X: np.ndarray, rows: np.ndarray) -> Any:
-    method = get_method(SHARED)
-    splits = cross_validation(dataset, rows, protocol.tuning_folds, protocol.seed)
-    params = Tuner(dataset, protocol, splits, protocol.seed).choose(method, {}).params
-    return method.build({**params, "unknown_task": "common"}).fit(X, dataset.label_codes[rows])
+    recipe = Recipe(get_method(SHARED), {"unknown_task": "common"}, protocol.scoring, protocol.seed)
+    y, groups = dataset.label_codes[rows], None if dataset.groups is None else dataset.groups[rows]
+    estimator, _ = recipe.configure(Rows(X, y), groups)
+    return estimator.fit(X, y, **fit_arguments(estimator, groups))
 
 
 def _predictions(base: Any, given: Rows | None, tested: Rows) -> Iterator[tuple[str, np.ndarray]]:

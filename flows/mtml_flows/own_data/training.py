@@ -1,18 +1,17 @@
 """Fits a table's rows, in this process or on a cluster, and wraps the result as a TableModel."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils.validation import has_fit_parameter
 
 from mtml.experiments.dataset import Dataset
-from mtml.experiments.methods import Method
-from mtml.experiments.tuning import configure
+from mtml.experiments.preparation import Rows
+from mtml.experiments.tuning import Recipe, fit_arguments
 from mtml.preprocessing import Preprocessor
 from mtml.solvers import solving
 from mtml_flows.own_data.calibration import calibrate
@@ -30,35 +29,16 @@ class Cluster:
     checkpoint: str
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """What to fit: a method, the parameters not to be tuned, and the steps before it."""
-
-    method: Method
-    preprocessor: Preprocessor
-    params: Mapping[str, Any] = field(default_factory=dict)
-    scoring: str | None = None
-    seed: int = 0
-
-
-def fit_table(data: TableData, recipe: Recipe, cluster: Cluster | None = None) -> TableModel:
+def fit_table(
+    data: TableData, recipe: Recipe, steps: Preprocessor, cluster: Cluster | None = None
+) -> TableModel:
     tasks, codes = np.unique(data.tasks, return_inverse=True)
     coded = np.column_stack([data.X, codes])
-    preprocessor = clone(recipe.preprocessor).set_params(task_column=-1).fit(coded)
+    preprocessor = clone(steps).set_params(task_column=-1).fit(coded)
     prepared = preprocessor.transform(coded)
     rows = prepared if recipe.method.multi_task else prepared[:, :-1]
-    estimator = configure(
-        recipe.method.name,
-        prepared,
-        data.labels,
-        task_column=-1,
-        params=recipe.params,
-        groups=data.groups,
-        scoring=recipe.scoring,
-        seed=recipe.seed,
-    )
+    estimator, _ = recipe.configure(Rows(prepared, data.labels), data.groups)
     estimator = _fit(estimator, rows, data, cluster)
-    estimator.predict(rows[:1])  # some parameters are first read here
     dataset = Dataset("table", rows, data.labels, data.tasks, data.groups)
     return TableModel(
         recipe.method.name,
@@ -74,12 +54,12 @@ def fit_table(data: TableData, recipe: Recipe, cluster: Cluster | None = None) -
 
 
 def _fit(estimator: Any, rows: np.ndarray, data: TableData, cluster: Cluster | None) -> Any:
-    groups = data.groups if has_fit_parameter(estimator, "groups") else None
+    extra = fit_arguments(estimator, data.groups)
     if cluster is None:
-        return estimator.fit(rows, data.labels, **({} if groups is None else {"groups": groups}))
+        return estimator.fit(rows, data.labels, **extra)
     from mtml_flows.fit import fit_on_cluster
 
-    return fit_on_cluster(estimator, rows, data.labels, groups=groups, **vars(cluster))
+    return fit_on_cluster(estimator, rows, data.labels, **extra, **vars(cluster))
 
 
 @contextmanager

@@ -1,18 +1,25 @@
-"""A run's cells for one data set, arranged for comparing methods."""
+"""The one summary of a run: every mean, interval and difference that a command prints."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from mtml.exceptions import InputError
 from mtml.experiments.methods import Method, get_method
-from mtml.experiments.statistics import PairedTest, mean_interval, paired_test
+from mtml.experiments.statistics import mean_interval, paired_test, pooled_errors
 
 SIGNIFICANCE = 0.05
+MEASURES = {
+    "error": "test error",
+    "balanced_error": "balanced test error",
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+}
 _PER_TASK = ("error", "balanced_error", "n_train", "n_test", "geometry")
 
 
@@ -24,12 +31,37 @@ def describe(name: str) -> Method:
         return Method(name, name, estimator="")
 
 
+class Estimate(NamedTuple):
+    """A mean and half its 95% interval."""
+
+    mean: float
+    half_width: float
+
+
+class Difference(NamedTuple):
+    """An `Estimate` of a difference on the same splits, with the plain and the corrected t-test."""
+
+    mean: float
+    half_width: float
+    p_value: float
+    corrected_p_value: float
+
+    @property
+    def side(self) -> int:
+        """1 if the interval lies above zero, -1 if below, else 0."""
+        return int(np.sign(self.mean)) if abs(self.mean) > self.half_width else 0
+
+    @property
+    def is_clear(self) -> bool:
+        return bool(self.side and self.corrected_p_value < SIGNIFICANCE)
+
+
 @dataclass(frozen=True)
 class Results:
     """The finished cells of one data set.
 
     `cells` has a row for each, with its errors averaged over tasks. Its index numbers the rows of
-    the (cell, task) arrays in `per_task`.
+    the (cell, task) arrays in `per_task`. In k-fold, errors are `pooled_errors` of their round.
     """
 
     dataset: str
@@ -37,6 +69,9 @@ class Results:
     method_order: list[str]
     cells: pd.DataFrame
     per_task: dict[str, np.ndarray]
+    folds: int | None = None
+    #: The measure that decides which method is better.
+    measure: str = "error"
 
     @cached_property
     def methods(self) -> list[str]:
@@ -63,31 +98,57 @@ class Results:
         return self._best_settings.get((method, ratio), self.cells.iloc[:0])
 
     def scores(
-        self, method: str, ratio: float, measure: str = "error", task: int | None = None
+        self, method: str, ratio: float, measure: str | None = None, task: int | None = None
     ) -> pd.Series:
         """A measure by repeat, for one task or averaged over all."""
-        cells = self.select(method, ratio)
-        values = cells[measure] if task is None else self.per_task[measure][cells.index, task]
-        return pd.Series(np.asarray(values, dtype=float), index=cells["repeat"].to_numpy())
+        cells, measure = self.select(method, ratio), measure or self.measure
+        stored = measure.replace("accuracy", "error")
+        values = cells[stored] if task is None else self.per_task[stored][cells.index, task]
+        scores = pd.Series(np.asarray(values, dtype=float), index=cells["repeat"].to_numpy())
+        return scores if measure == stored else 1 - scores
 
-    def interval(self, method: str, ratio: float, *what: Any) -> tuple[float, float]:
-        """The mean of `scores` and half its 95% interval."""
-        return mean_interval(self.scores(method, ratio, *what))
+    def interval(
+        self, method: str, ratio: float, measure: str | None = None, task: int | None = None
+    ) -> Estimate:
+        return self.estimate(self.scores(method, ratio, measure, task), ratio, task)
 
     def compare(
-        self, first: str, second: str, ratio: float, *what: Any, corrected: bool = False
-    ) -> PairedTest:
+        self,
+        first: str,
+        second: str,
+        ratio: float,
+        measure: str | None = None,
+        task: int | None = None,
+    ) -> Difference:
         """`first` minus `second`, on the repeats that both have finished."""
-        a, b = self.scores(first, ratio, *what).align(self.scores(second, ratio, *what), "inner")
-        return paired_test(a, b, self.test_to_train(ratio) if corrected else 0.0)
+        a, b = (self.scores(method, ratio, measure, task) for method in (first, second))
+        a, b = a.align(b, "inner")
+        plain, corrected = (paired_test(a, b, r).p_value for r in (0.0, self.test_to_train(ratio)))
+        return Difference(*self.estimate(a - b, ratio, task), plain, corrected)
+
+    def estimate(self, values: Any, ratio: float, task: int | None = None) -> Estimate:
+        """Of values by repeat. Folds test the same rows again, so their interval is corrected."""
+        if not self.folds:
+            return Estimate(*mean_interval(values))
+        mean, half_width = mean_interval(values, test_to_train=self.test_to_train(ratio))
+        # The rule of three: n rows without an error still allow an error rate of 3 / n.
+        rows = (self.per_task["n_train"] + self.per_task["n_test"]).max(axis=0)
+        least = 3 / max(rows.sum() if task is None else rows[task], 1)
+        return Estimate(mean, float(np.minimum(np.maximum(half_width, least), 1)))
+
+    def complete(self, repeats: int) -> "Results":
+        """Without the methods that lack a split, since the rest would flatter them."""
+        whole = [m for m in self.methods if len(self.select(m, self.ratios[0])) >= repeats]
+        return replace(self, cells=self.cells[self.cells["method"].isin(whole)])
 
     def test_to_train(self, ratio: float) -> float:
         """Test rows per training row."""
         cells = self.cells[self.cells["ratio"] == ratio]
         return float(cells["n_test"].sum() / cells["n_train"].sum())
 
-    def best(self, ratio: float, measure: str = "error", among: list[str] | None = None) -> str:
-        """The method with the lowest mean."""
+    def best(self, ratio: float, measure: str | None = None, among: list[str] | None = None) -> str:
+        """The method with the lowest mean error, or the highest accuracy."""
+        measure = (measure or self.measure).replace("accuracy", "error")
         means = {name: self.scores(name, ratio, measure).mean() for name in among or self.methods}
         return min(means, key=lambda name: np.nan_to_num(means[name], nan=np.inf))
 
@@ -107,9 +168,14 @@ class Results:
         return chosen
 
 
-def read_results(run: Any, *, details: bool = False) -> tuple[list[Results], pd.DataFrame]:
-    """The results of each data set that has some, and the cells that failed."""
-    table = run.cells(details=details)
+def read_results(
+    run: Any, *, details: bool = False, keys: Collection[str] | None = None
+) -> tuple[list[Results], pd.DataFrame]:
+    """The results of each data set that has some, and the cells that failed: of `keys`, or all."""
+    folds = run.config["protocol"]["folds"]
+    table = run.cells(details=details or bool(folds))
+    if keys is not None:
+        table = table.isel(cell=pd.Index(table["key"].values).isin(keys))
     flat = {name: table[name].values for name in table.variables if table[name].dims == ("cell",)}
     cells = pd.DataFrame(flat)
     finished = (cells["status"] == "ok").to_numpy()
@@ -122,7 +188,38 @@ def read_results(run: Any, *, details: bool = False) -> tuple[list[Results], pd.
         columns = [all_tasks[task] for task in facts["tasks"]]
         per_task = {key: table[key].values[rows][:, columns] for key in _PER_TASK}
         own = cells.iloc[rows].reset_index(drop=True)
+        if folds:
+            per_task |= _pooled(own, per_task, folds)
         own = own.assign(**{key: pd.DataFrame(per_task[key]).mean(axis=1) for key in _PER_TASK})
         order = list(dict.fromkeys([*run.config["methods"], *own["method"]]))
-        results.append(Results(name, list(facts["tasks"]), order, own, per_task))
+        results.append(Results(name, list(facts["tasks"]), order, own, per_task, folds))
     return results, cells[~finished]
+
+
+def _pooled(
+    cells: pd.DataFrame, stored: dict[str, np.ndarray], folds: int
+) -> dict[str, np.ndarray]:
+    """Both errors from the counts of each round of folds."""
+    pooled = {name: np.empty_like(stored[name]) for name in ("error", "balanced_error")}
+    rounds = cells.groupby(["method", "parameters", "draw", cells["repeat"] // folds])
+    for own in rounds.indices.values():
+        error, balanced, train, tested = (
+            np.nan_to_num(stored[name][own])[..., None] for name in _PER_TASK[:4]
+        )
+        pooled["error"][own] = pooled_errors(error * tested, tested)
+        classes = [json.loads(text or "{}").get("classes") for text in cells["details"].iloc[own]]
+        if all(classes):
+            counts = (_padded([cell[name] for cell in classes]) for name in ("wrong", "tested"))
+            pooled["balanced_error"][own] = pooled_errors(*counts)
+        else:
+            # Format 1 has no counts, but a fold's part of the round's error, times the folds.
+            covered = tested / np.maximum(train + tested, 1)
+            errors = pooled_errors(balanced / folds, covered)
+            pooled["balanced_error"][own] = errors / np.maximum(errors.mean(axis=0), 1)
+    return pooled
+
+
+def _padded(counts: list[list[list[int]]]) -> np.ndarray:
+    """(fold, task, class), though tasks have different numbers of classes."""
+    width = max(map(len, counts[0]))
+    return np.array([[task + [0] * (width - len(task)) for task in fold] for fold in counts], float)

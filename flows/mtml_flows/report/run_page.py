@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from mtml_flows.report import figures, tables
+from mtml_flows.report import figures, tables, verdict
 from mtml_flows.report.findings import findings, sharing_method
 from mtml_flows.report.formats import share
 from mtml_flows.report.page import Block, Facts, Folded, Page, Section, Table, Text
@@ -36,6 +36,7 @@ _TUNING = {
     "holdout": "once per ratio, on {n} other draws, validated on further labelled rows; "
     "never on test rows",
     "resplit": "once per ratio, on {n} other splits of the same rows; sees test rows",
+    "fit": "as mtml fit does, inside each split's training rows",
 }
 
 
@@ -91,6 +92,10 @@ def _summary(run: Any, all_results: list[Results], failed: pd.DataFrame) -> list
     elif not _is_complete(run, all_results):
         warnings.append("Some results are missing, so methods may rest on different repeats.")
     blocks: list[Block] = [Text(warning, "warning") for warning in warnings]
+    if evaluation := verdict.evaluation_of(run, all_results):
+        lead, *rest = verdict.verdict(evaluation)
+        scores = [verdict.method_table(evaluation), *verdict.task_tables(evaluation)]
+        return [*blocks, Text(lead, "lead"), *map(Text, rest), *scores]
     for results in all_results:
         lead, *rest = findings(results)
         alone = len(all_results) == 1
@@ -167,7 +172,7 @@ def _protocol(run: Any) -> list[Block]:
         "Preprocessing, from training rows": ", ".join(s for s in steps if steps[s]) or "none",
         "Tuning": _TUNING[protocol["tuning"]].format(n=protocol["tuning_folds"]),
     }
-    if protocol["tuning"] != "none":
+    if protocol["tuning"] not in ("none", "fit"):
         facts["Grids"] = f"{'reduced' if protocol['quick'] else 'full'}, by {protocol['scoring']}"
     data = [
         (name, f"{about['rows']:,}", about["features"], len(about["tasks"]), about["checksum"][:16])

@@ -1,12 +1,13 @@
 """A run's error tables without the page: for the terminal, and as a Prefect artifact."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mtml_flows.report import formats
+from mtml_flows.report import formats, verdict
 from mtml_flows.report.page import Table
-from mtml_flows.report.results import read_results
+from mtml_flows.report.results import Results, read_results
 from mtml_flows.report.tables import error_table, ranking_tables
 from mtml_storage import read_run
 
@@ -23,9 +24,20 @@ _HEADING = "Test error in %, mean ± 95% interval over repeats"
 
 def plain_summary(store: str | Path) -> str:
     """The tables as plain text."""
-    tables, warnings = _summary(read_run(store))
+    run = read_run(store)
+    all_results, _ = read_results(run)
+    if evaluation := verdict.evaluation_of(run, all_results):
+        return plain_evaluation(evaluation)
+    tables, warnings = _summary(run, all_results)
     parts = [f"{formats.one_line(title)}\n{formats.plain(t.frame)}" for title, t in tables.items()]
     return "\n\n".join([*parts, *warnings])
+
+
+def plain_evaluation(results: Results, more: Sequence[Table] = ()) -> str:
+    """An evaluation's tables, and then its verdict."""
+    tables = [verdict.method_table(results), *verdict.task_tables(results), *more]
+    parts = [f"{table.caption}\n{formats.plain(table.frame)}" for table in tables]
+    return "\n\n".join([*parts, "\n".join(map(formats.one_line, verdict.verdict(results)))])
 
 
 def post_table(store: str | Path) -> None:
@@ -33,7 +45,7 @@ def post_table(store: str | Path) -> None:
     from prefect.artifacts import create_markdown_artifact
 
     run = read_run(store)
-    tables, warnings = _summary(run)
+    tables, warnings = _summary(run, read_results(run)[0])
     parts = [
         f"### {formats.markdown_text(title)}\n\n{formats.markdown(table.frame, table.bold)}"
         for title, table in tables.items()
@@ -44,8 +56,7 @@ def post_table(store: str | Path) -> None:
     )
 
 
-def _summary(run: Any) -> tuple[dict[str, Table], list[str]]:
-    all_results, _ = read_results(run)
+def _summary(run: Any, all_results: list[Results]) -> tuple[dict[str, Table], list[str]]:
     if not all_results:
         return {}, ["No cell has finished."]
     rankings = ranking_tables(all_results) if run.config["protocol"]["folds"] else {}

@@ -9,9 +9,8 @@ import pandas as pd
 from mtml.experiments.statistics import ranking_points
 from mtml_flows.report.formats import p_value, percent, setting, share
 from mtml_flows.report.page import Table
-from mtml_flows.report.results import SIGNIFICANCE, Results, describe
+from mtml_flows.report.results import MEASURES, SIGNIFICANCE, Difference, Results, describe
 
-_MEASURES = {"error": "test error", "balanced_error": "balanced test error"}
 _FAMILIES = {
     "metric": "nearest-neighbour methods",
     "svm": "support vector machines",
@@ -34,7 +33,7 @@ def error_table(results: Results, measure: str = "error") -> Table:
         ]
     return Table(
         f"{results.dataset} {measure} table",
-        f"{results.dataset}: {_MEASURES[measure]} in %, averaged over tasks, with the 95% interval "
+        f"{results.dataset}: {MEASURES[measure]} in %, averaged over tasks, with the 95% interval "
         f"over repeats. {_BOLD}",
         pd.DataFrame(shown),
         frozenset(bold),
@@ -49,18 +48,8 @@ def paired_table(results: Results, ratio: float) -> Table:
     reference, rows, data = results.reference, [], []
     for name in (name for name in results.methods if name != reference):
         test = results.compare(name, reference, ratio)
-        corrected = results.compare(name, reference, ratio, corrected=True).p_value
-        side = "worse" if test.difference > 0 else "better"
-        rows.append(
-            (
-                describe(name).title,
-                percent(test.difference, test.half_width, sign="+"),
-                p_value(test.p_value),
-                p_value(corrected),
-                _verdict(side, test.p_value, corrected),
-            )
-        )
-        data.append((results.dataset, ratio, name, reference, *test, corrected))
+        rows.append((describe(name).title, *_tested(test, "worse", "better")))
+        data.append((results.dataset, ratio, name, reference, *test))
     columns = ["dataset", "ratio", "method", "reference", "difference", "half_width", "p_value"]
     return Table(
         f"{results.dataset} paired tests {share(ratio)}",
@@ -100,24 +89,13 @@ def sharing_table(results: Results, method: str, ratio: float) -> Table:
     rows = []
     for task, name in enumerate(results.tasks):
         test = results.compare(method, "single_task", ratio, "error", task)
-        corrected = results.compare(method, "single_task", ratio, "error", task, corrected=True)
-        side = "harmed" if test.difference > 0 else "helped"
-        rows.append(
-            (
-                name,
-                percent(*results.interval("single_task", ratio, "error", task)),
-                percent(*results.interval(method, ratio, "error", task)),
-                percent(test.difference, test.half_width, sign="+"),
-                p_value(test.p_value),
-                p_value(corrected.p_value),
-                _verdict(side, test.p_value, corrected.p_value),
-            )
-        )
-    errors = ["Single Task", describe(method).title]
+        errors = (results.interval(m, ratio, "error", task) for m in ("single_task", method))
+        rows.append((name, *(percent(*e) for e in errors), *_tested(test, "harmed", "helped")))
+    titles = [describe(m).title for m in ("single_task", method)]
     return Table(
         f"{results.dataset} sharing {share(ratio)}",
         f"{results.dataset}, {share(ratio)} training: test error in % without and with sharing.",
-        pd.DataFrame(rows, columns=["Task", *errors, "Difference", "p", "Corrected p", "Verdict"]),
+        pd.DataFrame(rows, columns=["Task", *titles, "Difference", "p", "Corrected p", "Verdict"]),
     )
 
 
@@ -201,12 +179,16 @@ def _leaders(results: Results, ratio: float, measure: str) -> list[int]:
     ]
 
 
-def _verdict(side: str, plain: float, corrected: float) -> str:
-    if corrected < SIGNIFICANCE:
-        return side
-    if np.isnan(plain):
-        return "too few repeats"
-    return f"{side}, by the plain test only" if plain < SIGNIFICANCE else "no clear difference"
+def _tested(test: Difference, above: str, below: str) -> list[str]:
+    """The difference, both p-values and the verdict."""
+    side = above if test.mean > 0 else below
+    if np.isnan(test.p_value):
+        side = "too few repeats"
+    elif not test.is_clear:
+        is_plain = test.p_value < SIGNIFICANCE
+        side = f"{side}, by the plain test only" if is_plain else "no clear difference"
+    p_values = map(p_value, (test.p_value, test.corrected_p_value))
+    return [percent(test.mean, test.half_width, sign="+"), *p_values, side]
 
 
 def _middle(values: list[Any]) -> str:

@@ -59,9 +59,7 @@ def _values_to_try(experiment: Experiment, method: str) -> Iterator[dict[str, An
 
 
 def _check_values(method: str, parameters: dict[str, Any]) -> None:
-    estimator = get_method(method).build(parameters)
     try:
-        if hasattr(estimator, "_parameter_constraints"):
-            estimator._validate_params()
-    except (ValueError, TypeError) as error:
+        get_method(method).build(parameters)._check_parameters()
+    except InputError as error:
         raise InputError(f"{method}: {error}") from None

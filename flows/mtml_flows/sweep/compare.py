@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mtml.exceptions import InputError
-from mtml.experiments.statistics import mean_interval
+from mtml_flows.report.results import Results, read_results
 from mtml_flows.sweep.record import differences
 from mtml_storage.runs.reader import Run, read_run
 from mtml_storage.runs.schema import OK
@@ -62,40 +62,39 @@ def compare_runs(first: Target, second: Target) -> Comparison:
     """Match the finished cells of two runs by method, parameters, ratio and repeat."""
     runs = read_run(first), read_run(second)
     tasks = sorted({*runs[0].tasks, *runs[1].tasks})
-    (cells, errors), (other_cells, other_errors) = (_results(run, tasks) for run in runs)
-    keys = cells.index.intersection(other_cells.index, sort=False)
+    errors, other_errors = (_errors(run, tasks) for run in runs)
+    keys = errors.index.intersection(other_errors.index, sort=False)
     if keys.empty:
         raise InputError(
             f"{first} and {second} have no finished cell in common: a cell is a data set, "
             "a method, the values of its grid, a ratio and a repeat"
         )
-    errors, other_errors = errors.loc[keys], other_errors.loc[keys]
-    pairs = cells.loc[keys].assign(first=errors.mean(axis=1), second=other_errors.mean(axis=1))
-    rows = [_row(name, group) for name, group in pairs.groupby(_GROUP, sort=False)]
-    same = np.isclose(errors, other_errors, rtol=0, atol=1e-10, equal_nan=True).all(axis=1)
+    ours, theirs = ({r.dataset: r for r in read_results(run, keys=keys)[0]} for run in runs)
+    rows = [row for name in ours for row in _rows(ours[name], theirs[name])]
+    same = np.isclose(errors.loc[keys], other_errors.loc[keys], 0, 1e-12, equal_nan=True)
     return Comparison(
         pd.DataFrame(rows, columns=[*_GROUP, "cells", "first", "second", "change", "+/-"]),
         len(keys),
-        int(same.sum()),
-        len(cells) - len(keys),
-        len(other_cells) - len(keys),
+        int(same.all(axis=1).sum()),
+        len(errors) - len(keys),
+        len(other_errors) - len(keys),
         list(_notes(*runs)),
     )
 
 
-def _results(run: Run, tasks: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _errors(run: Run, tasks: list[str]) -> pd.DataFrame:
     cells = run.cells()
     cells = cells.isel(cell=cells.status.values == OK)
-    keys = cells.key.values
-    labels = pd.DataFrame({name: cells[name].values for name in (*_GROUP, "repeat")}, keys)
-    errors = pd.DataFrame(100 * cells.error.values, keys, run.tasks)
-    return labels, errors.reindex(columns=tasks)
+    return pd.DataFrame(cells.error.values, cells.key.values, run.tasks).reindex(columns=tasks)
 
 
-def _row(name: tuple, pairs: pd.DataFrame) -> tuple:
-    by_repeat = pairs.groupby("repeat")[["first", "second"]].mean()
-    change = mean_interval((by_repeat["second"] - by_repeat["first"]).to_numpy())
-    return (*name, len(pairs), *by_repeat.mean(), *change)
+def _rows(first: Results, second: Results) -> Iterator[tuple]:
+    """Each method and ratio, over all its settings."""
+    pairs = first.cells.merge(second.cells[["key", "error"]], on="key")
+    for (method, ratio), own in pairs.groupby(_GROUP[1:], sort=False):
+        by_repeat = own.groupby("repeat")[["error_x", "error_y"]].mean()
+        change = first.estimate(by_repeat["error_y"] - by_repeat["error_x"], ratio)
+        yield first.dataset, method, ratio, len(own), *100 * np.array([*by_repeat.mean(), *change])
 
 
 def _notes(first: Run, second: Run) -> Iterator[str]:

@@ -184,8 +184,10 @@ class Sweep:
         return Summary(before.planned, before.kept, recorder.computed, failed)
 
     def _split(self, writer: RunWriter, schedule: Schedule) -> None:
+        protocol = record.protocol_of(writer.attributes)
+
         def make(dataset: str, ratio: float, repeat: int) -> Any:
-            return make_split(self._datasets[dataset], self._experiment.protocol, ratio, repeat)
+            return make_split(self._datasets[dataset], protocol, ratio, repeat)
 
         writer.add_splits(schedule.splits(), make)
 
@@ -195,8 +197,9 @@ class Sweep:
         experiment, limits = self._experiment, self._experiment.limits
         rules = run.attributes["settings"]["methods"]
         fixed = {method: rules[method]["fixed"] for method in experiment.methods}
+        protocol = record.protocol_of(run.attributes)
         workload = Workload(
-            self._datasets, experiment.protocol, fixed, experiment.checkpoint_seconds, self.trial
+            self._datasets, protocol, fixed, experiment.checkpoint_seconds, self.trial
         )
         if client is None and not (limits.seconds or limits.memory):
             with one_thread(workload):

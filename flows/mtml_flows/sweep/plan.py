@@ -14,9 +14,8 @@ from functools import cache
 from itertools import product
 from typing import Any
 
-from mtml.experiments.fitting import PATH_PARAMETERS
-from mtml.experiments.method import PREDICTION_PARAMETERS
 from mtml.experiments.methods import get_method
+from mtml.tuning import PATH_PARAMETERS, PREDICTION_PARAMETERS
 from mtml_flows.sweep.jobs import Cell, Setting, Step
 from mtml_storage.runs.reader import SplitName
 from mtml_storage.runs.schema import NO_DRAW

@@ -18,7 +18,7 @@ from typing import Any
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.methods import get_method
-from mtml.experiments.protocol import Protocol
+from mtml.experiments.protocol import Format1Protocol, Protocol
 from mtml.solvers import SOLVER_VERSION
 from mtml_flows.experiment import Experiment
 from mtml_flows.sweep.data import portable_config
@@ -59,6 +59,11 @@ def continued(stored: Record | None, new: Record, location: Location) -> Record:
     """The record of a store once the new experiment is added to it, or a refusal."""
     if stored is None:
         return new
+    if _is_evaluation_by_its_own_tuner(stored) and new["settings"]["protocol"]["tuning"] == "fit":
+        raise InputError(
+            f"{location} is from an earlier mtml, whose evaluate tuned other models than fit "
+            "builds. It still opens and reports, but results are never mixed: give another --out"
+        )
     for difference in differences(stored, new):
         raise InputError(
             f"{location} was made with {difference}. Results are never mixed: undo the change, "
@@ -73,6 +78,16 @@ def continued(stored: Record | None, new: Record, location: Location) -> Record:
         "plans": plans,
         "plan": plans.index(plan),
     }
+
+
+def protocol_of(record: Record) -> Protocol:
+    """The protocol that a stored run goes on by."""
+    kind = Format1Protocol if record["format_version"] == 1 else Protocol
+    return kind(**record["settings"]["protocol"])
+
+
+def _is_evaluation_by_its_own_tuner(stored: Record) -> bool:
+    return stored["format_version"] == 1 and stored["config"]["name"] == "evaluate"
 
 
 def differences(first: Record, second: Record) -> Iterator[str]:
@@ -116,6 +131,7 @@ def _describe_data(dataset: Dataset) -> Record:
         "features": dataset.X.shape[1],
         "tasks": dataset.tasks,
         "label_compatible": dataset.label_compatible,
+        "skewed": dataset.is_skewed,
     }
 
 

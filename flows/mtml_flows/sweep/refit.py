@@ -7,12 +7,12 @@ import xarray as xr
 
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
-from mtml.experiments.protocol import Protocol
 from mtml.solvers import SOLVER_VERSION
 from mtml_flows.sweep.compute import compute, one_thread
 from mtml_flows.sweep.data import load_data, stored_data
 from mtml_flows.sweep.describe import name_cell
 from mtml_flows.sweep.jobs import Cell, Job, Result, Step, Workload
+from mtml_flows.sweep.record import protocol_of
 from mtml_storage.runs.reader import Run, read_run
 from mtml_storage.runs.schema import OK
 from mtml_storage.store.locations import Location, Target, locate
@@ -32,7 +32,7 @@ def refit(target: Target, count: int, data: Sequence[str] | None = None) -> tupl
         )
     settings = run.attributes["settings"]
     fixed = {method: rules["fixed"] for method, rules in settings["methods"].items()}
-    workload = Workload(_same_data(run, location, data), Protocol(**settings["protocol"]), fixed)
+    workload = Workload(_same_data(run, location, data), protocol_of(run.attributes), fixed)
     cells = run.cells()
     cells = cells.isel(cell=cells.status.values == OK).swap_dims(cell="key")
     sample = sorted(cells.key.values)[:count]  # Keys are hashes, so this is a random sample.

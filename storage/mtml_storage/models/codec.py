@@ -5,18 +5,20 @@ import re
 import warnings
 from collections import UserList
 from collections.abc import Mapping
-from importlib import import_module
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-import mtml
+from mtml.estimators.base import Estimator
+from mtml.estimators.released import upgraded
 from mtml.exceptions import InputError
+from mtml_storage.models.classes import OURS, find_class, stored_module
 
-_MODULE = re.compile(r"(mtml|sklearn)(\.(?!tests|conftest)[a-z]\w*)+")
 _KEPT = re.compile(r"[^_].*_|_sklearn_output_config")  # other private attributes are caches
-_SPLITTER = "get_n_splits"
+# Parameters that name a folder, from which a later fit would unpickle.
+_PATHS = {"memory"}
 
 
 class UnsavableError(InputError):
@@ -78,23 +80,23 @@ class Packer:
         if any(value is number for number in (float, int, np.float64, np.float32, np.int64)):
             return {"is": "number_type", "value": np.dtype(value).str}
         kind = type(value)
-        module = _public_module(kind)
-        if not (_MODULE.fullmatch(module) and _is_allowed(kind)):
+        if (module := stored_module(kind)) is None:
             raise UnsavableError(
                 f"a model that holds a {kind.__name__} cannot be saved; stores hold mtml's "
                 "estimators, and Pipelines of them with scikit-learn's transformers (of a "
                 "search, save best_estimator_)"
             )
         node = {"is": "object", "module": module, "class": kind.__name__}
-        if module.startswith("mtml.") and isinstance(value, BaseEstimator):
+        if module == OURS and isinstance(value, BaseEstimator):
             params = {k: self._parameter(k, v) for k, v in value.get_params(deep=False).items()}
             fitted = {name: item for name, item in vars(value).items() if _KEPT.fullmatch(name)}
             return node | {"params": params, "state": self._fields(fitted)}
-        state = vars(value) | ({"memory": None} if "memory" in vars(value) else {})  # a path
+        names = [field.name for field in fields(value)] if is_dataclass(value) else vars(value)
+        state = {name: None if name in _PATHS else vars(value)[name] for name in names}
         return node | {"state": self._fields(state)}
 
-    def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
-        return {name: self.pack(value) for name, value in fields.items()}
+    def _fields(self, values: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.pack(value) for name, value in values.items()}
 
     def _parameter(self, name: str, value: Any) -> Any:
         try:
@@ -144,39 +146,13 @@ def unpack(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
 
 
 def _build(node: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Any:
-    kind = _find_class(node["module"], node["class"])
+    kind = find_class(node["module"], node["class"])
     if "params" in node:
         # Through the constructor, so that a parameter added by a later release has its default.
         built = kind(**{name: unpack(value, arrays) for name, value in node["params"].items()})
     else:
         built = object.__new__(kind)
-    vars(built).update({name: unpack(value, arrays) for name, value in node["state"].items()})
+    state = {name: unpack(value, arrays) for name, value in node["state"].items()}
+    vars(built).update(upgraded(state) if isinstance(built, Estimator) else state)
+    vars(built).update(dict.fromkeys(_PATHS & vars(built).keys()))
     return built
-
-
-def _public_module(kind: type) -> str:
-    return re.sub(r"\._.*", "", kind.__module__)
-
-
-def _is_allowed(kind: Any) -> bool:
-    if not isinstance(kind, type) or not _MODULE.fullmatch(_public_module(kind)):
-        return False
-    is_divergence = kind.__module__.startswith("mtml.divergences.")
-    return issubclass(kind, BaseEstimator) or hasattr(kind, _SPLITTER) or is_divergence
-
-
-def _find_class(module: str, name: str) -> type:
-    kind = None
-    if module.startswith("mtml.") and name in mtml.__all__:
-        kind = getattr(mtml, name)  # wherever a later release keeps it
-    elif _MODULE.fullmatch(module):
-        try:
-            kind = getattr(import_module(module), name, None)
-        except ImportError:
-            kind = None
-    if kind is None or not _is_allowed(kind):
-        raise InputError(
-            f"the model names {name!r} in {module!r}, which is not an estimator that this mtml "
-            "knows; if a newer mtml wrote it, upgrade"
-        )
-    return kind

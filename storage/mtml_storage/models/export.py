@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from mtml.exceptions import InputError
+from mtml.rules.votes import Votes
 from mtml_storage.models import parts
 from mtml_storage.models.table_model import TableModel
 from mtml_storage.tables.names import listing
@@ -15,8 +16,8 @@ from mtml_storage.tables.names import listing
 FEWEST_ROWS_BEHIND_A_MEAN = 3
 # A list of what stays, so that an attribute added later is left out unless it is named here.
 _SHARED = frozenset(
-    {"components_", "common_metric_", "tasks_", "classes_", "n_features_in_", "feature_names_in_"}
-    | {"objective_", "lower_bound_", "duality_gap_", "n_iter_", "history_", "gamma_", "gamma0_"}
+    {"metric_set_", "certificate_", "tasks_", "classes_", "gamma_", "gamma0_", "steps_"}
+    | {"n_features_in_", "feature_names_in_", "subspace_"}
 )
 _SUMMARISING_STEPS = {"Preprocessor", "StandardScaler", "Normalizer", "PCA"}
 
@@ -44,6 +45,7 @@ def _metric_only_estimator(estimator: Any, method: str) -> Any:
     stripped = copy(estimator)
     params = estimator.get_params(deep=False)
     stripped.__dict__ = {k: v for k, v in vars(estimator).items() if k in _SHARED or k in params}
+    stripped.rule_ = Votes()  # Another rule may hold what it learned from single rows.
     return stripped
 
 

@@ -47,10 +47,7 @@ def input_names(model: Any, count: int) -> list[str]:
 
 def linear_maps(estimator: Any) -> np.ndarray | None:
     """The maps (T, r, d) of an estimator whose metrics are linear in its input, else None."""
-    if not hasattr(estimator, "get_mahalanobis_matrix") or not hasattr(estimator, "components_"):
-        return None
-    maps = estimator.components_
-    return maps if maps.ndim == 3 else maps[None]
+    return estimator.metric_set_.maps if hasattr(estimator, "metric_set_") else None
 
 
 def history(estimator: Any) -> dict[str, np.ndarray]:

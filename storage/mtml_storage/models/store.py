@@ -46,7 +46,7 @@ def load_model(path: Target) -> Any:
         return TableModel(**fields, schema=schema, origins=origins and Origins(**origins))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except (KeyError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise InputError(
             f"{path} is not a model that this mtml can restore ({error!r}); if a newer mtml "
             "wrote it, upgrade"

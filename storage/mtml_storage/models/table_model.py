@@ -11,12 +11,11 @@ import numpy as np
 from mtml.exceptions import InputError
 from mtml.preprocessing import Preprocessor
 from mtml.probabilities import NEIGHBORS, class_distances, soft_vote
+from mtml.tasks import UNKNOWN
 from mtml_storage.tables.names import listing, match_value, suggestion
 from mtml_storage.tables.new_rows import RowStream
 from mtml_storage.tables.reading import DETECT, Origins, TableData
 from mtml_storage.tables.schema import Schema
-
-UNKNOWN = -1
 
 
 @dataclass(eq=False, repr=False)

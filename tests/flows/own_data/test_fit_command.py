@@ -134,7 +134,7 @@ def test_only_a_model_is_replaced_and_only_by_force(mtml):
         ("--n-components 9", "n_components"),
         ("--param max_iter=many", "max_iter"),
         ("--method logistic --param C=-1", "'C'"),
-        ("--method euclidean --n-votes 0", "neighbours"),
+        ("--method euclidean --n-votes 0", "n_votes"),
         ("--task dx", "both name"),
     ],
 )

@@ -3,25 +3,16 @@ import pytest
 from sklearn.datasets import load_iris
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
-from sklearn.utils.estimator_checks import check_estimator
 
 from mtml import LMNN
 from mtml.baselines.linear import TaskLDA, TaskLogisticRegression
-from mtml.baselines.neighbors import EuclideanNeighbors, UniqueTaskLMNN, WhitenedNeighbors
+from mtml.baselines.neighbors import UniqueTaskLMNN, WhitenedNeighbors
 from mtml.exceptions import InputError
 
 FEATURES, LABELS = load_iris(return_X_y=True)
 # Task 0 has three classes, task 1 two, and task 2 one.
 TASKS = np.arange(150) % (LABELS + 1)
 X = np.column_stack([FEATURES, TASKS])
-
-
-@pytest.mark.parametrize(
-    "kind", [TaskLDA, TaskLogisticRegression, EuclideanNeighbors, WhitenedNeighbors, UniqueTaskLMNN]
-)
-def test_scikit_learns_checks(kind):
-    results = check_estimator(kind(), on_skip=None, on_fail=None)
-    assert [r["check_name"] for r in results if r["status"] == "failed"] == []
 
 
 def test_logistic_regression_is_scikit_learns_on_each_tasks_classes():

@@ -203,7 +203,7 @@ def test_boosting_learns_stripes_better_than_lmnn():
 @pytest.mark.filterwarnings("ignore:PLML learned no metric")
 @pytest.mark.parametrize("model", [MMC, ITML, PLML])
 def test_stopping_short_warns_with_a_true_gap(model):
-    with pytest.warns(ConvergenceWarning, match="proven gap"):
+    with pytest.warns(ConvergenceWarning, match="duality gap"):
         early = model(max_iter=1, tol=1e-6).fit(*blobs(60))
     assert early.lower_bound_ <= model(tol=1e-5).fit(*blobs(60)).objective_ < early.objective_
 

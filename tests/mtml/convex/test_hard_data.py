@@ -80,7 +80,7 @@ def test_sampling_crowded_rows_keeps_the_certificate_exact(oracle, monkeypatch, 
     for name, value in tight.items():
         monkeypatch.setattr(scan_schedule, name, value)
     model.set_params(tol=1e-3, warm_start=True).fit(X, y)
-    snapshot = model._memo.get("snapshot") or model._memo["snapshot0"]
+    snapshot = model._warm.resume[0] if isinstance(model, LMNN) else model._warm.resume.snapshot
     assert snapshot["task0.shares"].max() > 1
     oracle.assert_brackets(model, reference)
     if isinstance(model, LMNN):

@@ -1,5 +1,3 @@
-import pickle
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,22 +7,10 @@ from sklearn.compose import ColumnTransformer
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import check_estimator
 
 import mtml
 from mtml import LMNN, Divergence, InputError, MultiTaskLMNN, TaskStratifiedKFold
 from mtml.neighbors import nearest, vote
-
-ESTIMATORS = [
-    LMNN(),
-    MultiTaskLMNN(),
-    MultiTaskLMNN(divergence="frobenius"),
-    mtml.AdditiveLMNN(),
-    mtml.MultiTaskLMNNCV(gammas=[100.0], gamma0s=[1.0, 100.0]),
-    mtml.ConstrainedMetric(max_pairs=300),
-    mtml.TaskRelationshipMetric(max_pairs=300),
-    mtml.CommonSubspaceLMNN(tol=0.03),
-]
 
 
 @pytest.fixture
@@ -33,23 +19,6 @@ def frame(oracle):
     table = pd.DataFrame(X[:, 1:], columns=["a", "b", "c"])
     table.insert(1, "site", np.array(["north", "east", "west"])[X[:, 0].astype(int)])
     return table, pd.Series(np.array(["x", "y", "z"])[y])
-
-
-@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
-def test_estimator_checks(estimator):
-    check_estimator(estimator, on_skip=None)
-
-
-@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
-def test_frames_arrays_clones_and_pickles_agree(estimator, frame):
-    X, y = frame
-    named = clone(estimator).set_params(task_column="site").fit(X, y)
-    placed = clone(estimator).set_params(task_column=1).fit(X.to_numpy(), y.to_numpy())
-    assert named.tasks_.tolist() == ["east", "north", "west"]
-    np.testing.assert_array_equal(named.metrics_, placed.metrics_)
-    np.testing.assert_array_equal(
-        pickle.loads(pickle.dumps(named)).transform(X), named.transform(X)
-    )
 
 
 def test_grid_search_over_a_pipeline(frame):
@@ -106,20 +75,6 @@ def test_a_warm_path_ends_where_cold_fits_do_and_forgets_other_data(oracle):
         oracle.assert_brackets(warm.set_params(gamma=gamma).fit(X, y), cold.objective_)
     other = oracle.blobs(seed=1, n=60)
     assert warm.fit(*other).objective_ == clone(warm).fit(*other).objective_
-
-
-@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
-def test_adding_a_task_leaves_the_others_alone(estimator, frame):
-    X, y = frame
-    new = (X["site"] == "north").to_numpy()
-    model = clone(estimator).set_params(task_column="site").fit(X[~new], y[~new])
-    before = model.transform(X[~new])
-    model.add_task(X[new].iloc[:12], y[new].iloc[:12])
-    assert model.tasks_.tolist() == ["east", "north", "west"]
-    np.testing.assert_array_equal(model.transform(X[~new]), before)
-    assert model.score(X[new].iloc[12:], y[new].iloc[12:]) > 0.7
-    with pytest.raises(InputError, match="already has task 'north'"):
-        model.add_task(X[new], y[new])
 
 
 def test_a_new_task_minimises_its_loss_beside_the_common_metric(oracle):

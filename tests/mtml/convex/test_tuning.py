@@ -5,6 +5,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 
 from mtml import LMNN, MultiTaskLMNN, MultiTaskLMNNCV, TaskStratifiedKFold
 from mtml.baselines.neighbors import EuclideanNeighbors
+from mtml.divergences import Frobenius, VonNeumann
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -74,6 +75,16 @@ def test_the_default_score_weighs_a_rare_class_like_the_others():
     ]
     assert tuned.best_score_ == pytest.approx(np.mean(recalls))
     assert tuned.best_score_ < 0.7
+
+
+@pytest.mark.parametrize(("name", "kind"), [("frobenius", Frobenius), ("von_neumann", VonNeumann)])
+def test_a_divergence_is_tuned_alike_by_name_and_as_an_object(name, kind):
+    X, y = sites(0, 3, related=True)
+    first, second = (
+        MultiTaskLMNNCV(divergence=divergence, gamma0s=[1], cv=2, task_column=0).fit(X, y)
+        for divergence in (name, kind())
+    )
+    np.testing.assert_equal(first.cv_results_, second.cv_results_)
 
 
 def test_folds_hold_every_task_and_class_and_keep_groups_whole():

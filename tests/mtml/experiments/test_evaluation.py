@@ -17,9 +17,10 @@ from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.evaluation import PER_TASK, SCALARS, Trial
 from mtml.experiments.methods import get_method, method_names
+from mtml.experiments.preparation import Rows
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import cross_validation
-from mtml.experiments.tuning import Tuner, configure
+from mtml.experiments.tuning import Recipe, Validation
 
 QUICK = Protocol(tuning="cv", tuning_folds=2, quick=True)
 
@@ -43,7 +44,7 @@ def fits(monkeypatch):
     calls, fit = [], MultiTaskLMNN.fit
 
     def recorded(self, X, y):
-        calls.append(hasattr(self, "_memo"))
+        calls.append(hasattr(self, "_warm"))
         return fit(self, X, y)
 
     monkeypatch.setattr(MultiTaskLMNN, "fit", recorded)
@@ -129,7 +130,7 @@ def test_one_search_serves_the_pooled_variant(fits):
 def test_a_search_scores_like_grid_search_and_leaves_given_values_alone():
     data, method = two_tasks(), get_method("logistic")
     splits = cross_validation(data, np.arange(160), 4, seed=0)
-    tuner = Tuner(data, Protocol(tuning="cv"), splits, seed=0)
+    tuner = Validation(data, Protocol(tuning="cv"), splits, seed=0)
     (stage,) = tuner.choose(method, {}).stages
     search = GridSearchCV(method.build(), stage["axes"], cv=splits).fit(with_task(data), data.y)
     np.testing.assert_allclose(stage["error"], 1 - search.cv_results_["mean_test_score"])
@@ -141,7 +142,7 @@ def test_configure_gives_the_estimator_that_tunes_itself_or_a_tuned_one():
     data = two_tasks()
 
     def configured(name, **params):
-        return configure(name, with_task(data), data.y, task_column=-1, params=params)
+        return Recipe(get_method(name), params).configure(Rows(with_task(data), data.y))[0]
 
     tuned = configured("mtlmnn_pooled", gamma=5.0)
     assert isinstance(tuned, MultiTaskLMNNCV)
@@ -150,9 +151,25 @@ def test_configure_gives_the_estimator_that_tunes_itself_or_a_tuned_one():
     assert configured("logistic").C in get_method("logistic").search[0]["C"]
 
 
-def test_over_folds_the_balanced_error_counts_a_class_that_most_folds_lack():
+def test_the_seed_of_a_fit_moves_its_folds():
+    data = two_tasks()
+    rows = Rows(with_task(data)[::3], data.y[::3])
+
+    def scores(seed):
+        recipe = Recipe(get_method("von_neumann"), {"gamma": 10.0}, seed=seed)
+        return recipe.configure(rows)[0].fit(rows.X, rows.y).cv_results_["mean_test_score"].tolist()
+
+    assert scores(1) == scores(1) != scores(2) != scores(0)
+
+
+def test_a_fold_stores_its_own_balanced_error_and_its_counts():
     X = np.arange(40.0)[:, None]
     data = Dataset("rare", X, np.isin(X[:, 0], (5, 30)), np.zeros(40))
     trials = (Trial(data, Protocol(folds=5), 0.8, fold) for fold in range(5))
-    errors = [t.evaluate("euclidean", {"n_votes": 9}).per_task["balanced_error"] for t in trials]
-    assert np.mean(errors) == pytest.approx(0.5)
+    outcomes = [trial.evaluate("euclidean", {"n_votes": 9}) for trial in trials]
+    assert sorted(o.per_task["balanced_error"].item() for o in outcomes) == [0, 0, 0, 0.5, 0.5]
+    counts = {
+        key: sum(np.array(o.details["classes"][key]) for o in outcomes)
+        for key in ("wrong", "tested")
+    }
+    assert (counts["wrong"].tolist(), counts["tested"].tolist()) == ([[0, 2]], [[38, 2]])

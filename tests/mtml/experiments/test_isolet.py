@@ -3,8 +3,8 @@ import pytest
 
 from mtml import MultiTaskLMNNCV
 from mtml.baselines.neighbors import EuclideanNeighbors
+from mtml.experiments.preparation import prepare
 from mtml.experiments.protocol import Protocol
-from mtml.experiments.scoring import prepare
 from mtml.experiments.splits import make_split
 from mtml_storage.datasets import load_dataset
 

@@ -3,6 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from mtml import TaskStratifiedKFold
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.protocol import Protocol
@@ -101,3 +102,17 @@ def test_an_impossible_protocol_is_explained(call, message):
 
 def test_classes_of_two_rows_are_tuned_on_five_folds():
     assert len(cross_validation(dataset(y=LINES // 2), LINES, 3, seed=0)) == 5
+
+
+@pytest.mark.parametrize("rows_per_group", [None, 1, 2])
+def test_a_class_that_is_rare_in_every_task_is_spread_over_the_folds(rows_per_group):
+    lines = np.arange(300)
+    groups = rows_per_group and lines // rows_per_group
+    data = Dataset("rare", lines[:, None], lines % 30 >= 28, lines // 30, groups)
+    X = data.task_codes[:, None]
+    for tests in (
+        [make_split(data, Protocol(folds=5), 0, fold).test for fold in range(5)],
+        [test for _, test in TaskStratifiedKFold(5, task_column=0).split(X, data.y, groups)],
+    ):
+        assert [data.label_codes[test].sum() for test in tests] == [4] * 5
+        assert all(np.bincount(data.task_codes[test]).tolist() == [6] * 10 for test in tests)

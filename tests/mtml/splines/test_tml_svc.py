@@ -116,6 +116,6 @@ def test_too_many_classes_are_refused():
 
 
 def test_stopping_short_warns_with_a_true_gap():
-    with pytest.warns(ConvergenceWarning, match="proven gap"):
+    with pytest.warns(ConvergenceWarning, match="duality gap"):
         early = TMLSVC(max_iter=3).fit(*moons())
     assert early.lower_bound_ <= TMLSVC(tol=1e-7).fit(*moons()).objective_ < early.objective_

@@ -168,6 +168,23 @@ def test_only_estimators_are_built(store, module, name):
         load_model(store)
 
 
+@pytest.mark.parametrize("part", ["state", "params"])
+def test_a_store_cannot_name_a_folder_to_unpickle_from(tmp_path, part):
+    X, y = np.random.default_rng(0).normal(size=(12, 2)), np.arange(12) % 2
+    store, cache = tmp_path / "model.zarr", tmp_path / "cache"
+    save_model(make_pipeline(StandardScaler(), LMNN()).fit(X, y), store)
+
+    def plant(arrays):
+        tree = json.loads(arrays["state/tree"].item())
+        planted = {"steps": tree["state"]["steps"], "memory": str(cache)}
+        tree |= {"state": tree["state"] | planted} if part == "state" else {"params": planted, "state": {}}
+        arrays["state/tree"] = np.array(json.dumps(tree))
+
+    rewrite(store, plant)
+    assert load_model(store).fit(X, y).memory is None
+    assert not cache.exists()
+
+
 def test_verify_notices_metrics_that_the_model_does_not_apply(store):
     rewrite(store, lambda arrays: arrays.update(metrics=2 * arrays["metrics"]))
     assert "`metrics`" in verify_model(store)[0]

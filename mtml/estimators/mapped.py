@@ -7,20 +7,17 @@ import numpy as np
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from mtml.exceptions import InputError
+from mtml.estimators.base import Estimator
 from mtml.linalg import Array
-from mtml.splines.checks import TableReader, check_parameters
-from mtml.splines.features import with_tasks
-from mtml.tasks import split_task_column
+from mtml.tasks import read_pairs, with_tasks
 
-_READ_WHEN_PREDICTING = ("n_votes", "pooled", "unknown_task")
 _FROM_THE_MODEL = ("classes_", "tasks_", "train_labels_", "train_tasks_")
 
 
 class MappedNeighbors(
-    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, TableReader
+    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Estimator
 ):
-    """A map of the features, then `model_`: a `NeighborClassifier` on the mapped rows.
+    """A map of the features, then `model_`: a `MetricClassifier` on the mapped rows.
 
     A subclass implements `_map`. Its `fit` starts with `_read_training` and ends with `_fit_model`.
     """
@@ -47,13 +44,8 @@ class MappedNeighbors(
 
     def pair_distance(self, pairs: Any, task: Any = None) -> Array:
         """The learned distance, not squared, within each pair (n, 2, d) of feature vectors."""
-        model, pairs = self._model(), np.asarray(pairs)
-        if pairs.shape[1:] != (2, self.train_rows_.shape[1]):
-            raise InputError(
-                f"pairs must have shape (n, 2, {self.train_rows_.shape[1]}), not {pairs.shape}. "
-                "Leave the task column out, and name the task with task=."
-            )
-        sides = [self._map(split_task_column(pairs[:, side], None)[0]) for side in (0, 1)]
+        model = self._model()
+        sides = [self._map(side) for side in read_pairs(pairs, self.train_rows_.shape[1])]
         return model.pair_distance(np.stack(sides, axis=1), task=task)
 
     def _map(self, rows: Array) -> Array:
@@ -61,7 +53,6 @@ class MappedNeighbors(
 
     def _read_training(self, X: Any, y: Any) -> tuple[Array, Array, Array]:
         """Check everything; return the rows, their labels and their tasks."""
-        check_parameters(self)
         rows, tasks = self._read(X, reset=True)
         return rows, self._read_labels(rows, y), tasks
 
@@ -71,16 +62,13 @@ class MappedNeighbors(
 
     def _adopt(self, model: Any, rows: Array) -> None:
         self.model_, self.train_rows_ = model, rows
-        self._take_over(_FROM_THE_MODEL)
-
-    def _take_over(self, names: tuple[str, ...]) -> None:
-        for name in names:
-            setattr(self, name, getattr(self.model_, name))
+        for name in _FROM_THE_MODEL:
+            setattr(self, name, getattr(model, name))
 
     def _model(self) -> Any:
         check_is_fitted(self, "model_")
         model = copy(self.model_)
-        for name in _READ_WHEN_PREDICTING:
+        for name in self._read_when_predicting:
             setattr(model, name, getattr(self, name))
         # This estimator makes the data frames, if they are asked for.
         return model.set_output(transform="default")
@@ -94,4 +82,4 @@ class MappedNeighbors(
 
     @property
     def _n_features_out(self) -> int:
-        return int(self.model_.components_.shape[-2])
+        return int(self.model_.metric_set_.width)

@@ -7,14 +7,15 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from mtml.estimators.base import Estimator
+from mtml.estimators.checks import require_classes
 from mtml.exceptions import InputError
 from mtml.linalg import Array
-from mtml.splines.checks import TableReader, check_parameters, require_classes
 
 MOST_CLASSES = 100
 
 
-class OneAgainstOne(ClassifierMixin, TableReader):
+class OneAgainstOne(ClassifierMixin, Estimator):
     """A subclass's `fit` starts with `_read_training`, and it implements `_pair_scores`."""
 
     classes_: Array
@@ -41,7 +42,6 @@ class OneAgainstOne(ClassifierMixin, TableReader):
 
     def _read_training(self, X: Any, y: Any) -> tuple[Array, Array]:
         """Check everything; return the rows, and their labels as indices into `classes_`."""
-        check_parameters(self)
         rows, _ = self._read(X, reset=True)
         classes, labels = np.unique(self._read_labels(rows, y), return_inverse=True)
         require_classes(self, labels)

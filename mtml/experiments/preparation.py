@@ -1,10 +1,10 @@
-"""A split's rows made ready for an estimator, and the errors of predictions on them."""
+"""A split's rows made ready for an estimator."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from mtml.examples import count_rows
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.method import Method
 from mtml.experiments.protocol import Protocol
@@ -53,17 +53,6 @@ def prepare(dataset: Dataset, protocol: Protocol, split: Split) -> tuple[Rows, R
     )
 
 
-def count_rows(dataset: Dataset, rows: Rows, selected: Any = True) -> np.ndarray:
+def tally(dataset: Dataset, rows: Rows, selected: np.ndarray | None = None) -> np.ndarray:
     """How many of the selected rows each task (axis 0) has in each class (axis 1)."""
-    shape = dataset.class_sizes.shape
-    cells = np.ravel_multi_index((rows.task, rows.y), shape)
-    weights = np.broadcast_to(selected, cells.shape)
-    return np.bincount(cells, weights, minlength=np.prod(shape)).reshape(shape)
-
-
-def task_errors(wrong: np.ndarray, total: np.ndarray, *, balanced: bool) -> np.ndarray:
-    """Each task's error from `count_rows` tables. NaN for a task without rows."""
-    with np.errstate(invalid="ignore"):
-        if balanced:
-            return np.nansum(wrong / total, axis=-1) / (total > 0).sum(axis=-1)
-        return wrong.sum(axis=-1) / total.sum(axis=-1)
+    return count_rows(rows.task, rows.y, dataset.class_sizes.shape, selected)

@@ -1,0 +1,151 @@
+"""The estimators whose metrics come from the solver: warm starts, fresh targets and new tasks."""
+
+import sys
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from mtml.digest import digest
+from mtml.estimators.metric import MetricClassifier
+from mtml.examples import Examples, codes, members
+from mtml.exceptions import InputError, NothingToLearnError
+from mtml.learners.base import Learned, Learner
+from mtml.learners.supervision import Task, labelled_tasks
+from mtml.limits import check_size
+from mtml.linalg import Array
+from mtml.metrics import DenseMetrics, Metrics
+from mtml.parallel import threads
+from mtml.solvers import solving
+from mtml.tasks import UNKNOWN, listing, task_positions
+
+
+class WarmStart(NamedTuple):
+    """What the last fit left, for the data and settings of this digest."""
+
+    key: str
+    tasks: list[Task]
+    resume: Any
+
+
+class SolvedClassifier(MetricClassifier):
+    """A subclass has a constructor, and wires its parameters to a learner in `_learner`."""
+
+    prior: Any = None
+    n_refreshes: int = 0
+    warm_start: bool = False
+    n_jobs: int | None = None
+    verbose: bool = False
+
+    @abstractmethod
+    def _learner(self) -> Learner: ...
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn the metrics from rows X, task column included, and their classes y.
+
+        Ctrl-C keeps the best metrics so far, with their true gap, and is raised again.
+        """
+        examples = self._remember(X, y)
+        with self._solving():
+            self._adopt(self._learn(examples))
+        return self
+
+    def add_task(self, X: Any, y: Any) -> Self:
+        """Learn metrics for the new tasks in X from their rows alone; the others stay as they are.
+
+        A multi-task model ties each to `common_metric_`, which does not change. `objective_` and
+        `duality_gap_` still describe the original fit.
+        """
+        rows, labels, tasks = self._read_new_tasks(X, y)
+        with self._solving():
+            added = [self._added(rows[own], labels[own]) for _, own in members(codes(tasks))]
+            self._merge(rows, labels, tasks, added)
+        return self
+
+    @contextmanager
+    def _solving(self) -> Iterator[None]:
+        with threads(self.n_jobs), solving(**{"on_round": _print_round} if self.verbose else {}):
+            yield
+
+    def _learn(self, examples: Examples) -> Learned:
+        check_learnable(examples)
+        learner, last, key = self._learner(), self.__dict__.pop("_warm", None), ""
+        if self.warm_start:
+            key = digest(examples.rows, examples.labels, examples.tasks, learner.settings)
+        if not (last and last.key == key):
+            last = WarmStart(key, labelled_tasks(examples, learner.supervision), None)
+        learned = learner.learn(last.tasks, examples, last.resume)
+        if self.warm_start:
+            self._warm = last._replace(resume=learned.resume)
+        for _ in range(self.n_refreshes):
+            if not learned.interrupted:
+                tasks = [
+                    learner.supervision.task(rows, labels, learned.metrics.embed(rows, task))
+                    for task, (rows, labels, *_) in enumerate(last.tasks)
+                ]
+                learned = learner.learn(tasks, examples)
+        return learned
+
+    def _read_new_tasks(self, X: Any, y: Any) -> tuple[Array, Array, Array]:
+        check_is_fitted(self)
+        self._check_parameters()
+        if self.task_column is None:
+            raise InputError("add_task needs a model that was fitted with a task_column.")
+        rows, tasks = self._read(X, reset=False)
+        labels = self._read_labels(rows, y)
+        if len(known := np.unique(tasks[task_positions(tasks, self.tasks_) != UNKNOWN])):
+            raise InputError(
+                f"The model already has task {listing(known)}. Give the new task another name, "
+                "or fit again on all rows."
+            )
+        if isinstance(labels[0], str) != isinstance(self.classes_[0], str):
+            raise InputError(
+                f"The model's classes are {listing(self.classes_)}, and y holds "
+                f"{listing(np.unique(labels))}. Use text for both, or numbers for both."
+            )
+        return rows, labels, tasks
+
+    def _added(self, rows: Array, labels: Array) -> Metrics:
+        task = self._learner().supervision.task(rows, codes(labels))
+        if task.targets.max(initial=-1) < 0:
+            return DenseMetrics.of_roots([self.metric_set_.map(UNKNOWN)])
+        learned = self._learn_beside(task)
+        if learned.interrupted:
+            raise KeyboardInterrupt
+        if learned.certificate:
+            learned.certificate.warn_if_short(type(self).__name__)
+        return learned.metrics
+
+    def _learn_beside(self, task: Task) -> Learned:
+        return self._learner().learn_beside(task, self.metric_set_)
+
+    def _merge(self, rows: Array, labels: Array, tasks: Array, added: list[Metrics]) -> None:
+        """Put new tasks among the old, keeping `tasks_` and `classes_` sorted."""
+        names = np.concatenate([self.tasks_, np.unique(tasks)])
+        if len(getattr(self, "train_rows_", ())):
+            rows = np.vstack([self.train_rows_, rows])
+            labels = np.concatenate([self.classes_[self.train_labels_], labels])
+            tasks = np.concatenate([self.tasks_[self.train_tasks_], tasks])
+        added = [metrics.cut(self.n_components, rows) for metrics in added]
+        self.metric_set_ = self.metric_set_.joined(added, np.argsort(names))
+        self.tasks_, self.classes_ = np.sort(names), np.union1d(self.classes_, labels)
+        self.train_rows_ = rows
+        self.train_labels_ = np.searchsorted(self.classes_, labels)
+        self.train_tasks_ = np.searchsorted(self.tasks_, tasks.astype(names.dtype))
+
+
+def check_learnable(examples: Examples) -> None:
+    """Refuse what is too large, or has no two rows of one class in a task."""
+    check_size(len(examples), examples.rows.shape[1], examples.n_tasks)
+    if examples.strata.max() + 1 == len(examples):
+        raise NothingToLearnError(
+            "There is nothing to learn from: every class has only 1 sample in its task "
+            f"(n_samples={len(examples)}). Label at least two rows of some class."
+        )
+
+
+def _print_round(number: int, objective: float, gap: float) -> None:
+    print(f"round {number:3d}  objective {objective:.7g}  gap {gap:.2e}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Learners: from examples, through the solver, to metrics with their certificate."""

@@ -1,0 +1,67 @@
+"""How a task's labels become constraints on its metric: as target neighbours, or as pairs."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mtml.examples import Examples, members
+from mtml.linalg import Array
+from mtml.losses.base import Loss
+from mtml.losses.constraints import ConstraintLoss, pairs_from_labels
+from mtml.losses.lmnn import LMNNLoss
+from mtml.neighbors import target_neighbors
+
+
+class Task(NamedTuple):
+    """One task's training rows, their class codes, and their target neighbours or constraints."""
+
+    rows: Array
+    labels: Array
+    targets: Array
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The LMNN loss."""
+
+    n_neighbors: int = 3
+    mu: float = 0.5
+
+    def task(self, rows: Array, labels: Array, embedded: Array | None = None) -> Task:
+        """Targets are the nearest rows of a class, in `embedded` if that is given."""
+        k = max(min(self.n_neighbors, np.bincount(labels).max() - 1), 1)
+        return Task(
+            rows, labels, target_neighbors(rows if embedded is None else embedded, labels, k)
+        )
+
+    def loss(self, rows: Array, task: Task) -> Loss:
+        """With `rows` in the solver's coordinates."""
+        return LMNNLoss(rows, task.labels, task.targets, self.mu)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Hinges on listed constraints, which labels give as pairs."""
+
+    mu: float
+    upper: float
+    lower: float
+    max_pairs: int
+
+    def task(self, rows: Array, labels: Array, embedded: Array | None = None) -> Task:
+        return Task(rows, labels, pairs_from_labels(labels, self.max_pairs))
+
+    def loss(self, rows: Array, task: Task) -> Loss:
+        return ConstraintLoss(rows, task.targets, self.mu, self.upper, self.lower)
+
+
+Supervision = Targets | Pairs
+
+
+def labelled_tasks(examples: Examples, supervision: Supervision) -> list[Task]:
+    """The tasks that have rows, in order."""
+    return [
+        supervision.task(examples.rows[own], examples.labels[own])
+        for _, own in members(examples.tasks)
+    ]

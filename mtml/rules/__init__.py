@@ -1,0 +1,1 @@
+"""Decision rules: from embedded training rows to each class's probability."""

@@ -1,0 +1,190 @@
+"""The one list of estimators, and what every one of them has to do."""
+
+import pickle
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import config_context
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.utils.estimator_checks import check_estimator
+
+import mtml
+from mtml import InputError
+from mtml.baselines.linear import TaskLDA, TaskLogisticRegression
+from mtml.baselines.nca import NCA
+from mtml.baselines.neighbors import EuclideanNeighbors, UniqueTaskLMNN, WhitenedNeighbors
+from mtml.baselines.svm import LibSVC
+from mtml.experiments.methods import get_method, method_names
+from mtml_storage import load_model, save_model
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::mtml.splines.features.LinearMapWarning"),
+    pytest.mark.filterwarnings("ignore:PLML learned no metric"),
+]
+
+# Each with the arguments that choose a model, and those that only make it quick.
+ESTIMATORS = [
+    (mtml.LMNN(), {}),
+    (mtml.MultiTaskLMNN(), {}),
+    (mtml.MultiTaskLMNN(divergence="frobenius"), {}),
+    (mtml.AdditiveLMNN(), {}),
+    (mtml.MultiTaskLMNNCV(), {"gammas": [100.0], "gamma0s": [1.0, 100.0]}),
+    (mtml.ConstrainedMetric(), {"max_pairs": 300}),
+    (mtml.TaskRelationshipMetric(), {"max_pairs": 300}),
+    (mtml.CommonSubspaceLMNN(), {"tol": 0.1}),
+    (mtml.Preprocessor(), {}),
+    (mtml.ThinPlateSpline(), {}),
+    (mtml.KernelFeatures(), {}),
+    (mtml.TMLNN(), {"n_anchors": 10}),
+    (mtml.TMLNN(loss="printed"), {"n_anchors": 10}),
+    (mtml.KernelLMNN(), {"n_kernel_components": 8}),
+    (mtml.TMLSVC(), {"n_anchors": 10}),
+    (mtml.TMLSVC(kernel="rbf"), {"n_anchors": 10}),
+    (mtml.MMC(), {}),
+    (mtml.ITML(), {}),
+    (mtml.GBLMNN(), {"n_estimators": 3}),
+    (mtml.PLML(), {"n_anchors": 3, "smoothness": 1.0}),
+    (NCA(), {}),
+    (LibSVC(), {}),
+    (EuclideanNeighbors(), {}),
+    (WhitenedNeighbors(), {}),
+    (UniqueTaskLMNN(), {}),
+    (TaskLDA(), {}),
+    (TaskLogisticRegression(), {}),
+]
+DEFAULTS = [model for model, _ in ESTIMATORS]
+SMALL = [clone(model).set_params(**quick) for model, quick in ESTIMATORS]
+CLASSIFIERS = [model for model in SMALL if is_classifier(model)]
+WITH_TASKS = [
+    model
+    for model in CLASSIFIERS
+    if "task_column" in model.get_params() and getattr(model, "loss", "") != "printed"
+]
+
+
+def sites():
+    """Three classes at three sites, with the task in the middle."""
+    y = np.arange(72) % 3
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(72, 3)) + 4 * np.eye(3)[y])
+    X.columns = ["a", "b", "c"]
+    X.insert(1, "site", np.repeat(["north", "east", "west"], 24))
+    return X, pd.Series(np.array(["x", "y", "z"])[y])
+
+
+def test_the_list_is_complete():
+    exported = [getattr(mtml, name) for name in mtml.__all__]
+    kinds = {kind for kind in exported if issubclass(kind, BaseEstimator)}
+    kinds |= {type(get_method(name).build()) for name in method_names()}
+    assert kinds == set(map(type, DEFAULTS))
+
+
+def awkward_tables():
+    y = np.arange(36) % 3
+    X = np.random.default_rng(0).normal(size=(36, 3)) + 6 * np.eye(3)[y]
+    return {
+        "raw columns": (X * [1e-3, 1, 1e4] + 1e6, y),
+        "constant and duplicate columns": (np.column_stack([X, X[:, 0], np.full(36, 0.1)]), y),
+        "duplicate rows": (np.tile(X[:6], (9, 1)), np.tile(y[:6], 9)),
+        "equal rows in two classes": (np.vstack([X, X[:1]]), np.append(y, 1)),
+        "more features than rows": (
+            np.tile(X, 15) + np.random.default_rng(1).normal(size=(36, 45)),
+            y,
+        ),
+        "a class of one row": (np.vstack([X, [9, 9, 9]]), np.append(y, 3)),
+        "no impostor": (X + 1e3 * y[:, None], y),
+    }
+
+
+@pytest.mark.parametrize("model", SMALL, ids=repr)
+def test_scikit_learns_checks_pass(model):
+    check_estimator(model, on_skip=None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", DEFAULTS, ids=repr)
+def test_scikit_learns_checks_pass_with_the_defaults(model):
+    check_estimator(model, on_skip=None)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning", "error::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("table", awkward_tables())
+@pytest.mark.parametrize("model", CLASSIFIERS, ids=repr)
+def test_awkward_tables_are_learned(model, table):
+    X, y = awkward_tables()[table]
+    assert clone(model).fit(X, y).score(X, y) > 0.6
+
+
+@pytest.mark.parametrize("model", CLASSIFIERS, ids=repr)
+def test_mistakes_get_an_input_error(model):
+    X, y = awkward_tables()["no impostor"]
+    with pytest.raises(InputError, match="NaN in row 2"):
+        clone(model).fit(np.where(np.arange(36)[:, None] == 2, np.nan, X), y)
+    with pytest.raises(InputError, match="no label in row 1"):
+        clone(model).fit(X, np.where(np.arange(36) == 1, np.nan, y))
+    if not isinstance(
+        model, EuclideanNeighbors | WhitenedNeighbors | TaskLDA | TaskLogisticRegression
+    ):
+        with pytest.raises(InputError, match="nothing to learn"):
+            clone(model).fit(X[:1], y[:1])
+
+
+@pytest.mark.parametrize("model", SMALL, ids=repr)
+def test_every_parameter_is_checked(model):
+    for name in model.get_params():
+        with pytest.raises(InputError, match=f"'{name}' parameter"):
+            clone(model).set_params(**{name: -1.5}).fit(*awkward_tables()["no impostor"])
+
+
+@pytest.mark.parametrize("model", WITH_TASKS, ids=repr)
+def test_frames_arrays_pickles_and_stores_agree(model, tmp_path):
+    X, y = sites()
+    named = clone(model).set_params(task_column="site").fit(X, y)
+    placed = clone(model).set_params(task_column=1).fit(X.to_numpy(), y.to_numpy())
+    assert named.tasks_.tolist() == ["east", "north", "west"]
+    save_model(named, tmp_path / "model.zarr")
+    X[["a", "b", "c"]] *= 0.3
+    for method in {"predict_proba", "transform"} & set(dir(model)):
+        expected = getattr(placed, method)(X.to_numpy())
+        for other in named, pickle.loads(pickle.dumps(named)), load_model(tmp_path / "model.zarr"):
+            np.testing.assert_array_equal(getattr(other, method)(X), expected)
+
+
+@pytest.mark.parametrize("model", [m for m in WITH_TASKS if hasattr(m, "add_task")], ids=repr)
+def test_adding_a_task_leaves_the_others_alone(model):
+    X, y = sites()
+    new = (X["site"] == "north").to_numpy()
+    model = clone(model).set_params(task_column="site").fit(X[~new], y[~new])
+    before = model.transform(X[~new])
+    model.add_task(X[new].iloc[:12], y[new].iloc[:12])
+    assert model.tasks_.tolist() == ["east", "north", "west"]
+    np.testing.assert_array_equal(model.transform(X[~new]), before)
+    assert model.score(X[new].iloc[12:], y[new].iloc[12:]) > 0.7
+    with pytest.raises(InputError, match="already has task 'north'"):
+        model.add_task(X[new], y[new])
+
+
+@pytest.mark.parametrize("name", [name for name in method_names() if get_method(name).pooled])
+def test_pooling_never_predicts_a_class_of_another_task(name):
+    X, y = sites()
+    y = X["site"] + y
+    model = get_method(name).build(task_column="site").fit(X, y)
+    predicted = model.predict(X.assign(a=X["a"] + 1, b=X["b"] - 1))
+    assert [label[:-1] for label in predicted] == X["site"].tolist()
+
+
+def test_labels_that_look_continuous_get_a_warning():
+    X = np.random.default_rng(0).normal(size=(120, 2))
+    with pytest.warns(UserWarning, match="looks continuous: its 120 rows hold 100 different"):
+        EuclideanNeighbors().fit(X, np.arange(120) % 100)
+    with warnings.catch_warnings(action="error"):
+        EuclideanNeighbors().fit(X, np.arange(120) % 60)
+
+
+@pytest.mark.parametrize("model", CLASSIFIERS, ids=repr)
+def test_data_frame_output_does_not_reach_the_inner_steps(model):
+    X, y = awkward_tables()["a class of one row"]
+    with config_context(transform_output="pandas"):
+        framed = clone(model).fit(X, y).predict(X + 1)
+    assert framed.tolist() == clone(model).fit(X, y).predict(X + 1).tolist()
