@@ -1,14 +1,23 @@
 """What each constructor parameter may be. A name means the same in every estimator."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from math import inf
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
 
 from mtml.divergences import BY_NAME, Divergence
 from mtml.exceptions import InputError
+
+Kind = TypeVar("Kind")
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+def with_parameters(kind: type[Kind]) -> type[Kind]:
+    """Give an estimator scikit-learn's constructor, which takes its fields by keyword."""
+    return dataclass(kw_only=True, eq=False, repr=False, match_args=False)(kind)
 
 
 class Allowed(NamedTuple):

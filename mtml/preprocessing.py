@@ -9,11 +9,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mtml.estimators.base import Estimator
 from mtml.linalg import Array
+from mtml.parameters import with_parameters
 from mtml.tasks import TaskColumn, read_tasks, task_position, task_positions, with_tasks
 
 _ROUNDING = 1e-13
 
 
+@with_parameters
 class Preprocessor(TransformerMixin, Estimator):
     """The steps before a metric is learned, in the order of the parameters.
 
@@ -47,20 +49,11 @@ class Preprocessor(TransformerMixin, Estimator):
     [[-1.0, 'a'], [1.0, 'a'], [-1.0, 'b'], [1.0, 'b']]
     """
 
-    def __init__(
-        self,
-        *,
-        task_column: TaskColumn = None,
-        l2_normalize: bool = False,
-        center_tasks: bool = False,
-        standardize: bool = True,
-        pca: int | float | None = None,
-    ) -> None:
-        self.task_column = task_column
-        self.l2_normalize = l2_normalize
-        self.center_tasks = center_tasks
-        self.standardize = standardize
-        self.pca = pca
+    task_column: TaskColumn = None
+    l2_normalize: bool = False
+    center_tasks: bool = False
+    standardize: bool = True
+    pca: int | float | None = None
 
     def fit(self, X: Any, y: Any = None) -> "Preprocessor":
         """Learn the means, scales and axes."""

@@ -1,6 +1,5 @@
 """L-BFGS that stops on a proven gap, for the convex baselines outside the shared solver."""
 
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -22,40 +21,23 @@ class Problem(Protocol):
         """The objective and a lower bound on its optimum, at the point last evaluated."""
 
 
-@dataclass(frozen=True)
-class Descent:
-    """The best point found, with its certificate."""
-
-    point: Array
-    objective: float
-    lower_bound: float
-    n_iter: int
-
-    def certificate(self, tol: float) -> Certificate:
-        return Certificate.of(self.objective, self.lower_bound, self.n_iter, tol)
-
-
 def descend(
     problem: Problem, start: Array, *, tol: float, max_iter: int, box: Bounds | None = None
-) -> Descent:
-    """Minimise from `start` until the relative gap is `tol`."""
+) -> tuple[Array, Certificate]:
+    """Minimise from `start` until the relative gap is `tol`. Returns the best point."""
     problem.evaluate(start)
-    best = Descent(start, *problem.bounds(), 0)
-
-    def certified() -> bool:
-        return best.lower_bound >= (1 - tol) * best.objective
+    point, best = start, Certificate.of(*problem.bounds(), 0, tol)
 
     def record(intermediate_result: OptimizeResult) -> None:
-        nonlocal best
+        nonlocal point, best
         objective, bound = problem.bounds()
-        point = intermediate_result.x.copy() if objective <= best.objective else best.point
-        best = Descent(
-            point, min(objective, best.objective), max(bound, best.lower_bound), best.n_iter + 1
-        )
-        if certified():
+        point = intermediate_result.x.copy() if objective <= best.objective else point
+        objective, bound = min(objective, best.objective), max(bound, best.lower_bound)
+        best = Certificate.of(objective, bound, best.n_iter + 1, tol)
+        if best.converged:
             raise StopIteration
 
-    if not certified():
+    if not best.converged:
         options = {"maxiter": max_iter, "maxfun": np.inf, "ftol": 0, "gtol": 0, "maxcor": _MEMORY}
         minimize(
             problem.evaluate,
@@ -66,4 +48,4 @@ def descend(
             callback=record,
             options=options,
         )
-    return best
+    return point, best

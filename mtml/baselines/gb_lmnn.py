@@ -15,6 +15,7 @@ from mtml.estimators.lmnn import LMNN
 from mtml.estimators.mapped import MappedNeighbors
 from mtml.linalg import Array
 from mtml.neighbors import target_neighbors
+from mtml.parameters import with_parameters
 
 _TREES_PER_SEARCH = 10
 _HALVINGS = 12
@@ -46,6 +47,7 @@ class EmbeddingLoss:
         return np.column_stack([np.einsum("ij,ij->i", gap, gap) for gap in gaps])
 
 
+@with_parameters
 class GBLMNN(MappedNeighbors):
     """Nearest neighbours after ``phi(x) = L x + sum_t a_t h_t(x)``, with L from `LMNN`.
 
@@ -83,28 +85,15 @@ class GBLMNN(MappedNeighbors):
     (150, 2)
     """
 
-    def __init__(
-        self,
-        *,
-        n_estimators: int = 100,
-        max_depth: int = 6,
-        learning_rate: float = 0.01,
-        n_neighbors: int = 3,
-        mu: float = 0.5,
-        n_impostors: int = 50,
-        n_votes: int = 1,
-        n_components: int | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.max_depth = max_depth
-        self.learning_rate = learning_rate
-        self.n_neighbors = n_neighbors
-        self.mu = mu
-        self.n_impostors = n_impostors
-        self.n_votes = n_votes
-        self.n_components = n_components
-        self.random_state = random_state
+    n_estimators: int = 100
+    max_depth: int = 6
+    learning_rate: float = 0.01
+    n_neighbors: int = 3
+    mu: float = 0.5
+    n_impostors: int = 50
+    n_votes: int = 1
+    n_components: int | None = None
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit LMNN, then the trees."""

@@ -12,6 +12,7 @@ from mtml.examples import Examples
 from mtml.learners.base import Learned
 from mtml.linalg import Array, gram
 from mtml.metrics import DenseMetrics
+from mtml.parameters import with_parameters
 
 _PAIRS_PER_SQUARED_CLASS = 20
 _MOST_PAIRS_BY_DEFAULT = 20_000
@@ -64,6 +65,7 @@ class ITMLProblem:
         return self._value, dual
 
 
+@with_parameters
 class ITML(MetricClassifier):
     """Nearest neighbours under the metric nearest to the Euclidean one that meets pair bounds.
 
@@ -101,24 +103,13 @@ class ITML(MetricClassifier):
     (180, 2)
     """
 
-    def __init__(
-        self,
-        *,
-        slack: float = 1.0,
-        n_pairs: int | None = None,
-        tol: float = 1e-3,
-        max_iter: int = 2000,
-        n_votes: int = 1,
-        n_components: int | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.slack = slack
-        self.n_pairs = n_pairs
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_votes = n_votes
-        self.n_components = n_components
-        self.random_state = random_state
+    slack: float = 1.0
+    n_pairs: int | None = None
+    tol: float = 1e-3
+    max_iter: int = 2000
+    n_votes: int = 1
+    n_components: int | None = None
+    random_state: Any = 0
 
     def _learn(self, examples: Examples) -> Learned:
         rows, labels = examples.rows, examples.labels
@@ -136,9 +127,9 @@ class ITML(MetricClassifier):
         differences = (rows[first] - rows[second]) / np.sqrt(limits)[:, None]
         problem = ITMLProblem(differences, similar, self.slack)
         start = np.linalg.inv(problem.basis).T
-        found = descend(problem, start.ravel(), tol=self.tol, max_iter=self.max_iter)
-        factor = found.point.reshape(start.shape) @ problem.basis.T
-        return Learned(DenseMetrics.of_factors([factor]), found.certificate(self.tol))
+        point, certificate = descend(problem, start.ravel(), tol=self.tol, max_iter=self.max_iter)
+        factor = point.reshape(start.shape) @ problem.basis.T
+        return Learned(DenseMetrics.of_factors([factor]), certificate)
 
 
 def _unequal_pairs(rows: Array, count: int, random: np.random.RandomState) -> Array:

@@ -14,6 +14,7 @@ from mtml.examples import allowed_classes, members
 from mtml.exceptions import InputError
 from mtml.linalg import Array
 from mtml.metrics.closed_forms import whitening
+from mtml.parameters import with_parameters
 from mtml.tasks import UNKNOWN, TaskColumn, listing, task_positions
 
 
@@ -67,6 +68,7 @@ class _TaskLinearClassifier(ClassifierMixin, Estimator):
         raise NotImplementedError
 
 
+@with_parameters
 class TaskLogisticRegression(_TaskLinearClassifier):
     """Multinomial logistic regression with a ridge penalty.
 
@@ -79,12 +81,9 @@ class TaskLogisticRegression(_TaskLinearClassifier):
     task_column : int, str or None, default=None
     """
 
-    def __init__(
-        self, *, C: float = 1.0, per_task: bool = True, task_column: TaskColumn = None
-    ) -> None:
-        self.C = C
-        self.per_task = per_task
-        self.task_column = task_column
+    C: float = 1.0
+    per_task: bool = True
+    task_column: TaskColumn = None
 
     def _solve(self, rows: Array, labels: Array) -> tuple[Array, Array]:
         with warnings.catch_warnings():
@@ -97,6 +96,7 @@ class TaskLogisticRegression(_TaskLinearClassifier):
         return model.coef_, model.intercept_
 
 
+@with_parameters
 class TaskLDA(_TaskLinearClassifier):
     """Linear discriminant analysis, with the within-class covariance shrunk by Ledoit and Wolf.
 
@@ -107,9 +107,8 @@ class TaskLDA(_TaskLinearClassifier):
     task_column : int, str or None, default=None
     """
 
-    def __init__(self, *, per_task: bool = True, task_column: TaskColumn = None) -> None:
-        self.per_task = per_task
-        self.task_column = task_column
+    per_task: bool = True
+    task_column: TaskColumn = None
 
     def _solve(self, rows: Array, labels: Array) -> tuple[Array, Array]:
         classes, counts = np.unique(labels, return_counts=True)

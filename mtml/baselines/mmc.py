@@ -15,6 +15,7 @@ from mtml.linalg import Array
 from mtml.metrics import DenseMetrics
 from mtml.metrics.closed_forms import centre
 from mtml.neighbors import BLOCK_CELLS
+from mtml.parameters import with_parameters
 from mtml.splines.scatter import pair_scatters, whitener
 
 MOST_ROWS = 10_000
@@ -62,6 +63,7 @@ class MMCProblem:
         return self._size / self._total**2, 1 / (self._total * largest)
 
 
+@with_parameters
 class MMC(MetricClassifier):
     """Nearest neighbours under the metric that draws each class together.
 
@@ -90,18 +92,10 @@ class MMC(MetricClassifier):
     True
     """
 
-    def __init__(
-        self,
-        *,
-        tol: float = 1e-3,
-        max_iter: int = 1000,
-        n_votes: int = 1,
-        n_components: int | None = None,
-    ) -> None:
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_votes = n_votes
-        self.n_components = n_components
+    tol: float = 1e-3
+    max_iter: int = 1000
+    n_votes: int = 1
+    n_components: int | None = None
 
     def _learn(self, examples: Examples) -> Learned:
         rows, labels = examples.rows, examples.labels
@@ -127,5 +121,5 @@ class MMC(MetricClassifier):
         whiten = whiten @ axes / np.sqrt(within)
         start = np.eye(len(within)) / np.sqrt(len(within))
         problem = MMCProblem(centred @ whiten, labels)
-        found = descend(problem, start.ravel(), tol=self.tol, max_iter=self.max_iter)
-        return found.point.reshape(start.shape) @ whiten.T, found.certificate(self.tol)
+        point, certificate = descend(problem, start.ravel(), tol=self.tol, max_iter=self.max_iter)
+        return point.reshape(start.shape) @ whiten.T, certificate

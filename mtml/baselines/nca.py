@@ -8,10 +8,12 @@ from mtml.examples import Examples
 from mtml.exceptions import InputError
 from mtml.learners.base import Learned
 from mtml.metrics import DenseMetrics
+from mtml.parameters import with_parameters
 
 MOST_ROWS = 10_000
 
 
+@with_parameters
 class NCA(MetricClassifier):
     """Nearest neighbours under the metric of Goldberger et al. (2004), started at the identity.
 
@@ -23,12 +25,9 @@ class NCA(MetricClassifier):
         As in `LMNN`.
     """
 
-    def __init__(
-        self, *, max_iter: int = 50, n_votes: int = 1, n_components: int | None = None
-    ) -> None:
-        self.max_iter = max_iter
-        self.n_votes = n_votes
-        self.n_components = n_components
+    max_iter: int = 50
+    n_votes: int = 1
+    n_components: int | None = None
 
     def _learn(self, examples: Examples) -> Learned:
         rows, labels = examples.rows, examples.labels

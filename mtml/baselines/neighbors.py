@@ -11,9 +11,11 @@ from mtml.examples import Examples, members
 from mtml.learners.base import Learned
 from mtml.metrics import DenseMetrics
 from mtml.metrics.closed_forms import whitening
+from mtml.parameters import with_parameters
 from mtml.tasks import TaskColumn
 
 
+@with_parameters
 class WhitenedNeighbors(MetricClassifier):
     """Nearest neighbours after within-class whitening.
 
@@ -25,20 +27,11 @@ class WhitenedNeighbors(MetricClassifier):
         As in `MultiTaskLMNN`.
     """
 
-    def __init__(
-        self,
-        *,
-        per_task: bool = True,
-        task_column: TaskColumn = None,
-        n_votes: int = 1,
-        pooled: bool = False,
-        unknown_task: str = "error",
-    ) -> None:
-        self.per_task = per_task
-        self.task_column = task_column
-        self.n_votes = n_votes
-        self.pooled = pooled
-        self.unknown_task = unknown_task
+    per_task: bool = True
+    task_column: TaskColumn = None
+    n_votes: int = 1
+    pooled: bool = False
+    unknown_task: str = "error"
 
     def _learn(self, examples: Examples) -> Learned:
         if self.per_task:
@@ -49,6 +42,7 @@ class WhitenedNeighbors(MetricClassifier):
         return Learned(DenseMetrics.of_factors(factors))
 
 
+@with_parameters
 class UniqueTaskLMNN(MetricClassifier):
     """One LMNN metric from the rows of all tasks mixed: the paper's "Unique Task".
 
@@ -56,26 +50,14 @@ class UniqueTaskLMNN(MetricClassifier):
     certificate are those of `LMNN`.
     """
 
-    def __init__(
-        self,
-        *,
-        n_neighbors: int = 3,
-        mu: float = 0.5,
-        tol: float = 1e-3,
-        task_column: TaskColumn = None,
-        n_votes: int = 1,
-        pooled: bool = False,
-        unknown_task: str = "error",
-        n_components: int | None = None,
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.mu = mu
-        self.tol = tol
-        self.task_column = task_column
-        self.n_votes = n_votes
-        self.pooled = pooled
-        self.unknown_task = unknown_task
-        self.n_components = n_components
+    n_neighbors: int = 3
+    mu: float = 0.5
+    tol: float = 1e-3
+    task_column: TaskColumn = None
+    n_votes: int = 1
+    pooled: bool = False
+    unknown_task: str = "error"
+    n_components: int | None = None
 
     def _learn(self, examples: Examples) -> Learned:
         single = LMNN(n_neighbors=self.n_neighbors, mu=self.mu, tol=self.tol)

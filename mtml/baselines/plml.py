@@ -16,12 +16,13 @@ from mtml.estimators.checks import require_classes
 from mtml.linalg import Array, square_root
 from mtml.metrics.closed_forms import centre
 from mtml.neighbors import nearest, no_neighbors, target_neighbors, vote_shares
-from mtml.parameters import COUNT
+from mtml.parameters import COUNT, with_parameters
 from mtml.splines.bases import radius
 
 _WEIGHT_TOLERANCE = 1e-3
 
 
+@with_parameters
 class PLML(ClassifierMixin, Estimator):
     """Nearest neighbours under a metric that varies smoothly from row to row.
 
@@ -68,30 +69,16 @@ class PLML(ClassifierMixin, Estimator):
 
     _allowed: ClassVar = {"n_anchors": COUNT}
 
-    def __init__(
-        self,
-        *,
-        n_anchors: int = 20,
-        n_neighbors: int = 3,
-        alpha1: float = 1.0,
-        alpha2: float = 1.0,
-        locality: float = 1.0,
-        smoothness: float = 100.0,
-        tol: float = 1e-3,
-        max_iter: int = 2000,
-        n_votes: int = 1,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_anchors = n_anchors
-        self.n_neighbors = n_neighbors
-        self.alpha1 = alpha1
-        self.alpha2 = alpha2
-        self.locality = locality
-        self.smoothness = smoothness
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_votes = n_votes
-        self.random_state = random_state
+    n_anchors: int = 20
+    n_neighbors: int = 3
+    alpha1: float = 1.0
+    alpha2: float = 1.0
+    locality: float = 1.0
+    smoothness: float = 100.0
+    tol: float = 1e-3
+    max_iter: int = 2000
+    n_votes: int = 1
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn the weights, then the basis metrics."""
@@ -146,9 +133,11 @@ class PLML(ClassifierMixin, Estimator):
         triplets = Triplets(target_neighbors(rows, labels, k), nearest_impostors(rows, labels, k))
         problem = BasisProblem(rows, self.weights_, triplets, self.alpha1, self.alpha2)
         start = np.zeros(problem.exists.sum())
-        found = descend(problem, start, tol=self.tol, max_iter=self.max_iter, box=Bounds(0, 1))
-        self._certify(found.certificate(self.tol))
-        problem.evaluate(found.point)
+        point, certificate = descend(
+            problem, start, tol=self.tol, max_iter=self.max_iter, box=Bounds(0, 1)
+        )
+        self._certify(certificate)
+        problem.evaluate(point)
         if not problem.metrics.any():
             warnings.warn(
                 f"PLML learned no metric: with alpha2={self.alpha2:g} the pull outweighs every "

@@ -8,11 +8,13 @@ from sklearn.utils import gen_batches
 
 from mtml.estimators.one_against_one import OneAgainstOne
 from mtml.linalg import Array
+from mtml.parameters import with_parameters
 from mtml.splines.bases import gaussian, kernel_sigma
 
 _BLOCK_ROWS = 1024
 
 
+@with_parameters
 class LibSVC(OneAgainstOne):
     """A linear or Gaussian support vector machine, one against one.
 
@@ -34,18 +36,10 @@ class LibSVC(OneAgainstOne):
     sigma_ : float
     """
 
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        kernel: str = "rbf",
-        width: float | None = None,
-        max_iter: int = 1_000_000,
-    ) -> None:
-        self.C = C
-        self.kernel = kernel
-        self.width = width
-        self.max_iter = max_iter
+    C: float = 1.0
+    kernel: str = "rbf"
+    width: float | None = None
+    max_iter: int = 1_000_000
 
     def fit(self, X: Any, y: Any) -> Self:
         """Run LIBSVM, and keep its support vectors and their coefficients."""

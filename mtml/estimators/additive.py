@@ -3,12 +3,13 @@
 from typing import Any
 
 from mtml.estimators.solved import SolvedClassifier
-from mtml.learners.base import MAX_ITER, Learner
+from mtml.learners.base import Learner
 from mtml.learners.joint import JointLearner, tied_by
 from mtml.learners.supervision import Targets
-from mtml.tasks import TaskColumn
+from mtml.parameters import with_parameters
 
 
+@with_parameters
 class AdditiveLMNN(SolvedClassifier):
     """mtLMNN: each task's metric is a common one plus its own, solved to a proven duality gap.
 
@@ -28,42 +29,12 @@ class AdditiveLMNN(SolvedClassifier):
     True
     """
 
-    def __init__(
-        self,
-        *,
-        gamma: float = 1.0,
-        gamma0: float = 1.0,
-        n_neighbors: int = 3,
-        mu: float = 0.5,
-        task_column: TaskColumn = None,
-        prior: Any = None,
-        tol: float = 1e-3,
-        max_iter: int = MAX_ITER,
-        n_votes: int = 1,
-        pooled: bool = False,
-        unknown_task: str = "error",
-        n_components: int | None = None,
-        n_refreshes: int = 0,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.gamma = gamma
-        self.gamma0 = gamma0
-        self.n_neighbors = n_neighbors
-        self.mu = mu
-        self.task_column = task_column
-        self.prior = prior
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_votes = n_votes
-        self.pooled = pooled
-        self.unknown_task = unknown_task
-        self.n_components = n_components
-        self.n_refreshes = n_refreshes
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    gamma: float = 1.0
+    gamma0: float = 1.0
+    n_neighbors: int = 3
+    prior: Any = None
+    n_refreshes: int = 0
+    warm_start: bool = False
 
     def _learner(self) -> Learner:
         return JointLearner(

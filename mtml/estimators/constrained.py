@@ -8,15 +8,16 @@ from mtml.divergences import Divergence
 from mtml.estimators.solved import SolvedClassifier
 from mtml.examples import Examples, members
 from mtml.exceptions import InputError
-from mtml.learners.base import MAX_ITER, Learner
+from mtml.learners.base import Learner
 from mtml.learners.joint import JointLearner, tied_by
 from mtml.learners.supervision import Pairs, Task
 from mtml.limits import check_size
 from mtml.linalg import Array
 from mtml.losses.constraints import DISSIMILAR, SIMILAR, TRIPLET, constraint_rows
-from mtml.tasks import TaskColumn
+from mtml.parameters import with_parameters
 
 
+@with_parameters
 class ConstrainedMetric(SolvedClassifier):
     """`MultiTaskLMNN` with triplets or pairs in place of labels, solved to a proven duality gap.
 
@@ -42,46 +43,14 @@ class ConstrainedMetric(SolvedClassifier):
     True
     """
 
-    def __init__(
-        self,
-        *,
-        divergence: str | Divergence = "von_neumann",
-        gamma: float = 1.0,
-        gamma0: float = 1.0,
-        upper: float = 1.0,
-        lower: float = 2.0,
-        max_pairs: int = 5000,
-        mu: float = 0.5,
-        task_column: TaskColumn = None,
-        prior: Any = None,
-        tol: float = 1e-3,
-        max_iter: int = MAX_ITER,
-        n_votes: int = 1,
-        pooled: bool = False,
-        unknown_task: str = "error",
-        n_components: int | None = None,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.divergence = divergence
-        self.gamma = gamma
-        self.gamma0 = gamma0
-        self.upper = upper
-        self.lower = lower
-        self.max_pairs = max_pairs
-        self.mu = mu
-        self.task_column = task_column
-        self.prior = prior
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_votes = n_votes
-        self.pooled = pooled
-        self.unknown_task = unknown_task
-        self.n_components = n_components
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    divergence: str | Divergence = "von_neumann"
+    gamma: float = 1.0
+    gamma0: float = 1.0
+    upper: float = 1.0
+    lower: float = 2.0
+    max_pairs: int = 5000
+    prior: Any = None
+    warm_start: bool = False
 
     def fit(
         self,

@@ -1,12 +1,13 @@
 """Large-margin nearest neighbour, one task at a time."""
 
 from mtml.estimators.solved import SolvedClassifier
-from mtml.learners.base import MAX_ITER, Learner
+from mtml.learners.base import Learner
 from mtml.learners.separate import SeparateLearner
 from mtml.learners.supervision import Targets
-from mtml.tasks import TaskColumn
+from mtml.parameters import with_parameters
 
 
+@with_parameters
 class LMNN(SolvedClassifier):
     """Large-margin nearest-neighbour metric learning, solved to a proven duality gap.
 
@@ -60,36 +61,9 @@ class LMNN(SolvedClassifier):
     ((13, 13), True)
     """
 
-    def __init__(
-        self,
-        *,
-        n_neighbors: int = 3,
-        mu: float = 0.5,
-        task_column: TaskColumn = None,
-        tol: float = 1e-3,
-        max_iter: int = MAX_ITER,
-        n_votes: int = 1,
-        pooled: bool = False,
-        unknown_task: str = "error",
-        n_components: int | None = None,
-        n_refreshes: int = 0,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.mu = mu
-        self.task_column = task_column
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_votes = n_votes
-        self.pooled = pooled
-        self.unknown_task = unknown_task
-        self.n_components = n_components
-        self.n_refreshes = n_refreshes
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    n_neighbors: int = 3
+    n_refreshes: int = 0
+    warm_start: bool = False
 
     def _learner(self) -> Learner:
         targets = Targets(self.n_neighbors, self.mu)

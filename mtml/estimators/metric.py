@@ -33,6 +33,9 @@ class MetricClassifier(
     n_components: int | None = None
     n_votes: int = 1
     pooled: bool = False
+    prior: Any = None
+    n_refreshes: int = 0
+    warm_start: bool = False
 
     metric_set_: Metrics
     rule_: Rule

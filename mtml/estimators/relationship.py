@@ -8,14 +8,15 @@ import numpy as np
 from mtml.couplings.relationship import Relationship
 from mtml.estimators.constrained import fit_constraints
 from mtml.estimators.solved import SolvedClassifier
-from mtml.learners.base import MAX_ITER, Learned
+from mtml.learners.base import Learned
 from mtml.learners.joint import JointLearner, Model, tied_by
 from mtml.learners.supervision import Pairs, Task
 from mtml.linalg import Array, gram
 from mtml.metrics import Metrics
-from mtml.tasks import TaskColumn
+from mtml.parameters import with_parameters
 
 
+@with_parameters
 class TaskRelationshipMetric(SolvedClassifier):
     """Zhang and Yeung's model: metrics and a task covariance, solved to a proven duality gap.
 
@@ -47,42 +48,12 @@ class TaskRelationshipMetric(SolvedClassifier):
     ((3, 3), True)
     """
 
-    def __init__(
-        self,
-        *,
-        lambda1: float = 1.0,
-        lambda2: float = 1.0,
-        upper: float = 1.0,
-        lower: float = 2.0,
-        max_pairs: int = 5000,
-        mu: float = 0.5,
-        task_column: TaskColumn = None,
-        tol: float = 1e-3,
-        max_iter: int = MAX_ITER,
-        n_votes: int = 1,
-        pooled: bool = False,
-        unknown_task: str = "error",
-        n_components: int | None = None,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.lambda1 = lambda1
-        self.lambda2 = lambda2
-        self.upper = upper
-        self.lower = lower
-        self.max_pairs = max_pairs
-        self.mu = mu
-        self.task_column = task_column
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_votes = n_votes
-        self.pooled = pooled
-        self.unknown_task = unknown_task
-        self.n_components = n_components
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    lambda1: float = 1.0
+    lambda2: float = 1.0
+    upper: float = 1.0
+    lower: float = 2.0
+    max_pairs: int = 5000
+    warm_start: bool = False
 
     def fit(
         self,

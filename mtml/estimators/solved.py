@@ -13,14 +13,15 @@ from mtml.digest import digest
 from mtml.estimators.metric import MetricClassifier
 from mtml.examples import Examples, codes, members
 from mtml.exceptions import InputError, NothingToLearnError
-from mtml.learners.base import Learned, Learner
+from mtml.learners.base import MAX_ITER, Learned, Learner
 from mtml.learners.supervision import Task, labelled_tasks
 from mtml.limits import check_size
 from mtml.linalg import Array
 from mtml.metrics import DenseMetrics, Metrics
 from mtml.parallel import threads
+from mtml.parameters import with_parameters
 from mtml.solvers import solving
-from mtml.tasks import UNKNOWN, listing, task_positions
+from mtml.tasks import UNKNOWN, TaskColumn, listing, task_positions
 
 
 class WarmStart(NamedTuple):
@@ -31,12 +32,18 @@ class WarmStart(NamedTuple):
     resume: Any
 
 
+@with_parameters
 class SolvedClassifier(MetricClassifier):
-    """A subclass has a constructor, and wires its parameters to a learner in `_learner`."""
+    """A subclass adds its own parameters, and wires them to a learner in `_learner`."""
 
-    prior: Any = None
-    n_refreshes: int = 0
-    warm_start: bool = False
+    mu: float = 0.5
+    task_column: TaskColumn = None
+    tol: float = 1e-3
+    max_iter: int = MAX_ITER
+    n_votes: int = 1
+    pooled: bool = False
+    unknown_task: str = "error"
+    n_components: int | None = None
     n_jobs: int | None = None
     verbose: bool = False
 

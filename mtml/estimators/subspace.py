@@ -6,16 +6,17 @@ import numpy as np
 
 from mtml.couplings.subspace import Subspace
 from mtml.estimators.solved import SolvedClassifier
-from mtml.learners.base import MAX_ITER, Learned, Learner
+from mtml.learners.base import Learned, Learner
 from mtml.learners.joint import JointLearner, Model
 from mtml.learners.separate import SeparateLearner
 from mtml.learners.supervision import Targets, Task
 from mtml.metrics import DenseMetrics
-from mtml.tasks import TaskColumn
+from mtml.parameters import with_parameters
 
 LARGEST_DEFAULT_RANK = 20
 
 
+@with_parameters
 class CommonSubspaceLMNN(SolvedClassifier):
     """Yang, Huang and Liu's 2011 model: every task's LMNN metric lives in one learned subspace.
 
@@ -45,38 +46,10 @@ class CommonSubspaceLMNN(SolvedClassifier):
     (2, 4)
     """
 
-    def __init__(
-        self,
-        *,
-        rank: int | None = None,
-        n_neighbors: int = 3,
-        mu: float = 0.5,
-        task_column: TaskColumn = None,
-        tol: float = 1e-3,
-        max_iter: int = MAX_ITER,
-        n_votes: int = 1,
-        pooled: bool = False,
-        unknown_task: str = "error",
-        n_components: int | None = None,
-        n_refreshes: int = 0,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.rank = rank
-        self.n_neighbors = n_neighbors
-        self.mu = mu
-        self.task_column = task_column
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_votes = n_votes
-        self.pooled = pooled
-        self.unknown_task = unknown_task
-        self.n_components = n_components
-        self.n_refreshes = n_refreshes
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    rank: int | None = None
+    n_neighbors: int = 3
+    n_refreshes: int = 0
+    warm_start: bool = False
 
     def _learner(self) -> Learner:
         rank = self._rank()

@@ -12,12 +12,12 @@ from mtml.estimators.multitask import MultiTaskLMNN
 from mtml.estimators.solved import SolvedClassifier, check_learnable
 from mtml.examples import Examples
 from mtml.exceptions import InputError
-from mtml.learners.base import MAX_ITER, Learner
+from mtml.learners.base import Learner
 from mtml.learners.prior import prior_matrix
 from mtml.learners.supervision import Targets, labelled_tasks
 from mtml.linalg import Array
-from mtml.parameters import DIVERGENCE, one_of
-from mtml.tasks import TaskColumn, take_rows
+from mtml.parameters import DIVERGENCE, one_of, with_parameters
+from mtml.tasks import take_rows
 from mtml.tuning import WHILE_TUNING
 from mtml.tuning.folds import Layout, TaskStratifiedKFold
 from mtml.tuning.scores import get_scorer
@@ -27,6 +27,7 @@ from mtml.tuning.sharing import gamma_grid, is_quadratic
 FOLDS = 3
 
 
+@with_parameters
 class MultiTaskLMNNCV(SolvedClassifier):
     """`MultiTaskLMNN` with gamma and gamma0 chosen by cross-validation along warm-started paths.
 
@@ -70,52 +71,18 @@ n_components, n_refreshes, n_jobs, verbose
     (True, True)
     """
 
-    random_state: Any = None
     _allowed: ClassVar = {"divergence": DIVERGENCE | one_of("additive")}
     _read_when_predicting: ClassVar[frozenset[str]] = frozenset()  # Tuning reads them all.
 
-    def __init__(
-        self,
-        *,
-        divergence: str | Divergence = "von_neumann",
-        gammas: Any = None,
-        gamma0s: Any = None,
-        cv: Any = None,
-        scoring: Any = None,
-        random_state: Any = None,
-        n_neighbors: int = 3,
-        mu: float = 0.5,
-        task_column: TaskColumn = None,
-        prior: Any = None,
-        tol: float = 1e-3,
-        max_iter: int = MAX_ITER,
-        n_votes: int = 1,
-        pooled: bool = False,
-        unknown_task: str = "error",
-        n_components: int | None = None,
-        n_refreshes: int = 0,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.divergence = divergence
-        self.gammas = gammas
-        self.gamma0s = gamma0s
-        self.cv = cv
-        self.scoring = scoring
-        self.random_state = random_state
-        self.n_neighbors = n_neighbors
-        self.mu = mu
-        self.task_column = task_column
-        self.prior = prior
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_votes = n_votes
-        self.pooled = pooled
-        self.unknown_task = unknown_task
-        self.n_components = n_components
-        self.n_refreshes = n_refreshes
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    divergence: str | Divergence = "von_neumann"
+    gammas: Any = None
+    gamma0s: Any = None
+    cv: Any = None
+    scoring: Any = None
+    random_state: Any = None
+    n_neighbors: int = 3
+    prior: Any = None
+    n_refreshes: int = 0
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Tune, then fit all rows. Rows with the same value in `groups` stay in one fold."""

@@ -46,192 +46,123 @@ def _priors(X: Any, y: Any, task: Any) -> list[Any]:
     return [None, "within_class", float(f"{3 / (X.var(axis=0).sum() or 1):.2g}")]
 
 
-def _coupled(name: str, title: str, estimator: str, **fixed: Any) -> Method:
-    quadratic = name != "von_neumann"
-    by_itself = {"divergence": fixed.get("divergence", "additive")}
-    return Method(
-        name,
-        title,
-        estimator,
-        fixed,
-        search=(_sharing((4, 3, 2, 1, 0), (4, 3, 2, 1, 0), quadratic=quadratic),),
-        quick_search=(_sharing((4, 2, 1), (4, 3, 2, 0), quadratic=quadratic),),
-        while_tuning=WHILE_TUNING,
-        tunes_itself=("mtml:MultiTaskLMNNCV", by_itself),
-    )
-
-
-def _with_pooled(method: Method, **fixed: Any) -> tuple[Method, Method]:
-    return method, replace(
-        method,
-        name=f"{method.name}_pooled",
-        title=f"{method.title}, pooled",
-        fixed={**method.fixed, **(fixed or {"pooled": True})},
-        pooled=True,
-    )
-
-
 def _powers(base: float, exponents: Iterable[int]) -> tuple[float, ...]:
     return tuple(float(base) ** exponent for exponent in exponents)
 
 
-# The spline grids span that paper's ranges in coarser steps. A tie goes to the value listed first,
-# so each starts at its simplest model.
-_C = _powers(2, range(-5, 16, 2))
-_QUICK_C = _powers(2, (-5, -3, -1, 1, 3))
-_WIDTHS = (20.0, 12.0, 8.0, 5.0, 3.0, 2.0, 1.0)
-_SPLINES_LOOSE = {"tol": 1e-2}
+def _tuned(method: Method, search: Stage, quick: Stage | None = None, **loose: Any) -> Method:
+    """With one grid, a reduced one, and the settings of the fits that are only scored."""
+    quick_search = None if quick is None else (quick,)
+    return replace(method, search=(search,), quick_search=quick_search, while_tuning=loose)
+
+
+def _coupled(name: str, title: str, divergence: str) -> Method:
+    method = Method(name, title, "mtml:MultiTaskLMNN", {"divergence": divergence})
+    if divergence == "additive":
+        method = Method(name, title, "mtml:AdditiveLMNN")
+    grid = partial(_sharing, quadratic=divergence != "von_neumann")
+    return _tuned(
+        replace(method, tunes_itself=("mtml:MultiTaskLMNNCV", {"divergence": divergence})),
+        grid((4, 3, 2, 1, 0), (4, 3, 2, 1, 0)),
+        grid((4, 2, 1), (4, 3, 2, 0)),
+        **WHILE_TUNING,
+    )
+
+
+def _nonlinear(method: Method) -> Method:
+    search = {"gamma0": (1e3, 1e2, 10.0, 1.0), "gamma": (1e4, 1e2, 1.0)}
+    return _tuned(method, search, {"gamma0": (1e3, 30.0, 1.0), "gamma": (1e3,)}, tol=1e-2)
+
+
+def _with_pooled(method: Method, **fixed: Any) -> tuple[Method, Method]:
+    names: dict[str, Any] = {"name": f"{method.name}_pooled", "title": f"{method.title}, pooled"}
+    fixed = {**method.fixed, **(fixed or {"pooled": True})}
+    return method, replace(method, **names, fixed=fixed, pooled=True)
+
 
 _one_task = partial(Method, multi_task=False)
 _svm = partial(Method, multi_task=False, family="svm")
+_plain = partial(Method, family="baseline")
+_NEIGHBORS, _LINEAR = "mtml.baselines.neighbors", "mtml.baselines.linear"
+_LIBSVM = "mtml.baselines.svm:LibSVC"
 
-_TML_SVM = _svm(
-    "tml_svm",
-    "TML-SVM",
-    "mtml:TMLSVC",
-    {"kernel": "linear"},
-    search=({"C1": _powers(2, (-5, -3, -1, 3, 9, 15)), "C2": _powers(5, (25, 3, 1, -1, -3, -5))},),
-    quick_search=({"C1": _powers(2, (-5, -2, 1)), "C2": _powers(5, (3, 0, -3))},),
-    while_tuning=_SPLINES_LOOSE,
-)
-
-
-def _nonlinear(name: str, title: str, estimator: str, **fixed: str) -> tuple[Method, Method]:
-    method = Method(
-        name,
-        title,
-        estimator,
-        fixed,
-        search=({"gamma0": (1e3, 1e2, 10.0, 1.0), "gamma": (1e4, 1e2, 1.0)},),
-        quick_search=({"gamma0": (1e3, 30.0, 1.0), "gamma": (1e3,)},),
-        while_tuning=_SPLINES_LOOSE,
-    )
-    return _with_pooled(method)
-
-
-_NEIGHBORS = "mtml.baselines.neighbors"
-_LINEAR = "mtml.baselines.linear"
-
-_METHODS = (
-    *_with_pooled(Method("euclidean", "Euclidean", "mtml.estimators.euclidean:EuclideanNeighbors")),
-    Method("single_task", "Single Task", "mtml:LMNN", while_tuning=WHILE_TUNING),
-    *_with_pooled(Method("unique_task", "Unique Task", f"{_NEIGHBORS}:UniqueTaskLMNN")),
-    *_with_pooled(_coupled("mtlmnn", "mtLMNN", "mtml:AdditiveLMNN")),
-    *_with_pooled(
-        _coupled("frobenius", "MT Frobenius", "mtml:MultiTaskLMNN", divergence="frobenius")
-    ),
-    *_with_pooled(
-        _coupled("von_neumann", "MT von Neumann", "mtml:MultiTaskLMNN", divergence="von_neumann")
-    ),
-    *_with_pooled(
-        Method(
-            "von_neumann_extended",
-            "MT von Neumann, extended",
-            "mtml:MultiTaskLMNN",
-            {"divergence": "von_neumann"},
-            search=(
-                {"prior": _priors, **_sharing((4, 3), (3, 2, 1, 0), quadratic=False)},
-                {"n_refreshes": (0, 1), "n_votes": (1, 3, 5, 9, 15)},
-            ),
-            while_tuning=WHILE_TUNING,
-        )
-    ),
-    *_with_pooled(
-        Method(
-            "task_relationship",
-            "Task relationship",
-            "mtml:TaskRelationshipMetric",
-            search=({"lambda1": (1e3, 30.0, 1.0), "lambda2": (1e3, 30.0, 1.0)},),
-            while_tuning=WHILE_TUNING,
-        )
-    ),
-    *_with_pooled(
-        Method(
-            "common_subspace",
-            "Common subspace",
-            "mtml:CommonSubspaceLMNN",
-            search=({"rank": (2, 5, 10, 20, 40)},),
-            while_tuning=WHILE_TUNING,
-        )
-    ),
-    *_with_pooled(
-        Method(
-            "pairs",
-            "MT von Neumann on pairs",
-            "mtml:ConstrainedMetric",
-            search=({"gamma": (1e4, 100.0, 1.0), "gamma0": (100.0, 10.0, 1.0)},),
-            while_tuning=WHILE_TUNING,
-        )
-    ),
-    *_with_pooled(
-        Method(
-            "logistic",
-            "Logistic regression",
-            f"{_LINEAR}:TaskLogisticRegression",
-            search=({"C": (1.0, 0.1, 10.0, 0.01, 100.0, 0.001, 1000.0)},),
-            quick_search=({"C": (1.0, 0.1, 10.0, 0.01, 100.0)},),
-            family="baseline",
+# A tie goes to the value listed first, so each grid starts at its simplest model.
+_POOLABLE = (
+    Method("unique_task", "Unique Task", f"{_NEIGHBORS}:UniqueTaskLMNN"),
+    _coupled("mtlmnn", "mtLMNN", "additive"),
+    _coupled("frobenius", "MT Frobenius", "frobenius"),
+    _coupled("von_neumann", "MT von Neumann", "von_neumann"),
+    Method(
+        "von_neumann_extended",
+        "MT von Neumann, extended",
+        "mtml:MultiTaskLMNN",
+        {"divergence": "von_neumann"},
+        search=(
+            {"prior": _priors, **_sharing((4, 3), (3, 2, 1, 0), quadratic=False)},
+            {"n_refreshes": (0, 1), "n_votes": (1, 3, 5, 9, 15)},
         ),
-        per_task=False,
+        while_tuning=WHILE_TUNING,
     ),
-    *_with_pooled(
-        Method("lda", "Shrinkage LDA", f"{_LINEAR}:TaskLDA", family="baseline"), per_task=False
+    _tuned(
+        Method("task_relationship", "Task relationship", "mtml:TaskRelationshipMetric"),
+        {"lambda1": (1e3, 30.0, 1.0), "lambda2": (1e3, 30.0, 1.0)},
+        **WHILE_TUNING,
     ),
-    *_with_pooled(
-        Method("whitened", "Whitened 1-NN", f"{_NEIGHBORS}:WhitenedNeighbors", family="baseline"),
-        per_task=False,
-        pooled=True,
+    _tuned(
+        Method("common_subspace", "Common subspace", "mtml:CommonSubspaceLMNN"),
+        {"rank": (2, 5, 10, 20, 40)},
+        **WHILE_TUNING,
     ),
-    _one_task(
-        "tml_nn",
-        "TML-NN",
-        "mtml:TMLNN",
-        {"loss": "lmnn"},
-        search=({"bend_penalty": _powers(5, (25, 2, 0, -2, -5)), "gamma0": (1e3, 30.0, 1.0)},),
-        quick_search=({"bend_penalty": (25.0, 1.0), "gamma0": (30.0, 1.0)},),
-        while_tuning=_SPLINES_LOOSE,
+    _tuned(
+        Method("pairs", "MT von Neumann on pairs", "mtml:ConstrainedMetric"),
+        {"gamma": (1e4, 100.0, 1.0), "gamma0": (100.0, 10.0, 1.0)},
+        **WHILE_TUNING,
     ),
-    _one_task(
-        "tml_nn_printed",
-        "TML-NN as printed",
-        "mtml:TMLNN",
-        {"loss": "printed"},
-        search=({"bend_penalty": _powers(5, (25, 15, 10, 7, 5, 4, 3, 2, 1, 0, -1, -3, -5))},),
-        quick_search=({"bend_penalty": _powers(5, (25, 5, 3, 1, -1, -5))},),
+)
+_LOGISTIC = _tuned(
+    _plain("logistic", "Logistic regression", f"{_LINEAR}:TaskLogisticRegression"),
+    {"C": (1.0, 0.1, 10.0, 0.01, 100.0, 0.001, 1000.0)},
+    {"C": (1.0, 0.1, 10.0, 0.01, 100.0)},
+)
+_WHITENED = _plain("whitened", "Whitened 1-NN", f"{_NEIGHBORS}:WhitenedNeighbors")
+
+# These grids span the spline paper's ranges in coarser steps.
+_C = _powers(2, range(-5, 16, 2))
+_TML_SVM = _tuned(
+    _svm("tml_svm", "TML-SVM", "mtml:TMLSVC", {"kernel": "linear"}),
+    {"C1": _powers(2, (-5, -3, -1, 3, 9, 15)), "C2": _powers(5, (25, 3, 1, -1, -3, -5))},
+    {"C1": _powers(2, (-5, -2, 1)), "C2": _powers(5, (3, 0, -3))},
+    tol=1e-2,
+)
+_SPLINE_PAPER = (
+    _tuned(
+        _one_task("tml_nn", "TML-NN", "mtml:TMLNN", {"loss": "lmnn"}),
+        {"bend_penalty": _powers(5, (25, 2, 0, -2, -5)), "gamma0": (1e3, 30.0, 1.0)},
+        {"bend_penalty": (25.0, 1.0), "gamma0": (30.0, 1.0)},
+        tol=1e-2,
+    ),
+    _tuned(
+        _one_task("tml_nn_printed", "TML-NN as printed", "mtml:TMLNN", {"loss": "printed"}),
+        {"bend_penalty": _powers(5, (25, 15, 10, 7, 5, 4, 3, 2, 1, 0, -1, -3, -5))},
+        {"bend_penalty": _powers(5, (25, 5, 3, 1, -1, -5))},
     ),
     _one_task("mmc", "MMC", "mtml:MMC"),
-    _one_task("itml", "ITML", "mtml:ITML", search=({"slack": (0.01, 0.1, 1.0, 10.0)},)),
+    _tuned(_one_task("itml", "ITML", "mtml:ITML"), {"slack": (0.01, 0.1, 1.0, 10.0)}),
     _one_task("nca", "NCA", "mtml.baselines.nca:NCA"),
-    _one_task(
-        "gb_lmnn",
-        "GB-LMNN",
-        "mtml:GBLMNN",
-        search=({"n_estimators": (10, 30, 100)},),
-        quick_search=(),
+    _tuned(_one_task("gb_lmnn", "GB-LMNN", "mtml:GBLMNN"), {"n_estimators": (10, 30, 100)}, {}),
+    _tuned(
+        _one_task("plml", "PLML", "mtml:PLML"),
+        {"alpha2": (1.0, 0.1, 0.01, 10.0, 100.0, 1000.0)},
+        {"alpha2": (1.0, 0.01)},
+        tol=1e-2,
     ),
-    _one_task(
-        "plml",
-        "PLML",
-        "mtml:PLML",
-        search=({"alpha2": (1.0, 0.1, 0.01, 10.0, 100.0, 1000.0)},),
-        quick_search=({"alpha2": (1.0, 0.01)},),
-        while_tuning=_SPLINES_LOOSE,
+    _tuned(
+        _svm("linear_svm", "Linear SVM", _LIBSVM, {"kernel": "linear"}), {"C": _C}, {"C": _C[:5]}
     ),
-    _svm(
-        "linear_svm",
-        "Linear SVM",
-        "mtml.baselines.svm:LibSVC",
-        {"kernel": "linear"},
-        search=({"C": _C},),
-        quick_search=({"C": _QUICK_C},),
-    ),
-    _svm(
-        "rbf_svm",
-        "RBF SVM",
-        "mtml.baselines.svm:LibSVC",
-        {"kernel": "rbf"},
-        search=({"width": _WIDTHS, "C": _C},),
-        quick_search=({"width": (12.0, 5.0, 2.0, 1.0), "C": _powers(2, (-1, 2, 5))},),
+    _tuned(
+        _svm("rbf_svm", "RBF SVM", _LIBSVM, {"kernel": "rbf"}),
+        {"width": (20.0, 12.0, 8.0, 5.0, 3.0, 2.0, 1.0), "C": _C},
+        {"width": (12.0, 5.0, 2.0, 1.0), "C": _powers(2, (-1, 2, 5))},
     ),
     _TML_SVM,
     replace(
@@ -241,8 +172,21 @@ _METHODS = (
         fixed={"kernel": "rbf"},
         inherits=("rbf_svm", ("width",)),
     ),
-    *_nonlinear("spline_von_neumann", "MT von Neumann on splines", "mtml:TMLNN", loss="lmnn"),
-    *_nonlinear("kernel_von_neumann", "MT von Neumann on a kernel", "mtml:KernelLMNN"),
+)
+_NONLINEAR = (
+    Method("spline_von_neumann", "MT von Neumann on splines", "mtml:TMLNN", {"loss": "lmnn"}),
+    Method("kernel_von_neumann", "MT von Neumann on a kernel", "mtml:KernelLMNN"),
+)
+
+_METHODS = (
+    *_with_pooled(Method("euclidean", "Euclidean", "mtml.estimators.euclidean:EuclideanNeighbors")),
+    Method("single_task", "Single Task", "mtml:LMNN", while_tuning=WHILE_TUNING),
+    *(variant for method in _POOLABLE for variant in _with_pooled(method)),
+    *_with_pooled(_LOGISTIC, per_task=False),
+    *_with_pooled(_plain("lda", "Shrinkage LDA", f"{_LINEAR}:TaskLDA"), per_task=False),
+    *_with_pooled(_WHITENED, per_task=False, pooled=True),
+    *_SPLINE_PAPER,
+    *(variant for method in _NONLINEAR for variant in _with_pooled(_nonlinear(method))),
 )
 _BY_NAME = {method.name: method for method in _METHODS}
 

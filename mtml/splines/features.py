@@ -13,6 +13,7 @@ from mtml.estimators.base import Estimator
 from mtml.exceptions import InputError
 from mtml.linalg import Array
 from mtml.metrics.closed_forms import centre
+from mtml.parameters import with_parameters
 from mtml.splines import bases
 from mtml.splines.medoids import k_medoids
 from mtml.splines.scatter import whitener
@@ -90,6 +91,7 @@ class _FeatureMap(TransformerMixin, Estimator):
         raise NotImplementedError
 
 
+@with_parameters
 class ThinPlateSpline(_FeatureMap):
     """Features whose linear maps are the thin-plate splines ``f(x) = L x + Psi g(x)``.
 
@@ -128,20 +130,11 @@ class ThinPlateSpline(_FeatureMap):
     ['x0', 'x1', 'spline0', 'spline1', 'x2']
     """
 
-    def __init__(
-        self,
-        *,
-        n_anchors: float | None = None,
-        basis: str = "energy",
-        bend: float = 1.0,
-        task_column: TaskColumn = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_anchors = n_anchors
-        self.basis = basis
-        self.bend = bend
-        self.task_column = task_column
-        self.random_state = random_state
+    n_anchors: float | None = None
+    basis: str = "energy"
+    bend: float = 1.0
+    task_column: TaskColumn = None
+    random_state: Any = 0
 
     def _learn(self, rows: Array) -> None:
         count = anchor_count(self.n_anchors, len(rows))
@@ -182,6 +175,7 @@ class ThinPlateSpline(_FeatureMap):
         return [*inputs, *(f"spline{index}" for index in range(self.weights_.shape[1]))]
 
 
+@with_parameters
 class KernelFeatures(_FeatureMap):
     """The principal components of a Gaussian kernel, with a task column passed through.
 
@@ -213,18 +207,10 @@ class KernelFeatures(_FeatureMap):
     (4, 2)
     """
 
-    def __init__(
-        self,
-        *,
-        n_components: int | None = None,
-        width: float | None = None,
-        task_column: TaskColumn = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.width = width
-        self.task_column = task_column
-        self.random_state = random_state
+    n_components: int | None = None
+    width: float | None = None
+    task_column: TaskColumn = None
+    random_state: Any = 0
 
     def _learn(self, rows: Array) -> None:
         self.anchors_ = rows.copy()

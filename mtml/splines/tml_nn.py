@@ -15,6 +15,7 @@ from mtml.learners.base import MAX_ITER
 from mtml.linalg import Array
 from mtml.losses.lmnn import pull_scatter
 from mtml.neighbors import NO_TARGET, target_neighbors
+from mtml.parameters import with_parameters
 from mtml.splines.bases import radius
 from mtml.splines.features import KernelFeatures, ThinPlateSpline
 from mtml.splines.scatter import least_ratio
@@ -70,6 +71,7 @@ class _FeatureLMNN(MappedNeighbors):
         return self.features_._apply(rows) / self.unit_
 
 
+@with_parameters
 class TMLNN(_FeatureLMNN):
     """Nearest neighbours after a learned thin-plate spline ``f(x) = L x + Psi g(x)``.
 
@@ -115,42 +117,22 @@ class TMLNN(_FeatureLMNN):
     1.0
     """
 
-    def __init__(
-        self,
-        *,
-        loss: str = "lmnn",
-        n_anchors: float | None = None,
-        bend_penalty: float = 2.0,
-        gamma: float = 100.0,
-        gamma0: float = 2.0,
-        n_neighbors: int = 3,
-        mu: float = 0.5,
-        task_column: TaskColumn = None,
-        tol: float = 1e-3,
-        max_iter: int = MAX_ITER,
-        n_votes: int = 1,
-        pooled: bool = False,
-        unknown_task: str = "error",
-        n_components: int | None = None,
-        warm_start: bool = False,
-        random_state: Any = 0,
-    ) -> None:
-        self.loss = loss
-        self.n_anchors = n_anchors
-        self.bend_penalty = bend_penalty
-        self.gamma = gamma
-        self.gamma0 = gamma0
-        self.n_neighbors = n_neighbors
-        self.mu = mu
-        self.task_column = task_column
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_votes = n_votes
-        self.pooled = pooled
-        self.unknown_task = unknown_task
-        self.n_components = n_components
-        self.warm_start = warm_start
-        self.random_state = random_state
+    loss: str = "lmnn"
+    n_anchors: float | None = None
+    bend_penalty: float = 2.0
+    gamma: float = 100.0
+    gamma0: float = 2.0
+    n_neighbors: int = 3
+    mu: float = 0.5
+    task_column: TaskColumn = None
+    tol: float = 1e-3
+    max_iter: int = MAX_ITER
+    n_votes: int = 1
+    pooled: bool = False
+    unknown_task: str = "error"
+    n_components: int | None = None
+    warm_start: bool = False
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any) -> Self:
         """Choose the anchors, and learn the spline."""
@@ -185,6 +167,7 @@ class TMLNN(_FeatureLMNN):
         return super()._map(rows)
 
 
+@with_parameters
 class KernelLMNN(_FeatureLMNN):
     """`MultiTaskLMNN` on the principal components of a Gaussian kernel.
 
@@ -216,40 +199,21 @@ class KernelLMNN(_FeatureLMNN):
     1.0
     """
 
-    def __init__(
-        self,
-        *,
-        n_kernel_components: int | None = None,
-        width: float | None = None,
-        gamma: float = 100.0,
-        gamma0: float = 2.0,
-        n_neighbors: int = 3,
-        mu: float = 0.5,
-        task_column: TaskColumn = None,
-        tol: float = 1e-3,
-        max_iter: int = MAX_ITER,
-        n_votes: int = 1,
-        pooled: bool = False,
-        unknown_task: str = "error",
-        n_components: int | None = None,
-        warm_start: bool = False,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_kernel_components = n_kernel_components
-        self.width = width
-        self.gamma = gamma
-        self.gamma0 = gamma0
-        self.n_neighbors = n_neighbors
-        self.mu = mu
-        self.task_column = task_column
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_votes = n_votes
-        self.pooled = pooled
-        self.unknown_task = unknown_task
-        self.n_components = n_components
-        self.warm_start = warm_start
-        self.random_state = random_state
+    n_kernel_components: int | None = None
+    width: float | None = None
+    gamma: float = 100.0
+    gamma0: float = 2.0
+    n_neighbors: int = 3
+    mu: float = 0.5
+    task_column: TaskColumn = None
+    tol: float = 1e-3
+    max_iter: int = MAX_ITER
+    n_votes: int = 1
+    pooled: bool = False
+    unknown_task: str = "error"
+    n_components: int | None = None
+    warm_start: bool = False
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any) -> Self:
         """Find the kernel's components, and learn the metrics on them."""

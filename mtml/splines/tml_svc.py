@@ -8,6 +8,7 @@ import numpy as np
 from mtml.certificate import Certificate
 from mtml.estimators.one_against_one import OneAgainstOne
 from mtml.linalg import Array
+from mtml.parameters import with_parameters
 from mtml.splines import svm
 from mtml.splines.features import (
     KernelFeatures,
@@ -17,6 +18,7 @@ from mtml.splines.features import (
 )
 
 
+@with_parameters
 class TMLSVC(OneAgainstOne):
     """TML-SVM of Shi and Liu, one against one, solved to a proven gap.
 
@@ -68,28 +70,15 @@ class TMLSVC(OneAgainstOne):
     [0, 1]
     """
 
-    def __init__(
-        self,
-        *,
-        C1: float = 1.0,
-        C2: float = 0.1,
-        n_anchors: float | None = None,
-        kernel: str = "linear",
-        width: float | None = None,
-        n_components: int | None = None,
-        tol: float = 1e-3,
-        max_iter: int = 200,
-        random_state: Any = 0,
-    ) -> None:
-        self.C1 = C1
-        self.C2 = C2
-        self.n_anchors = n_anchors
-        self.kernel = kernel
-        self.width = width
-        self.n_components = n_components
-        self.tol = tol
-        self.max_iter = max_iter
-        self.random_state = random_state
+    C1: float = 1.0
+    C2: float = 0.1
+    n_anchors: float | None = None
+    kernel: str = "linear"
+    width: float | None = None
+    n_components: int | None = None
+    tol: float = 1e-3
+    max_iter: int = 200
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn a spline and an SVM for each pair of classes."""

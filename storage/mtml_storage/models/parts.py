@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from mtml.exceptions import InputError
+from mtml.solvers.state import HISTORY
 from mtml.tasks import ONLY_TASK
 from mtml_storage.models.table_model import TableModel
 from mtml_storage.tables.reading import ONE_TASK
@@ -52,11 +53,8 @@ def linear_maps(estimator: Any) -> np.ndarray | None:
 
 def history(estimator: Any) -> dict[str, np.ndarray]:
     """The solver's record, one value for each round."""
-    record = getattr(estimator, "history_", None)
-    if not isinstance(record, dict):
-        return {}
-    known = ("objective", "lower_bound", "gap", "seconds")
-    return {name: np.asarray(record[name], dtype=float) for name in known if name in record}
+    record = getattr(estimator, "history_", {})
+    return {name: record[name] for name in HISTORY if name in record}
 
 
 def holds_rows(estimator: Any) -> bool:

@@ -44,5 +44,5 @@ def test_every_flag_is_documented(name):
     parser = argparse.ArgumentParser(add_help=False)
     import_module(f"mtml_flows.cli.{name}").add_arguments(parser)
     flags = {flag for action in parser._actions for flag in action.option_strings}
-    page = (ROOT / "docs" / "commands.md").read_text(encoding="utf-8")
+    page = "".join((ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("commands", "tables"))
     assert flags <= set(re.findall(r"--[a-z][a-z0-9-]*", page))

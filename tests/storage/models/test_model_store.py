@@ -177,7 +177,11 @@ def test_a_store_cannot_name_a_folder_to_unpickle_from(tmp_path, part):
     def plant(arrays):
         tree = json.loads(arrays["state/tree"].item())
         planted = {"steps": tree["state"]["steps"], "memory": str(cache)}
-        tree |= {"state": tree["state"] | planted} if part == "state" else {"params": planted, "state": {}}
+        tree |= (
+            {"state": tree["state"] | planted}
+            if part == "state"
+            else {"params": planted, "state": {}}
+        )
         arrays["state/tree"] = np.array(json.dumps(tree))
 
     rewrite(store, plant)
