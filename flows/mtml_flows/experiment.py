@@ -261,7 +261,9 @@ def _keys_in(path: Path) -> dict[str, Any]:
     except RecursionError:
         pass
     except ValueError as error:
-        raise InputError(f"not valid TOML: {error}") from None
+        found = re.search(r"at line (\d+)", str(error))
+        line = f" in {text.split(chr(10))[int(found[1]) - 1][:80]!r}" if found else ""
+        raise InputError(f"not valid TOML: {error}{line}") from None
     raise InputError(f"lists or tables are nested more than {MAX_DEPTH} deep; flatten them")
 
 

@@ -72,7 +72,7 @@ def _decoded(
     source: Source, lines: Iterator[str], done: int, comment: str, decode: Callable[..., Any]
 ) -> Iterator[tuple[Any, np.ndarray]]:
     """Each block of rows as the library reads it, and their numbers."""
-    while block := take_lines(lines, rows_per_batch(len(source.header) or 1000)):
+    while block := list(take_lines(lines, rows_per_batch(len(source.header) or 1000))):
         rows = {n: s for n, s in enumerate(block, done + 1) if s.strip()[:1] not in comment}
         done += len(block)
         try:

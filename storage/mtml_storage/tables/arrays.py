@@ -11,7 +11,7 @@ from numpy.lib import format as npy
 
 from mtml.exceptions import InputError
 from mtml_storage.tables.names import column_key, listing
-from mtml_storage.tables.source import MAX_CELLS, Source, check_size, refusing
+from mtml_storage.tables.source import CELL_BYTES, MAX_CELLS, Source, check_size, refusing
 from mtml_storage.tables.typed import matrix_names, to_column
 
 _NAME_VARIABLES = {"featurenames", "features", "columns", "columnnames", "names", "varnames"}
@@ -30,12 +30,11 @@ def open_numpy(source: Source) -> None:
 
 def _read_array(source: Source, name: str, file: IO[bytes]) -> np.ndarray:
     with file:
-        is_first = npy.read_magic(file) == (1, 0)
-        shape, _, kind = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(
-            file
-        )
+        is_old = npy.read_magic(file) == (1, 0)
+        shape, _, kind = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(file)
         check_variable(source, name, shape)
-        check_size(source, 1, 1, math.prod(shape) * (kind.itemsize - 32 * len(kind.names or "_")))
+        long_text = kind.itemsize - CELL_BYTES * len(kind.names or [name])
+        check_size(source, 0, 0, math.prod(shape) * long_text)
         if not kind.hasobject:
             file.seek(0)
             return npy.read_array(file, allow_pickle=False)

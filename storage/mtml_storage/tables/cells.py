@@ -149,7 +149,9 @@ def read_numbers(column: pa.Array, source: Source, unit: str | None = None) -> N
 def _plain_numbers(column: pa.Array, decimal: str | None, missing: Sequence[str]) -> np.ndarray:
     """The usual case, without a Python call per cell. Raises ArrowInvalid for any other."""
     if is_text(column):
-        is_missing = pc.is_in(column, value_set=pa.array([*_COMMON_MISSING, *missing]))
+        is_missing = pc.is_in(
+            column, value_set=pa.array([*_COMMON_MISSING, *filter(str.isascii, missing)])
+        )
         column = pc.if_else(is_missing, pa.scalar(None, pa.string()), column)
         if decimal == ",":
             column = pc.replace_substring(pc.replace_substring(column, ".", "_"), ",", ".")

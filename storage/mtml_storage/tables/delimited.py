@@ -4,14 +4,14 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, pairwise
+from itertools import chain, dropwhile, pairwise
 from operator import length_hint
 from statistics import mode
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import csv as arrow
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from mtml.exceptions import InputError
 from mtml_storage.tables.cells import is_number
@@ -21,14 +21,14 @@ from mtml_storage.tables.source import Batch, Source, rows_per_batch
 from mtml_storage.tables.text import MAX_LINE, take_lines
 
 _SEPARATOR_HINT = re.compile(r'"?sep=(.)"?\s*')
-_SINGLE_QUOTED = r"(?<![^{0}]) *+'(?:[^']|'')*+' *(?![^{0}])"  # between two of the separators
+_QUOTED = re.compile(r"""(?<![^,;|\s])(["'])(?:(?!\1).|\1\1)*+\1(?![^,;|\s])""")
 _GAPS = {" ": re.compile(r"\t"), "  ": re.compile(r"\s{2,}|\t")}
 
 
 def open_delimited(source: Source, sample: list[str], lines: Iterator[str]) -> None:
     if hint := _SEPARATOR_HINT.fullmatch(sample[0]):
         sample[0] = ""
-    table = [line for line in sample if line.strip() and not line.startswith("#")]
+    table = [_QUOTED.sub(r"\1x\1", line) for line in sample if line.strip() and line[0] != "#"]
     separator = hint[1] if hint else _find_separator(table, source.spaces_separate)
     if separator == ";" and any(re.search(r"\d,\d", line) for line in sample):
         source.decimal = ","  # unless the numbers say otherwise
@@ -36,8 +36,9 @@ def open_delimited(source: Source, sample: list[str], lines: Iterator[str]) -> N
         # Generous, since later rows may be longer. What slips through is counted as it is read.
         row_bytes = 4 * max(len(line.encode()) + 1 for line in sample[HEAD_ROWS // 2 :])
         source.least_rows = source.path.stat().st_size // row_bytes
-    quote = "'" if source.single_quotes and _has_single_quotes(table, separator) else '"'
-    reader = _Reader(source, lines, separator, quote)
+    cells = (cell.strip() for row in _split(table, separator, "\0") for cell in row)
+    has_single = source.single_quotes and {c for c in cells if c[:1] in ("'", '"')} == {"'x'"}
+    reader = _Reader(source, lines, separator, "'" if has_single else '"')
     head = reader.rows(sample)
     lay_out(source, reader.squeezed(head, _aligned_width(head)), reader.batches)
 
@@ -52,7 +53,8 @@ class _Reader:
     def rows(self, block: list[str]) -> list[Row]:
         """Split a block of lines, and as many more as a quoted line break needs."""
         past_the_end = iter([""])  # only a value whose quote is still open reads this far
-        reader = _split(chain(block, self.lines, past_the_end), self.separator, self.quote)
+        lines = chain(block, take_lines(self.lines, None), past_the_end)
+        reader = _split(lines, self.separator, self.quote)
         rows: list[Row] = []
         while (done := reader.line_num) < len(block):
             number = self.lines_read + done + 1
@@ -65,7 +67,9 @@ class _Reader:
                     f"{self.source}, row {number}: a quote ({self.quote}) opens a value that "
                     "never ends; close or remove it"
                 )
-            if reader.line_num > done + 1 and self._swallows_a_row(cells):
+            broken = reader.line_num > done + 1 and next((c for c in cells if "\n" in c), "")
+            hides_a_row = broken and broken.count(self.separator) >= len(cells) - 1
+            if hides_a_row and len(self.source.notes) < 10:
                 self.source.note(
                     f"rows {number} to {self.lines_read + reader.line_num} are read as one, since "
                     f"a quote ({self.quote}) joins them; if it is a stray one, remove it"
@@ -73,10 +77,6 @@ class _Reader:
             rows.append((number, cells))
         self.lines_read += reader.line_num
         return rows
-
-    def _swallows_a_row(self, cells: list[str]) -> bool:
-        most = max(cell.count(self.separator) for cell in cells if "\n" in cell or cell is cells[0])
-        return most >= len(cells) - 1 and len(self.source.notes) < 10
 
     def squeezed(self, rows: list[Row], width: int) -> list[Row]:
         """Close the gaps in rows that repeat a tab in order to line up."""
@@ -87,31 +87,33 @@ class _Reader:
         return rows
 
     def batches(self, width: int) -> Iterator[Batch]:
-        while block := take_lines(self.lines, rows_per_batch(width)):
+        while block := list(take_lines(self.lines, rows_per_batch(width))):
             yield self._split_plain(block, width) or rows_to_batch(
                 self.source, self.squeezed(self.rows(block), width), width
             )
 
     def _split_plain(self, block: list[str], width: int) -> Batch | None:
-        """Arrow splits lines without quotes and of the right width ten times faster."""
-        text = "\n".join([*block, ""]).encode()
-        if self.quote.encode() in text or self.separator not in "\t;|,:":
+        """Arrow splits lines that are each one row of the right width ten times faster."""
+        # The added row goes missing if a quote is still open.
+        text = "\n".join([*block, self.separator * (width - 1), ""]).encode()
+        if f" {self.quote}".encode() in text or self.separator not in "\t;|,:":
             return None
         names = [str(position) for position in range(width)]
+        marks = {"delimiter": self.separator, "quote_char": self.quote}
         try:
-            table = arrow.read_csv(
+            table = read_csv(
                 pa.BufferReader(text),
-                arrow.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
-                arrow.ParseOptions(
-                    delimiter=self.separator, quote_char=False, ignore_empty_lines=False
-                ),
-                arrow.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+                ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
+                ParseOptions(**marks, newlines_in_values=True, ignore_empty_lines=False),
+                ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
         except pa.ArrowInvalid:
             return None
+        if len(table) != len(block) + 1:
+            return None
         rows = self.lines_read + 1 + np.arange(len(block))
         self.lines_read += len(block)
-        return Batch([column.combine_chunks() for column in table.columns], rows)
+        return Batch([column.combine_chunks()[:-1] for column in table.columns], rows)
 
 
 def _split(lines: Iterable[str], separator: str, quote: str = '"') -> Any:
@@ -125,7 +127,6 @@ def _split(lines: Iterable[str], separator: str, quote: str = '"') -> Any:
 
 def _find_separator(lines: list[str], spaces_separate: bool) -> str:
     """The separator that gives most lines the same width; a decimal comma loses a tie."""
-    lines = [re.sub(_SINGLE_QUOTED.format(r",;|\s"), " x", line) for line in lines]
 
     def agreeing_lines(separator: str) -> int:
         rows = [row for line in lines for row in _split([line], separator) if len(row) > 1]
@@ -135,33 +136,28 @@ def _find_separator(lines: list[str], spaces_separate: bool) -> str:
         widths = [map(len, rows), map(filled, rows if separator == "\t" else ())]
         return max(max(Counter(each).values(), default=0) for each in widths)
 
-    def packs_numbers(cell: str) -> bool:
-        return " " in cell.strip() and not is_number(cell) and all(map(is_number, cell.split()))
-
-    best = max("\t;|,", key=agreeing_lines)
-    score = agreeing_lines(best)
-    is_settled = score >= min(2, len(lines))
-    if not spaces_separate or (
-        is_settled and not any(packs_numbers(c) for row in _split(lines[-1:], best) for c in row)
-    ):
-        return best if score else ","
-    gap = max(_GAPS, key=agreeing_lines)
-    least = score if is_settled else len(lines) // 2 + 1
-    return gap if agreeing_lines(gap) >= least else best if score else ","
-
-
-def _has_single_quotes(lines: list[str], separator: str) -> bool:
-    """Whether some cells are in single quotes, and no other cell opens a quote."""
-    edges = r"\s" if separator in _GAPS else re.escape(separator)
-    bare = [re.sub(_SINGLE_QUOTED.format(edges), "x", line) for line in lines]
-    return bare != lines and not any(re.search(f"(?<![^{edges}]) *+['\"]", line) for line in bare)
+    best, gap = max("\t;|,", key=agreeing_lines), max(_GAPS, key=agreeing_lines)
+    score, gap_score = agreeing_lines(best), agreeing_lines(gap) * spaces_separate
+    # Spaces also win over commas that are all decimal ones, and over a tab among aligned numbers.
+    last = " ".join(lines[len(lines) // 2 :])
+    is_doubtful = score < min(2, len(lines)) or (
+        all(is_number(word) for word in last.split() if "," in word)
+        if best == ","
+        else best == "\t" and re.search(r"\d  +[-.\d]", last)
+    )
+    if is_doubtful and gap_score >= max(score, len(lines) // 2 + 1):
+        return gap
+    return best if score else ","
 
 
 def _aligned_width(head: list[Row]) -> int:
     """How many values each row has, if the gaps between them only line them up, else 0."""
-    rows = [cells for _, cells in head if filled(cells) > 1 and not cells[0].startswith("#")]
-    width = mode(map(filled, rows)) if rows else 0
-    rows = rows[next((at for at, cells in enumerate(rows) if filled(cells) == width), 0) :]
+    width = mode([filled(cells) for _, cells in head if any(cells)] or [0])
+    rows = list(dropwhile(lambda cells: filled(cells) != width, (cells for _, cells in head)))
+    if width < 2 or any(filled(cells) not in (0, width) and cells[0][:1] != "#" for cells in rows):
+        return 0
+    rows = [cells for cells in rows if filled(cells) == width]
     is_ragged = len(set(map(len, rows))) > 1 and len(set(map(extent, rows))) > 1
     is_spaced = not any(a and b for cells in rows for a, b in pairwise(cells))
-    return width * ((is_ragged or is_spaced) and all(filled(cells) == width for cells in rows))
+    has_gap_in_names = rows[0][0] and extent(rows[0]) > width and not any(map(is_number, rows[0]))
+    return width if is_ragged or is_spaced or has_gap_in_names else 0

@@ -22,7 +22,7 @@ _PERHAPS_TABLE = re.compile(r"(?i)(\.(txt|(all-)?data?|train|test|arff|(lib)?svm
 _NO_TABLE = re.compile(r"(?i)~\$|(read.?me|licen[cs]e|changelog)\b|(index|notes)(\.txt)?$")
 _ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _JSON_OR_MARKUP = re.compile(r'(?i)\s*(\[\s*[{[]|{\s*"|<(\?xml|!doctype|html|table))|%PDF')
-_LIBSVM_ROW = re.compile(r"\s*[-+.\d]\S*(\s+qid:\d+)?(\s+\d+:[-+.\w]+(\s|$)|\s*$)")
+_LIBSVM_ROW = re.compile(r"[-+]?[.\d]+(e[-+]?\d+)?(\s+(qid|\d+):[-+.\w]+)*+\s*(#.*)?")
 
 
 def open_sources(
@@ -47,9 +47,7 @@ def open_sources(
             if _is_like(found[0], first):
                 opened[file] = found
         except InputError as error:
-            first.notes.append(
-                f"could not read {str(error).removeprefix(f'{file.parent}{os.sep}')}"
-            )
+            first.notes.append(str(error).replace(path_text(file), path_text(file.name)))
     for folder in filter(Path.is_dir, given):
         entries = [file for file in sorted(folder.glob("[!.]*")) if file.resolve() not in labels]
         if skipped := [path_text(file.name) for file in entries if file not in opened]:
@@ -113,7 +111,7 @@ def open_file(source: Source) -> list[Source]:
 
 def _open_text(source: Source) -> None:
     lines = read_lines(source)
-    sample = take_lines(lines, HEAD_ROWS + (source.options.header_row or 0))
+    sample = list(take_lines(lines, HEAD_ROWS + (source.options.header_row or 0)))
     if not (start := "\n".join(sample)[:4096]):
         raise InputError(f"{source} is empty")
     is_binary = len(re.findall("[\0-\x08\x0e-\x19]", start.rstrip("\0"))) > len(start) / 30 + 1
@@ -122,7 +120,7 @@ def _open_text(source: Source) -> None:
     rows = [line for line in map(str.strip, sample) if line and line[0] not in "#%"]
     if rows[0][:9].lower() == "@relation" if rows else start.lstrip().startswith("%"):
         arff_libsvm.open_arff(source, chain(sample, lines))
-    elif any(":" in row for row in rows) and all(map(_LIBSVM_ROW.match, rows)):
+    elif any(":" in row for row in rows) and all(map(_LIBSVM_ROW.fullmatch, rows)):
         arff_libsvm.open_libsvm(source, chain(sample, lines))
     else:
         delimited.open_delimited(source, sample, lines)

@@ -53,7 +53,8 @@ def find_start(source: Source, head: list[Row]) -> tuple[int, list[str]]:
             start = matches.index(best)
             if headers[start] is not rows[start] and best in matches[start + 1 : start + 9]:
                 start = matches.index(best, start + 1)  # past a comment on the columns
-            return start, headers[start]
+            if best > 1 or not _is_value(names, rows[start], rows[start + 1 :]):
+                return start, headers[start]
     least = max(min(usual, 2), usual - 1)
     is_full = [filled(cells) >= least and not cells[0].startswith(REMARKS) for cells in rows]
     start = is_full.index(True) if any(is_full) else 0
@@ -86,6 +87,12 @@ def _uncommented(cells: list[str], width: int) -> list[str]:
     return names if len(names) == width else cells
 
 
+def _is_value(names: list[str], cells: list[str], below: list[list[str]]) -> bool:
+    """Whether a name that was asked for, such as `y`, is only one of a column's values."""
+    recurs = any(cell in names and cell in _column(below, at) for at, cell in enumerate(cells))
+    return recurs and _is_header(cells, below) is False
+
+
 def _is_gappy_data(cells: list[str], below: list[str]) -> bool:
     return len(cells) == len(below) and 2 * sum(map(is_number, cells)) >= filled(cells) > 1
 
@@ -115,13 +122,15 @@ def _is_header(cells: list[str], below: list[list[str]]) -> bool | None:
             misfits += 1
         elif kind == WORD and min(Counter(column).values(), default=0) > 1:
             strangers += 1
-    # Rising numbers can be names too: 0, 1, 2, ... as pandas writes them, years or wavelengths.
+    # Sorted numbers can be names too: 0, 1, 2, ... as pandas writes them, years or wavelengths.
     steps = {round(b - a, 9) for a, b in pairwise(numbers)}
-    is_rising = len(numbers) != 1 and all(step > 0 for step in steps)
-    if misfits + strangers * (not numbers) > recurring + len(numbers) * (not is_rising):
+    is_even = len(numbers) >= 3 and len(steps) == 1 and 0 not in steps
+    is_falling = len(numbers) > 5 and max(steps) < 0
+    is_sorted = is_even or is_falling or (len(numbers) != 1 and min(steps, default=1) > 0)
+    if misfits + strangers * (not numbers) > recurring + len(numbers) * (not is_sorted):
         return True
-    if misfits or (is_rising and 2 * strangers > recurring) or not (recurring or numbers):
+    if misfits or (is_sorted and 2 * strangers > recurring) or not (recurring or numbers):
         return None
-    if is_rising and len(numbers) >= 3 and len(steps) == 1 and below and not recurring:
-        return 2 * seen_below < len(numbers) or None
+    if is_even and below and not recurring:
+        return (2 * seen_below < len(numbers) and (len(numbers) > 3 or not numbers[0])) or None
     return False

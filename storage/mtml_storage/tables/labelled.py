@@ -76,7 +76,7 @@ def load(sources: Sequence[Source]) -> list[Part]:
     for source in sources:
         batches = []
         for batch in source.batches:
-            rows, size = rows + len(batch), size + sum(cells.nbytes for cells in batch.columns)
+            rows, size = rows + len(batch), size + batch.size
             check_size(where, rows, max(width, len(batch.columns)), size)
             batches.append(batch)
         if not batches:

@@ -15,7 +15,7 @@ from mtml_storage.tables import header
 from mtml_storage.tables.cells import PADDING, decimal_mark, is_number, trim
 from mtml_storage.tables.header import Row, extent, filled
 from mtml_storage.tables.names import count, fold, listing, quote
-from mtml_storage.tables.source import Batch, Source, check_size, join_batches
+from mtml_storage.tables.source import BATCH_BYTES, Batch, Source, check_size, join_batches
 
 HEAD_ROWS = 100
 _SAMPLE_COLUMNS = 100
@@ -104,7 +104,7 @@ def _data_rows(source: Source, batches: Iterator[Batch], names: list[str]) -> It
     held = None
     for batch in batches:
         batch = batch.filter(_is_data(source, batch, names))
-        if held is not None and len(batch) <= _FOOTER_ROWS:
+        if held is not None and len(batch) <= _FOOTER_ROWS and held.size < BATCH_BYTES:
             held = join_batches([held, batch])
         elif len(batch):
             if held is not None:

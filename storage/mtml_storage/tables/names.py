@@ -92,7 +92,7 @@ def find_column(name: str, header: Sequence[str], where: object, flag: str) -> s
     if name.isdecimal() and 1 <= int(name) <= len(header):
         return header[int(name) - 1]
     raise InputError(
-        f"{where} has no column {name!r} ({flag}){suggestion(name, header)}. "
+        f"{where} has no column {name!r} ({flag}){suggestion(name, header) or '.'} "
         f"Its columns are {listing(header, 12)}"
     )
 

@@ -21,7 +21,7 @@ from mtml_storage.tables.names import (
     respellings,
     select_columns,
 )
-from mtml_storage.tables.rules import Reason, best_identifier, classify
+from mtml_storage.tables.rules import MAX_LEVELS, Reason, best_identifier, classify
 from mtml_storage.tables.schema import Column, Encoder, Origins, Schema, TableData
 from mtml_storage.tables.source import ReadOptions, Source, check_size
 from mtml_storage.tables.typed import spread_vectors
@@ -59,7 +59,9 @@ def read_table(
     coded = {*first.coded, *select_columns(categorical, places, first, "--categorical", places)}
     for source in sources:
         check_size(source, source.least_rows, len(source.header))
-        spread_vectors(source, source.positions.keys() - {label, task, group, *coded, *ignore})
+        spread_vectors(
+            source, source.positions.keys() - {label, task, group, *coded, *ignore}, MAX_LEVELS
+        )
     header = joint_header(sources)
     chosen = select_columns(features, header, first, "--features", places)
     ignored = set(select_columns(ignore, header, first, "--ignore", places))

@@ -36,7 +36,7 @@ class Reason(Enum):
     DATE = "dates"
     CONSTANT = "the same text wherever it is filled"
     FREE_TEXT = "free text"
-    LISTS = "lists that are not whole vectors of one length"
+    LISTS = "lists that are not whole vectors like [1, 2], of one length"
 
 
 def classify(name: str, parts: list[Part], *, chosen: bool, categorical: bool) -> Column | Reason:
@@ -132,7 +132,7 @@ def _categories(name: str, texts: Counter[str], *, declared: bool) -> Column | R
         return Reason.DATE
     if len(levels) <= MAX_LEVELS and 2 * len(levels) <= texts.total():
         return Column(name, tuple(levels))
-    if levels[len(levels) // 2].startswith("["):
+    if re.match(r"\w*\(?[(\[]", levels[len(levels) // 2]):
         return Reason.LISTS
     is_short = all(len(level) <= 40 and level.count(" ") <= 1 for level in levels)
     return Reason.IDENTIFIER if is_short and len(levels) == texts.total() else Reason.FREE_TEXT

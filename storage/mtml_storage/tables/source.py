@@ -59,6 +59,10 @@ class Batch:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def size(self) -> int:
+        return sum(column.nbytes for column in self.columns)
+
     def filter(self, keep: np.ndarray) -> "Batch":
         if keep.all():
             return self
@@ -152,8 +156,9 @@ def check_size(where: object, rows: int, columns: int, size: int = 0) -> None:
         )
 
 
-def rows_per_batch(columns: int) -> int:
-    return min(50_000, max(200, BATCH_CELLS // max(columns, 1)))
+def rows_per_batch(columns: int, row_bytes: int = 0) -> int:
+    rows = min(50_000, max(200, BATCH_CELLS // max(columns, 1)))
+    return min(rows, BATCH_BYTES // (row_bytes + 1) + 1)
 
 
 def join_batches(batches: Sequence[Batch]) -> Batch:

@@ -5,6 +5,7 @@ import io
 import math
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from charset_normalizer import from_bytes
 from xopen import xopen
@@ -35,15 +36,13 @@ def read_lines(source: Source) -> Iterator[str]:
         yield rest
 
 
-def take_lines(lines: Iterator[str], most: int) -> list[str]:
+def take_lines(lines: Iterator[str], most: int | None) -> Iterator[str]:
     """The next lines, and fewer than `most` if they are long."""
-    block, size = [], 0
-    for line in lines:
-        block.append(line)
-        size += len(line)
-        if len(block) == most or size > BATCH_BYTES:
+    size = 0
+    for line in islice(lines, most):
+        yield line
+        if (size := size + len(line) + 1) > BATCH_BYTES:
             break
-    return block
 
 
 def _texts(source: Source) -> Iterator[str]:
@@ -51,7 +50,7 @@ def _texts(source: Source) -> Iterator[str]:
     with refusing(f"unknown encoding {encoding!r}", "try utf-8, cp1250 or cp932"):
         "".encode(encoding or "ascii")
     for chunk in _chunks(source):
-        if decoder is None or encoding == "ascii":  # which says nothing about what follows
+        if decoder is None or (encoding == "ascii" and not chunk.isascii()):
             encoding = source.options.encoding or _find_encoding(source, chunk)
             decoder = codecs.getincrementaldecoder(encoding)()
         with refusing(f"{source} is not {encoding} text", "name its encoding with --encoding"):
@@ -63,12 +62,15 @@ def _find_encoding(source: Source, chunk: bytes) -> str:
     # The library ranks by likeness to prose, which puts valid UTF-8 last for some tables.
     matches = from_bytes(chunk, cp_isolation=_ENCODINGS, threshold=math.inf)
     ranks = [(not _FIRST_LINE.match(str(m)), _ENCODINGS.index(m.encoding)) for m in matches]
-    if not ranks:
+    has_no_line, rank = min(ranks, default=(True, -1))
+    encoding = _ENCODINGS[rank]
+    is_mixed = encoding == "cp1252" and re.search(rb"[\xc2\xc3][\x80-\xbf]", chunk)
+    if is_mixed or (has_no_line and encoding in _ENCODINGS[-2:]):
         raise InputError(
-            f"{source} is not a table that mtml reads, or its text is neither Unicode nor "
+            f"{source} is not a table that mtml reads, or its text is neither all Unicode nor all "
             "Windows-1252; save it as UTF-8, or name its encoding with --encoding"
         )
-    if (encoding := _ENCODINGS[min(ranks)[1]]) == "cp1252":
+    if encoding == "cp1252":
         source.note("not UTF-8, so read as Windows-1252 (--encoding chooses another)")
     return encoding
 

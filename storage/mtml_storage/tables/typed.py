@@ -1,7 +1,7 @@
 """Reads columns that carry their types: Parquet files, data frames, and vectors in cells."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,7 @@ import pyarrow.parquet
 from mtml.exceptions import InputError
 from mtml_storage.tables.cells import MISSING_WORDS, PADDING, cell_text, is_text, trim
 from mtml_storage.tables.names import quote
-from mtml_storage.tables.source import (
-    BATCH_BYTES,
-    Batch,
-    Source,
-    check_size,
-    refusing,
-    rows_per_batch,
-)
+from mtml_storage.tables.source import Batch, Source, check_size, refusing, rows_per_batch
 
 _NUMBER = r"(?:np\.\w+\()?[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|inf)\)?"
 _VECTOR = rf"^\[\s*{_NUMBER}(?:(?:,\s*|\s+){_NUMBER})*\s*\]$"
@@ -27,11 +20,9 @@ _VECTOR = rf"^\[\s*{_NUMBER}(?:(?:,\s*|\s+){_NUMBER})*\s*\]$"
 
 def open_parquet(source: Source) -> None:
     def batches() -> Iterator[Batch]:
-        done = 0
+        done, step = 0, rows_per_batch(len(source.header), first.nbytes // len(first))
         with refusing(problem), stream:
-            for part in file.iter_batches(
-                max(1, min(int(step), rows_per_batch(len(source.header))))
-            ):
+            for part in file.iter_batches(batch_size=step):
                 columns = [c if at in lengths else _simplify(c) for at, c in enumerate(part)]
                 yield Batch(columns, done + 1 + np.arange(len(part)))
                 done += len(part)
@@ -41,11 +32,11 @@ def open_parquet(source: Source) -> None:
         # Buffered reads keep the memory small even if the whole file is one row group.
         stream = pa.OSFile(bytes(source.path))
         file = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
-        first = next(file.iter_batches(batch_size=100), None)
+        first: Any = next(file.iter_batches(batch_size=100), None)
     if first is None:
         raise InputError(f"{source} has no rows")
     source.header = [name.strip(PADDING) for name in first.schema.names]
-    source.least_rows, step = file.metadata.num_rows, BATCH_BYTES * len(first) / (first.nbytes + 1)
+    source.least_rows = file.metadata.num_rows
     lengths = {at: n for at, column in enumerate(first) if (n := _vector_length(column))}
     _spread(source, batches(), lengths)
 
@@ -54,21 +45,19 @@ def open_frame(source: Source, frame: Any) -> Source:
     """A pandas DataFrame as a table."""
     if 0 in frame.shape:
         raise InputError("the data frame is empty")
-    source.hold(
-        [str(name).strip(PADDING) for name in frame.columns],
-        (to_column(c) for _, c in frame.items()),
-    )
+    header = [str(name).strip(PADDING) for name in frame.columns]
+    source.hold(header, (to_column(values) for _, values in frame.items()))
     return source
 
 
-def spread_vectors(source: Source, names: Iterable[str]) -> None:
+def spread_vectors(source: Source, names: Iterable[str], most_levels: int = 0) -> None:
     """Make a column of each position in text like `[0.1, 0.2]`, as pandas saves embeddings."""
-    peeked = [batch for batch in [next(source.batches, None)] if batch]
-    lengths = {}
+    peeked, lengths = list(islice(source.batches, 1)), {}
     for at in (source.positions[name] for name in names if peeked):
-        cells = peeked[0].columns[at][:100]
-        has_lists = is_text(cells) and pc.any(pc.starts_with(cells, "[")).as_py()
-        if has_lists and (length := _vector_length(_as_vectors(cells))):
+        cells = peeked[0].columns[at]
+        has_lists = is_text(cells) and "[" in "".join(cells[:20].to_pylist())
+        is_varied = has_lists and len(cells.unique()) > min(most_levels, len(cells) / 2)
+        if is_varied and (length := _vector_length(_as_vectors(cells[:100]))):
             lengths[at] = length
             source.note(f"read {quote(source.header[at])} as vectors of {length} numbers")
     _spread(source, chain(peeked, source.batches), lengths)
@@ -123,9 +112,8 @@ def _spread(source: Source, batches: Iterator[Batch], lengths: dict[int, int]) -
     def parts(batch: Batch, at: int) -> list[pa.Array]:
         cells, length = batch.columns[at], lengths[at]
         cells = _as_vectors(cells) if is_text(cells) else cells
-        if (
-            differs := pc.fill_null(pc.list_value_length(cells), length).to_numpy() != length
-        ).any():
+        differs = pc.fill_null(pc.list_value_length(cells), length).to_numpy() != length
+        if differs.any():
             raise InputError(
                 f"{source.cell(batch.rows[differs.argmax()], names[at])}: not a vector of {length} "
                 "numbers, as the others are; give them all one length"

@@ -67,7 +67,7 @@ def _area(references: list[tuple[bytes, bytes]]) -> int:
 def _named_sheet(file: Source, book: CalamineWorkbook, name: str) -> str:
     if (position := match_value(name, book.sheet_names)) is None:
         raise InputError(
-            f"{file} has no sheet {name!r}{suggestion(name, book.sheet_names)}. "
+            f"{file} has no sheet {name!r}{suggestion(name, book.sheet_names) or '.'} "
             f"Its sheets are {listing(book.sheet_names, 12)}"
         )
     return book.sheet_names[position]

@@ -72,6 +72,7 @@ def file(tmp_path):
         (HEAD, "[data]"),
         (DATA, "'methods' is missing"),
         ("methods = [", "not valid TOML"),
+        (HEAD + "repeats =\u00a02", "in 'repeats =\\xa02'"),
     ],
 )
 def test_a_mistake_is_one_line_before_any_work(file, out, capsys, text, message):

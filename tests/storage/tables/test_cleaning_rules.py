@@ -201,6 +201,51 @@ def test_labels_with_nothing_to_learn_are_refused(frame, read, labels):
         read(frame.assign(diagnosis=labels))
 
 
+@pytest.mark.parametrize(("column", "code"), [("weight", -9), ("weight", 999), ("count", -99)])
+def test_a_code_far_outside_a_column_is_pointed_out(frame, read, column, code):
+    frame.loc[[4, 40], column] = code
+    assert noted(read(frame), repr(column), f"--missing={code}")
+    assert not noted(read(frame, options=ReadOptions(missing=[str(code)])), "far outside")
+
+
+def test_a_value_that_only_resembles_a_code_is_not(frame, read):
+    frame.loc[4, ["weight", "shift", "count"]] = [99, -9, 999]
+    assert not noted(read(frame), "far outside")
+
+
+def test_long_distinct_numbers_are_pointed_out(frame, read):
+    frame["contact"], frame["molecules"] = 5550100000 + 37 * SHUFFLED, 1e7 + SHUFFLED / 7
+    assert noted(read(frame), "--ignore 'contact'")
+    assert not noted(read(frame), "molecules")
+    assert not noted(read(frame, features=["contact"]), "--ignore")
+
+
+@pytest.mark.parametrize(
+    ("labels", "is_continuous"),
+    [
+        (ROWS % 12 / 4, True),
+        (np.random.default_rng(0).normal(50, 8, 150).round(), True),
+        (ROWS % 26, False),
+        (ROWS % 3 / 2, False),
+        ([f"c{n % 60}" for n in ROWS], False),
+    ],
+)
+def test_a_label_that_looks_continuous_is_pointed_out(frame, read, labels, is_continuous):
+    assert noted(read(frame.assign(diagnosis=labels)), "'diagnosis'", "continuous") == is_continuous
+
+
+def test_quotes_that_stay_in_labels_are_pointed_out(frame, read):
+    assert noted(read(frame.assign(diagnosis=np.resize([b"yes", b"no"], 150))), "with its quotes")
+
+
+def test_one_long_text_widens_no_other_row(frame, read):
+    frame["patient"] = [f"P{n}" for n in ROWS]
+    frame.loc[0, ["site", "diagnosis", "patient"]] = "x" * 20_000
+    data = read(frame, group="patient")
+    texts = [data.labels, data.tasks, data.groups, data.origins.ids, data.origins.files]
+    assert [array.nbytes for array in texts] == [8 * 150] * 5
+
+
 def test_each_file_is_a_task_and_may_lack_a_column(frame, write):
     rows = frame.drop(columns="site")
     first = write(rows[:75].to_csv(index=False), "sites/north.csv")

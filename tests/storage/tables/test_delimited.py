@@ -8,6 +8,7 @@ import pytest
 
 from mtml import InputError
 from mtml_storage.tables import ReadOptions, read_table, source
+from mtml_storage.tables.formats import open_sources
 
 
 def read(path, **options):
@@ -50,6 +51,16 @@ SAVED_AS = {
     "CR": lambda text: text.replace("\n", "\r"),
     "gzip": lambda text: gzip.compress(text.encode("utf-16")),
     "bzip2": lambda text: bz2.compress(text.encode()),
+    "bzip2 at level 1": lambda text: bz2.compress(text.encode(), 1),
+    "single quotes": each_line(lambda line: ",".join(f"'{cell}'" for cell in line.split(","))),
+    "aligned by tabs": each_line(lambda line: "".join(c.ljust(8, "\t") for c in line.split(","))),
+    "a doubled tab far down": lambda text: "\t\t".join(text.replace(",", "\t").rsplit("\t", 1)),
+    "spaces and one tab": each_line(
+        lambda line: "\t".join(line.replace(",", "  ").rsplit("  ", 1))
+    ),
+    "spaces and decimal commas": lambda text: european(text).replace(";", " "),
+    "numpy header with spaces": lambda text: "# " + text.replace(",", " ", 4),
+    "a comment on the columns": lambda text: f"# site and diagnosis of patients\n{text}",
     "xz": lambda text: lzma.compress(text.encode()),
     "title": lambda text: f"Study of 2024, by site\n\n{text}",
     "title naming a column": lambda text: f"diagnosis,,,,\n{text}",
@@ -105,6 +116,55 @@ def test_an_encoding_that_shows_only_late_is_noticed(write):
     assert any("Windows-1252" in note for note in data.notes)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-32"])
+def test_chunk_boundaries_change_nothing(frame, write, assert_reads_as, monkeypatch, encoding):
+    path = write(frame.to_csv(index=False, lineterminator="\r\n").encode(encoding))
+    for size in (128, 132, 200):
+        monkeypatch.setattr("mtml_storage.tables.text._CHUNK", size)
+        data = read(path)
+        assert_reads_as(data)
+        assert data.origins.rows[-1] == 151
+
+
+def test_utf_8_that_is_unlike_prose_stays_utf_8(write):
+    rows = "".join(f"#N/A,{n},{label}\n" for n in (3, 1, 2) for label in ("≥5", "ÉÈ"))
+    assert set(read(write(f"site,x,diagnosis\n{rows}")).labels) == {"≥5", "ÉÈ"}
+
+
+def test_a_file_that_a_browser_has_unpacked_may_keep_its_name(frame, write, assert_reads_as):
+    assert_reads_as(read(write(frame.to_csv(index=False), "table.csv.gz")))
+
+
+def test_an_apostrophe_is_no_quote(write):
+    towns = ["'s-Hertogenbosch", "L'Aquila", "the 'new' town", "'t Zand"] * 2
+    rows = "".join(f"{town},{n}.5,{n % 2}\n" for n, town in enumerate(towns))
+    assert read(write(f"site,x,diagnosis\n{rows}")).tasks.tolist() == towns
+
+
+def test_rows_between_two_stray_quotes_are_named(write):
+    rows = 'a,1.5,p,"\na,2.5,q,ok\na,3.5,p,"\na,4.5,q,ok\na,5.5,p,ok\n'
+    assert "rows 2 to 4 are read as one" in read(write(f"site,x,diagnosis,note\n{rows}")).notes[0]
+
+
+def test_words_with_spaces_can_be_aligned_by_more_spaces(write):
+    rows = "".join(f"{site:12}{n}.5   {n % 2}\n" for n, site in enumerate(["New York", "Rome"] * 3))
+    assert set(read(write(f"site        x     diagnosis\n{rows}")).tasks) == {"New York", "Rome"}
+
+
+@pytest.mark.parametrize("separator", [" ", "\t", ","])
+def test_row_names_as_r_writes_them(frame, write, assert_reads_as, separator):
+    text = frame.set_axis(range(1, 151)).to_csv(sep=separator, index_label=False, quoting=2)
+    assert_reads_as(read(write(text)))
+
+
+@pytest.mark.parametrize("delimiter", [" ", ",", "\t"])
+def test_a_header_as_numpy_writes_it(tmp_path, delimiter):
+    table = np.column_stack([np.random.default_rng(0).normal(size=(8, 2)), np.arange(8) % 2])
+    np.savetxt(tmp_path / "t.txt", table, delimiter=delimiter, header="a b y")
+    data = read_table(tmp_path / "t.txt", label="y")
+    assert (data.feature_names, data.X.tolist()) == (["a", "b"], table[:, :2].tolist())
+
+
 def test_a_named_encoding_is_used(write):
     path = write(("site,x,diagnosis\n" + "Łódź,1.5,p\nŁódź,2.5,q\n" * 2).encode("cp1250"))
     assert set(read(path, encoding="cp1250").tasks) == {"Łódź"}
@@ -120,10 +180,52 @@ def test_without_a_header_columns_are_numbered_and_no_row_is_lost(frame, write, 
     assert data.feature_names == ["2", "3", "4"]
 
 
-def test_numbers_can_be_column_names(write):
+@pytest.mark.parametrize("names", ["0,1,2,3", "4000,3998,3996,class", "400.1,402,405,class"])
+def test_numbers_can_be_column_names(write, names):
     rows = "".join(f"{n}.5,0.{n},7.{n},{n % 2}\n" for n in range(6))
-    data = read_table(write(f"0,1,2,3\n{rows}"), label="3")
-    assert (data.feature_names, data.X.shape) == (["0", "1", "2"], (6, 3))
+    label = "3" if names.startswith("0") else "4"
+    data = read_table(write(f"{names}\n{rows}"), label=label)
+    assert (data.feature_names, data.X.shape) == (names.split(",")[:3], (6, 3))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1,2,3,yes\n5,1,2,no\n2,7,7,yes\n4,4,1,no\n",
+        "old,red,big,yes\nnew,red,wee,no\nold,red,big,yes\nnew,tan,big,no\nold,tan,wee,no\n",
+        "1,2,7,yes,2024-01-01 12:30\n5,1,2,no,2024-01-01 12:40\n2,7,7,yes,2024-01-02 09:00\n",
+        "1 12:30 7 yes\n5 12:40 2 no\n2 09:00 7 yes\n",
+        "5 kg,1,2,yes\n7 kg,1,2,no\n2 kg,7,7,yes\n4 kg,4,1,no\n",
+    ],
+)
+def test_a_first_row_like_the_others_is_data(write, text):
+    assert read_table(write(text), label="4").origins.rows.tolist() == list(
+        range(1, text.count("\n") + 1)
+    )
+
+
+@pytest.mark.parametrize(
+    "text", ["1,2,3\n2,2,1\n1,5,3\n4,1,1\n", "1.5,n.d.,p\n2,3,q\n4,1,p\n1,1,q\n"]
+)
+def test_a_first_row_that_could_be_either_needs_the_flag(write, text):
+    with pytest.raises(InputError, match="--header-row 1 if it is the names, or --header-row 0"):
+        read_table(write(text), label="3")
+    for row in (0, 1):
+        options = ReadOptions(header_row=row, missing=["n.d."])
+        assert len(read_table(write(text), label="3", options=options).X) == 4 - row
+
+
+def test_a_header_that_was_not_asked_for_by_name_is_noted(frame, write, assert_reads_as):
+    data = read_table(write(frame.to_csv(index=False)), label="5", task="1")
+    assert_reads_as(data)
+    assert "took row 1 for the header" in data.notes[0]
+
+
+@pytest.mark.parametrize("line", ["p,{},,7", "p,{},7,", "p,{},7,,"])
+def test_without_a_header_a_column_that_starts_empty_is_kept(write, line):
+    rows = [line.format(n % 7) for n in range(120)] + ["q,1,2,3" + "," * line.endswith(",,")] * 2
+    data = read_table(write("\n".join(rows)), label="1")
+    assert (data.X[-1].tolist(), data.schema.numbered_columns) == ([1, 2, 3], 4)
 
 
 def test_the_header_row_can_be_named(write):
@@ -141,6 +243,11 @@ def test_the_header_row_can_be_named(write):
         ("site,x,diagnosis\na,1,p\na,2,5,q\n", "row 3: 4 cells where the table has 3"),
         ("site,x,diagnosis\na,1,p\na,2,q\na,3\n", "row 4: 2 cells where the table has 3"),
         ('site,x,diagnosis\na,1,p\na,2,"q\na,3,p\n', "row 3: a quote"),
+        ("site,x,diagnosis,\na,1,p,\na,2,5,q,\n", "row 3: 4 cells where the table has 3"),
+        ("site,x,diagnosis\n" + "a,1,p\n" * 150 + 'a,2,"q\n', "row 152: a quote"),
+        ("site,x,diagnosis\né,1,p\n".encode() + "é,2,q\n".encode("cp1252"), "--encoding"),
+        ("site,x,diagnosis\n大阪、,1,pp\n".encode("cp932"), "--encoding"),
+        ("a,1,other\nb,2,diagnosis\na,5,diagnosis\nb,3,other\n", "no column 'diagnosis'"),
         ("site,x,x,diagnosis\na,1,2,p\n", "columns 2 and 3 are both called 'x'"),
         ("site,x,diagnose\na,1,p\n", "no column 'diagnosis'.*did you mean 'diagnose'"),
         (gzip.compress(b"site,x,diagnosis\n" + b"a,1,p\n" * 999)[:-20], "cut short"),
@@ -173,6 +280,17 @@ def test_the_row_limit_is_exact(write, monkeypatch):
     assert len(read(write(text)).X) == 1000
     with pytest.raises(InputError, match="limit"):
         read(write(text + "a,1.5,p\n"))
+
+
+def test_large_cells_come_in_small_batches_and_are_refused_past_a_total(write, monkeypatch):
+    monkeypatch.setattr("mtml_storage.tables.text.BATCH_BYTES", 190_000)
+    rows = f"a,1.5,p,{'x' * 20_000}\n" * 300
+    path = write(gzip.compress(f"site,x,diagnosis,note\n{rows}".encode()))
+    sizes = [len(batch) for batch in open_sources(path, ["site"], ReadOptions())[0].batches]
+    assert sum(sizes) == 300 and max(sizes) <= 10
+    monkeypatch.setattr(source, "MAX_TEXT_BYTES", 1_000_000)
+    with pytest.raises(InputError, match="limit of 1 MB"):
+        read(path)
 
 
 def test_too_many_columns_are_refused(write):
