@@ -76,7 +76,8 @@ services:
 
   worker:
     <<: *mtml
-    command: dask worker tcp://scheduler:8786 --nthreads 1 --no-dashboard
+    # Left to itself, Dask divides the container's memory by the host's cores.
+    command: dask worker tcp://scheduler:8786 --nthreads 1 --memory-limit 3GiB --no-dashboard
     networks: [dask]
     mem_limit: 4g
     deploy: {replicas: 2}

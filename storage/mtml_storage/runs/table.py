@@ -7,6 +7,7 @@ number of blocks, not of commits.
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from mtml_storage.store.arrays import (
     encode_array,
     fill_value,
 )
-from mtml_storage.store.manifest import CheckedFiles
+from mtml_storage.store.manifest import CheckedFiles, DamagedStoreError, is_key
 
 Rows = dict[str, np.ndarray]
 
@@ -42,7 +43,14 @@ class Layout:
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Layout":
         columns = {name: Column(**column) for name, column in fields["columns"].items()}
-        return cls(**{**fields, "columns": columns})
+        layout = cls(**{**fields, "columns": columns})
+        for name in columns:
+            layout.blank(name, 0)  # Raises on a type or a size that is none.
+        counts = (layout.block_rows - 1, layout.length, *layout.blocks)
+        # A writer makes paths of these names.
+        if not all(is_key(layout.folder + name) for name in columns) or min(map(index, counts)) < 0:
+            raise ValueError("a name or a count is impossible")
+        return layout
 
     @property
     def extent(self) -> int:
@@ -81,7 +89,11 @@ class Table:
     def __init__(self, files: CheckedFiles, name: str) -> None:
         self._files = files
         self._name = name
-        self.layout = Layout.from_json(files.manifest.state["tables"][name])
+        try:
+            self.layout = Layout.from_json(files.manifest.state["tables"][name])
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            problem = f"its manifest does not describe the {name}"
+            raise DamagedStoreError(files.location, [problem]) from error
         self._open_block: tuple[int, Rows] | None = None
 
     def read(self, names: Iterable[str]) -> Rows:

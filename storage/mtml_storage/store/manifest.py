@@ -33,6 +33,7 @@ class DamagedStoreError(InputError):
     """A file of a store is missing or is not what was written."""
 
     def __init__(self, location: Location, problems: list[str], repairable: bool = False) -> None:
+        problems = problems or ["its manifest is incomplete"]
         more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
         fix = "Restore it from a copy, or make it again"
         if repairable:

@@ -209,7 +209,7 @@ def _read_files(location: Location) -> dict[str, bytes]:
     while True:
         checked = CheckedFiles(location)
         if not checked.manifest.files:
-            raise DamagedStoreError(location, list(checked.damage().values()) or ["it is empty"])
+            raise DamagedStoreError(location, list(checked.damage().values()))
         try:
             files = {key: checked.get(key) for key in checked.manifest.files}
             if not checked.outdated:

@@ -6,7 +6,6 @@ import math
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,6 +19,7 @@ from mtml_storage.tables.cells import cell_text, is_text
 from mtml_storage.tables.names import quote
 
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_LETTERS, EXCEL_DIGITS = 1_048_576, 16_384, 32_767, 15
+_ROW_GROUP_BYTES = 48 * 2**20
 _FORMULA_START = r"^(?:[\t\r]|\s*[-+=@\x{FF0B}\x{FF0D}\x{FF1D}\x{FF20}])"
 _HARMLESS = r"^[-+](?:[0-9.,' \x{A0}]*(?:[eE][-+]?[0-9]+)?%?|-+)$"
 _XML_FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -126,10 +126,17 @@ def _write_delimited(batches: Iterable[pa.RecordBatch], file: Any, separator: st
 def _write_parquet(batches: Iterator[pa.RecordBatch], file: IO[bytes]) -> None:
     import pyarrow.parquet
 
-    first = next(batches)
-    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
-        for batch in chain([first], batches):
-            writer.write_batch(batch)
+    # The writer keeps a note on each column of each row group, so small groups would add up.
+    group = [next(batches)]
+    size = group[0].nbytes
+    with pyarrow.parquet.ParquetWriter(file, group[0].schema) as writer:
+        for batch in batches:
+            if size > _ROW_GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(group))
+                group, size = [], 0
+            group.append(batch)
+            size += batch.nbytes
+        writer.write_table(pa.Table.from_batches(group))
 
 
 def _write_excel(batches: Iterable[pa.RecordBatch], file: IO[bytes]) -> None:

@@ -51,13 +51,10 @@ def prefect(processes, tmp_path, wait_for):
         yield api, command
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(
-    ("change", "state"),
-    [
-        ("protocol.pca = 2", "Regression"),
-        pytest.param("", "Completed", marks=pytest.mark.slow),
-    ],
+    ("change", "state"), [("protocol.pca = 2", "Regression"), ("", "Completed")]
 )
 def test_a_worker_runs_the_deployment(prefect, processes, tmp_path, wait_for, change, state):
     api, command = prefect
@@ -104,6 +101,22 @@ def test_compose_publishes_only_on_loopback_and_has_no_default_secret():
     assert secrets and all(value.startswith("${") and ":?" in value for value in secrets)
 
 
+def test_workers_in_containers_are_told_their_memory():
+    """Dask would give a thread the container's memory divided by the host's cores."""
+    from dask.utils import parse_bytes
+
+    worker = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]["worker"]
+    documents = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
+    (pods,) = (each for each in documents if each["metadata"]["name"] == "mtml-worker")
+    (pod,) = pods["spec"]["template"]["spec"]["containers"]
+    for command, limit in (
+        (worker["command"].split(), worker["mem_limit"] + "iB"),
+        (pod["command"], pod["resources"]["limits"]["memory"]),
+    ):
+        given = command[command.index("--memory-limit") + 1]
+        assert 0.5 <= parse_bytes(given) / parse_bytes(limit) < 1
+
+
 def test_the_kubernetes_driver_is_a_valid_command():
     from mtml_flows import cli
 
@@ -114,10 +127,8 @@ def test_the_kubernetes_driver_is_a_valid_command():
 
 
 def test_the_slurm_recipe_writes_a_job_that_leaves_before_its_limit():
-    from dask_jobqueue.slurm import SLURMJob
-
     recipe = runpy.run_path(str(DEPLOY / "slurm.py"))
     args, rest = recipe["parse"](["study.toml", "--out", "run.zarr", "--minutes", "10"])
     assert rest == ["study.toml", "--out", "run.zarr"]
-    script = SLURMJob("tls://127.0.0.1:1", **recipe["cluster_options"](args)).job_script()
-    assert "#SBATCH -t 10" in script and "--lifetime 570s" in script and "--nthreads 1" in script
+    script = recipe["job_script"](args, "tls://127.0.0.1:1", "mtml")
+    assert "#SBATCH -t 10" in script and "--lifetime 570s" in script and "--nthreads 8" in script

@@ -2,7 +2,9 @@
 
 import os
 import socket
+from contextlib import suppress
 
+import httpx
 import pytest
 
 from mtml_flows.runtime.progress import progress_bar
@@ -48,6 +50,7 @@ def test_the_cluster_follows_the_cpus_allowed(processes, tmp_path):
 
 
 @with_affinity
+@pytest.mark.slow
 def test_an_absent_prefect_server_is_named(processes, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     with socket.socket() as closed:
@@ -58,6 +61,37 @@ def test_an_absent_prefect_server_is_named(processes, tmp_path):
         script.wait()
     _, message = script.log.read_text().splitlines()
     assert message.startswith(f"cannot reach the Prefect server at {url}")
+
+
+@with_affinity
+@pytest.mark.slow
+def test_a_prefect_server_that_wants_a_password_is_named(processes, tmp_path, wait_for):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    processes.environment |= {
+        "PREFECT_API_URL": f"http://127.0.0.1:{port}/api",
+        "PREFECT_HOME": str(tmp_path / "home"),
+        "PREFECT_SERVER_API_AUTH_STRING": "admin:test",
+        "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+        "DO_NOT_TRACK": "1",
+        "no_proxy": "127.0.0.1",
+    }
+    server = processes.start(
+        *("-m", "prefect", "server", "start", "--no-ui", "--host", "127.0.0.1", "--port", port)
+    )
+
+    def is_up():
+        assert server.poll() is None, server.log.read_text()
+        with suppress(httpx.TransportError):
+            return httpx.get(f"http://127.0.0.1:{port}/api/health", trust_env=False).is_success
+
+    wait_for(is_up)
+    for password, last_words in (("wrong", "set PREFECT_API_AUTH_STRING"), ("test", "workers: 1")):
+        processes.environment["PREFECT_API_AUTH_STRING"] = f"admin:{password}"
+        script = processes.start("script.py")
+        script.wait()
+        assert last_words in script.log.read_text().splitlines()[1]
 
 
 def test_a_log_gets_few_plain_lines(capsys, monkeypatch):

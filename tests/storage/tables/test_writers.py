@@ -5,10 +5,11 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from mtml import InputError
-from mtml_storage.tables import read_table
+from mtml_storage.tables import read_table, writers
 from mtml_storage.tables.writers import csv_text, write_batches, write_matrix
 
 FORMULAS = ["=1+1", "+A1", "-A1", "@SUM(A1)", " =1", "\t=1", "-1+1", "\uff1d1", '=LEN("a,b")']
@@ -67,6 +68,14 @@ def test_a_workbook_cuts_no_text(tmp_path, text):
     assert not list(tmp_path.iterdir())
     write_table(pd.DataFrame({"note": [text[1:]]}), tmp_path / "t.xlsx")
     assert openpyxl.load_workbook(tmp_path / "t.xlsx").active["A2"].value == text[1:]
+
+
+def test_small_batches_share_a_parquet_row_group(tmp_path, monkeypatch):
+    monkeypatch.setattr(writers, "_ROW_GROUP_BYTES", 200)
+    batches = (pa.record_batch({"n": rows}) for rows in np.arange(100).reshape(10, 10))
+    write_batches(batches, tmp_path / "t.parquet")
+    assert pq.read_table(tmp_path / "t.parquet")["n"].to_pylist() == list(range(100))
+    assert pq.read_metadata(tmp_path / "t.parquet").num_row_groups == 4
 
 
 def test_an_unknown_format_is_refused(frame, tmp_path):
