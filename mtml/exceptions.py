@@ -1,5 +1,8 @@
 """The error that marks a user's mistake."""
 
+import difflib
+from collections.abc import Iterable
+
 
 class InputError(ValueError):
     """Bad data, settings or paths. The message names the cause and the fix."""
@@ -7,3 +10,10 @@ class InputError(ValueError):
 
 class NothingToLearnError(InputError):
     """No class has two rows in one task."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The end of an error message: the nearest choice, or else all of them."""
+    known = sorted(choices)
+    close = difflib.get_close_matches(word, known, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known) or 'none'}"

@@ -23,8 +23,7 @@ from pydantic import (
     model_validator,
 )
 
-from mtml.exceptions import InputError
-from mtml.experiments.method import suggestion
+from mtml.exceptions import InputError, suggestion
 from mtml.experiments.methods import get_method
 from mtml.experiments.protocol import Protocol
 

@@ -8,8 +8,7 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.runtime import flow_run
 from prefect.states import Completed, Failed, State
 
-from mtml.exceptions import InputError
-from mtml.experiments.method import suggestion
+from mtml.exceptions import InputError, suggestion
 from mtml_flows.benchmarks import multi_task
 from mtml_flows.experiment import load_experiment
 from mtml_flows.sweep import run_experiment

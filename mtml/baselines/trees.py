@@ -1,4 +1,4 @@
-"""Regression trees as plain arrays, so that a model can be stored without pickle."""
+"""Trees as plain arrays, so that a model can be stored without pickle."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ def flatten(trees: Sequence[DecisionTreeRegressor], steps: Sequence[float], widt
         return np.concatenate([np.empty((0, *shape), dtype), *parts])
 
     children = [np.column_stack([part.children_left, part.children_right]) for part in nodes]
-    values = [step * part.value[:, :, 0] for part, step in zip(nodes, steps, strict=True)]
+    values = [step * part.value.reshape(-1, width) for part, step in zip(nodes, steps, strict=True)]
     return {
         "roots": np.cumsum([0, *(part.node_count for part in nodes)])[:-1],
         "children": joined(children, (2,), np.int64),

@@ -10,7 +10,7 @@ import numpy as np
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.method import Method
 from mtml.experiments.methods import get_method
-from mtml.experiments.preparation import prepare, tally
+from mtml.experiments.preparation import fit_arguments, prepare, tally
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import (
     Split,
@@ -19,7 +19,7 @@ from mtml.experiments.splits import (
     make_split,
     tuning_draws,
 )
-from mtml.experiments.tuning import Choice, Recipe, Validation, fit_arguments
+from mtml.experiments.tuning import Choice, Recipe, Validation
 from mtml.geometry import geometry_preserving_probability
 from mtml.tuning.refitting import Refitter
 from mtml.tuning.scores import task_errors
@@ -104,13 +104,13 @@ class Trial:
             fresh, choice = recipe.configure(train, groups)
         else:
             choice = self._validation.choose(method, given)
-            fresh = method.build(choice.params | given, seed=self._seed)
+            fresh = method.build(choice.params | given, seed=self._seed, scoring=protocol.scoring)
         # A tuned fit starts cold, so that it does not depend on which other methods are run.
         is_cold = bool(choice.params) or protocol.tuning == "fit"
         X, extra = train.for_method(method), fit_arguments(fresh, groups)
         estimator = self._refitter.fit(fresh, X, train.y, warm=not is_cold, **extra)
         if method.tunes_itself and hasattr(estimator, "cv_results_"):
-            choice = _own_choice(method, estimator)
+            choice = _own_choice(method, estimator, protocol.scoring)
         return estimator, choice
 
     @cached_property
@@ -155,12 +155,13 @@ class Trial:
         return values
 
 
-def _own_choice(method: Method, estimator: Any) -> Choice:
+def _own_choice(method: Method, estimator: Any, scoring: str | None) -> Choice:
     """What `MultiTaskLMNNCV` found, in the form of a stage."""
     results = estimator.cv_results_
     choice = Choice({"gamma": estimator.gamma_, "gamma0": estimator.gamma0_})
     axes = {name: list(dict.fromkeys(results[name].tolist())) for name in choice.params}
-    choice.add(method, axes, results["mean_test_score"].reshape(len(axes["gamma0"]), -1).T)
+    scores = results["mean_test_score"].reshape(len(axes["gamma0"]), -1).T
+    choice.add(method, axes, scores, scoring)
     return choice
 
 

@@ -1,24 +1,16 @@
 """What a named method is: an estimator, its defining arguments, and the values to tune."""
 
-import difflib
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from mtml.exceptions import InputError
+from mtml.exceptions import InputError, suggestion
 
 # Values to try, or a function of (features, labels, tasks) for values that follow the data.
 Candidates = Sequence[Any] | Callable[..., Sequence[Any]]
 Stage = Mapping[str, Candidates]
-
-
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    """The end of an error message: the nearest choice, or else all of them."""
-    known = sorted(choices)
-    close = difflib.get_close_matches(word, known, n=1)
-    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known) or 'none'}"
 
 
 @dataclass(frozen=True)
@@ -29,8 +21,8 @@ class Method:
     ----------
     name, title : str
         As typed in commands, and as shown in reports.
-    estimator : str
-        ``"module:Class"``, imported on first use.
+    estimator : str or estimator
+        ``"module:Class"``, imported on first use, or an unfitted estimator to copy.
     fixed : mapping
         The constructor arguments that define the method.
     search, quick_search : tuple of mappings
@@ -42,8 +34,12 @@ class Method:
         `mtml fit` takes it, with each tuned parameter that a user gives as a grid of one.
     inherits : (str, tuple of str), optional
         Another method, and the parameters to take from its tuning on the same rows.
+    when_balanced : mapping
+        Further arguments when the aim is balanced accuracy, such as class weights.
     multi_task : bool
-        Whether the estimator takes `task_column`. If not, it gets the features alone.
+        Whether the method is given the task column. If not, it gets the features alone.
+    tasks : str
+        How `TaskWise` serves the tasks with an estimator that has no `task_column`.
     pooled : bool
         Whether it predicts from other tasks' rows, which needs tasks that share labels.
     family : str
@@ -52,14 +48,16 @@ class Method:
 
     name: str
     title: str
-    estimator: str
+    estimator: Any
     fixed: Mapping[str, Any] = field(default_factory=dict)
     search: tuple[Stage, ...] = ()
     quick_search: tuple[Stage, ...] | None = None
     while_tuning: Mapping[str, Any] = field(default_factory=dict)
     tunes_itself: tuple[str, Mapping[str, Any]] | None = None
     inherits: tuple[str, tuple[str, ...]] | None = None
+    when_balanced: Mapping[str, Any] = field(default_factory=dict)
     multi_task: bool = True
+    tasks: str = ""
     pooled: bool = False
     family: str = "metric"
 
@@ -74,7 +72,7 @@ class Method:
 
     def parameter_names(self) -> list[str]:
         """The constructor arguments that a user may set."""
-        return sorted(self._accepted() - {"task_column", *self.fixed})
+        return sorted(self._defaults().keys() - {*self._named("task_column"), *self.fixed})
 
     def check(self, params: Mapping[str, Any]) -> None:
         """Refuse a parameter that the method does not have."""
@@ -86,19 +84,46 @@ class Method:
                 )
 
     def build(
-        self, params: Mapping[str, Any] | None = None, *, task_column: Any = -1, seed: int = 0
+        self,
+        params: Mapping[str, Any] | None = None,
+        *,
+        task_column: Any = -1,
+        seed: int = 0,
+        scoring: str | None = None,
     ) -> Any:
         """An unfitted estimator, with nothing tuned."""
         self.check(params or {})
-        arguments = dict(self.fixed)
-        if self.multi_task:
-            arguments["task_column"] = task_column
-        if "random_state" in self._accepted():
-            arguments.setdefault("random_state", seed)
-        return self._class()(**{**arguments, **(params or {})})
+        is_named, defaults = isinstance(self.estimator, str), self._defaults()
+        seeded = (
+            name for name in self._named("random_state") if is_named or defaults[name] is None
+        )
+        arguments = dict.fromkeys(seeded, seed) | dict(self.fixed)
+        if self.multi_task and not self.tasks:
+            arguments |= dict.fromkeys(self._named("task_column"), task_column)
+        arguments |= self.when_balanced if scoring == "balanced_accuracy" else {}
+        arguments |= params or {}
+        if is_named:
+            estimator = pkgutil.resolve_name(self.estimator)(**arguments)
+        else:
+            from sklearn.base import clone
 
-    def _class(self) -> type:
-        return pkgutil.resolve_name(self.estimator)
+            estimator = clone(self.estimator).set_params(**arguments)
+        if not self.tasks:
+            return estimator
+        from mtml.baselines.taskwise import TaskWise
 
-    def _accepted(self) -> set[str]:
-        return set(inspect.signature(self._class()).parameters)
+        return TaskWise(estimator=estimator, tasks=self.tasks, task_column=task_column)
+
+    def path(self, name: str) -> str:
+        """What a parameter is called in the estimator that `build` returns."""
+        return f"estimator__{name}" if self.tasks else name
+
+    def _named(self, name: str) -> list[str]:
+        """That parameter, also of a pipeline's steps."""
+        return [path for path in self._defaults() if path.rpartition("__")[2] == name]
+
+    def _defaults(self) -> dict[str, Any]:
+        if not isinstance(self.estimator, str):
+            return self.estimator.get_params()
+        parameters = inspect.signature(pkgutil.resolve_name(self.estimator)).parameters
+        return {name: parameter.default for name, parameter in parameters.items()}

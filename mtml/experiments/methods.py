@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from mtml.exceptions import InputError
-from mtml.experiments.method import Method, Stage, suggestion
+from mtml.exceptions import InputError, suggestion
+from mtml.experiments.method import Method, Stage
 from mtml.tuning import WHILE_TUNING
 
 __all__ = ["Method", "get_method", "method_names"]
@@ -76,6 +76,8 @@ def _nonlinear(method: Method) -> Method:
 
 def _with_pooled(method: Method, **fixed: Any) -> tuple[Method, Method]:
     names: dict[str, Any] = {"name": f"{method.name}_pooled", "title": f"{method.title}, pooled"}
+    if method.tasks:
+        return method, replace(method, **names, tasks="indicator", pooled=True)
     fixed = {**method.fixed, **(fixed or {"pooled": True})}
     return method, replace(method, **names, fixed=fixed, pooled=True)
 
@@ -125,6 +127,14 @@ _LOGISTIC = _tuned(
     {"C": (1.0, 0.1, 10.0, 0.01, 100.0)},
 )
 _WHITENED = _plain("whitened", "Whitened 1-NN", f"{_NEIGHBORS}:WhitenedNeighbors")
+_FOREST = _plain(
+    "forest",
+    "Random forest",
+    "mtml.baselines.forest:RandomForest",
+    tasks="separate",
+    when_balanced={"class_weight": "balanced"},
+)
+_SVM = _tuned(_plain("svm", "SVM", _LIBSVM, tasks="separate"), {"C": (1.0, 10.0, 0.1, 100.0)})
 
 # These grids span the spline paper's ranges in coarser steps.
 _C = _powers(2, range(-5, 16, 2))
@@ -185,6 +195,8 @@ _METHODS = (
     *_with_pooled(_LOGISTIC, per_task=False),
     *_with_pooled(_plain("lda", "Shrinkage LDA", f"{_LINEAR}:TaskLDA"), per_task=False),
     *_with_pooled(_WHITENED, per_task=False, pooled=True),
+    *_with_pooled(_FOREST),
+    *_with_pooled(_SVM),
     *_SPLINE_PAPER,
     *(variant for method in _NONLINEAR for variant in _with_pooled(_nonlinear(method))),
 )

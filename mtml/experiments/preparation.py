@@ -1,8 +1,10 @@
 """A split's rows made ready for an estimator."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import has_fit_parameter
 
 from mtml.examples import count_rows
 from mtml.experiments.dataset import Dataset
@@ -56,3 +58,10 @@ def prepare(dataset: Dataset, protocol: Protocol, split: Split) -> tuple[Rows, R
 def tally(dataset: Dataset, rows: Rows, selected: np.ndarray | None = None) -> np.ndarray:
     """How many of the selected rows each task (axis 0) has in each class (axis 1)."""
     return count_rows(rows.task, rows.y, dataset.class_sizes.shape, selected)
+
+
+def fit_arguments(estimator: Any, groups: Any) -> dict[str, Any]:
+    """`groups`, if there are any and the estimator takes them."""
+    return (
+        {"groups": groups} if groups is not None and has_fit_parameter(estimator, "groups") else {}
+    )

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from mtml.exceptions import InputError
-from mtml.experiments.method import suggestion
+from mtml.exceptions import InputError, suggestion
+from mtml.tuning.scores import get_score
 
 TUNINGS = ("none", "cv", "holdout", "resplit", "fit")
-SCORINGS = ("accuracy", "balanced_accuracy")
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Protocol:
         Search each method's reduced grid.
     tune_loss : bool
         Tune `mu` and `n_neighbors` on the single-task model and give them to every method.
-    scoring : {"accuracy", "balanced_accuracy"}
+    scoring : str, optional
         What tuning maximises, averaged over tasks. The default is accuracy, or with "fit" the
         method's own.
     standardize, center_tasks, normalize, pca
@@ -61,7 +60,7 @@ class Protocol:
         if self.scoring is None and self.tuning != "fit":
             object.__setattr__(self, "scoring", "accuracy")
         if self.scoring is not None:
-            _require_choice("scoring", self.scoring, SCORINGS)
+            get_score(self.scoring)
         _require_at_least("seed", self.seed, 0)
         _require_at_least("folds", self.folds, 2)
         _require_at_least("tuning_folds", self.tuning_folds, 2 if self.tuning == "cv" else 1)

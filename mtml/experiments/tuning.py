@@ -6,29 +6,35 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import has_fit_parameter
 
 from mtml.examples import codes
+from mtml.exceptions import InputError
+from mtml.experiments.calibration import Refits
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.method import Method, Stage
 from mtml.experiments.methods import LOSS_SEARCH, QUICK_LOSS_SEARCH, get_method
 from mtml.experiments.preparation import Rows, prepare
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import Split, cross_validation
-from mtml.tuning.scores import row_weights
+from mtml.tuning.scores import ACCURACIES, Scorer, get_score, row_weights
 from mtml.tuning.search import Fold, best_point, score_grid
 
 
 @dataclass
 class Choice:
-    """The tuned values, and for each stage its `axes` and the validation `error` over them."""
+    """The tuned values, and for each stage its `axes` and the validation `error` over them.
+
+    A stage that was tuned for another `scoring` than an accuracy has that `score` instead.
+    """
 
     params: dict[str, Any] = field(default_factory=dict)
     stages: list[dict[str, Any]] = field(default_factory=list)
 
-    def add(self, method: Method, axes: Mapping[str, Any], scores: np.ndarray) -> None:
-        errors = (1 - scores).round(12).clip(0, 1).tolist()
-        self.stages.append({"method": method.name, "axes": axes, "error": errors})
+    def add(self, method: Method, axes: Any, scores: np.ndarray, scoring: str | None) -> None:
+        found: dict[str, Any] = {"error": (1 - scores).round(12).clip(0, 1).tolist()}
+        if scoring not in (None, *ACCURACIES):
+            found = {"scoring": scoring, "score": scores.round(12).tolist()}
+        self.stages.append({"method": method.name, "axes": axes, **found})
 
 
 @dataclass
@@ -62,11 +68,18 @@ class Validation:
         grid = {name: self._values(stage[name]) for name in stage if name not in given}
         if not grid:
             return
-        estimator = method.build({**method.while_tuning, **choice.params, **given}, seed=self.seed)
-        scores = score_grid(estimator, grid, self._folds(method))
+        params, scoring = {**method.while_tuning, **choice.params, **given}, self.protocol.scoring
+        estimator = method.build(params, seed=self.seed, scoring=scoring)
+        paths = {method.path(name): values for name, values in grid.items()}
+        scores = score_grid(estimator, paths, self._folds(method))
+        if scoring not in ACCURACIES:
+            scores = scores[~np.isnan(scores).reshape(len(scores), -1).all(axis=1)]
+            if not len(scores):
+                return
+            scores = np.where(np.isnan(scores), -np.inf, scores) / len(scores)
         best = zip(grid, best_point(scores), strict=True)
         choice.params |= {name: grid[name][at] for name, at in best}
-        choice.add(method, grid, scores.sum(axis=0))
+        choice.add(method, grid, scores.sum(axis=0), scoring)
 
     def _values(self, candidates: Any) -> list[Any]:
         if callable(candidates):
@@ -79,7 +92,7 @@ class Validation:
         return [prepare(self.dataset, self.protocol, split) for split in self.splits]
 
     def _folds(self, method: Method) -> list[Fold]:
-        """Whose scores add up to that of all their predictions together."""
+        """Whose accuracies add up to that of all their predictions together."""
         tested = np.concatenate([split.test for split in self.splits])
         weights = row_weights(
             self.dataset.task_codes[tested],
@@ -88,9 +101,24 @@ class Validation:
         )
         shares = np.split(weights, np.cumsum([len(split.test) for split in self.splits]))
         return [
-            Fold((train.for_method(method), train.y), (test.for_method(method), test.y), share)
-            for (train, test), share in zip(self._prepared, shares, strict=False)
+            Fold(
+                (train.for_method(method), train.y),
+                (test.for_method(method), test.y),
+                share,
+                self._scorer(split.test),
+            )
+            for (train, test), share, split in zip(
+                self._prepared, shares, self.splits, strict=False
+            )
         ]
+
+    def _scorer(self, tested: np.ndarray) -> Scorer | None:
+        data, name = self.dataset, str(self.protocol.scoring)
+        if name in ACCURACIES:
+            return None
+        return Scorer(
+            name, data.label_compatible, data.task_codes[tested], data.group_codes[tested]
+        )
 
 
 @dataclass(frozen=True)
@@ -113,26 +141,47 @@ class Recipe:
             params.pop("warm_start", None)
             method = replace(method, estimator=estimator, fixed={**method.fixed, **fixed})
             # Seed 0 deals the rows in their order, as the estimator does by default.
-            params |= {"scoring": self.scoring, "random_state": self.seed or None}
+            params |= {"scoring": self._scorer(rows), "random_state": self.seed or None}
             return method.build(params), Choice()
         choice = self._validation(rows, groups).choose(method, params) if tuned else Choice()
-        return method.build(params | choice.params, seed=self.seed), choice
+        return method.build(params | choice.params, seed=self.seed, scoring=self.scoring), choice
+
+    def check_scoring(self, rows: Rows) -> None:
+        """Refuse a score that the method or the labels cannot have."""
+        if self.scoring is None:
+            return
+        score = get_score(self.scoring)
+        if not score.suits(self.method.build(self.params)):
+            raise InputError(
+                f"{score.name} needs {score.needs.words}, and {self.method.name} gives none; "
+                "choose another method or scoring"
+            )
+        score.check_labels(rows.y, rows.task)
+
+    def refits(self, fitted: Any, rows: Rows, groups: Any = None) -> Refits:
+        """Rough refits of what was fitted on these rows, with the values that it has chosen."""
+        if self.method.tunes_itself and hasattr(fitted, "gamma0_"):
+            chosen = {"gamma": fitted.gamma_, "gamma0": fitted.gamma0_}
+            fitted = self.method.build({**self.params, **chosen}, seed=self.seed)
+        return Refits(fitted, _as_table(rows.for_method(self.method), rows, groups), self.seed)
+
+    def _scorer(self, rows: Rows) -> Scorer | str | None:
+        if self.scoring is None or self.scoring in ACCURACIES:
+            return self.scoring
+        return Scorer(self.scoring, _as_table(rows.features, rows, None).label_compatible)
 
     def _validation(self, rows: Rows, groups: Any) -> Validation:
-        # Only the order of the names may count, so that a part of a table tunes like a table.
-        columns = (None if c is None else _sortable(c) for c in (rows.y, rows.task, groups))
-        dataset = Dataset(self.method.name, rows.features, *columns)  # type: ignore[arg-type]
+        dataset = _as_table(rows.features, rows, groups)
         protocol = Protocol(seed=self.seed, tuning="cv", scoring=self.scoring)
         everyone = np.arange(len(rows.y))
         splits = cross_validation(dataset, everyone, protocol.tuning_folds, self.seed)
         return Validation(dataset, protocol, splits, self.seed)
 
 
-def fit_arguments(estimator: Any, groups: Any) -> dict[str, Any]:
-    """`groups`, if there are any and the estimator takes them."""
-    return (
-        {"groups": groups} if groups is not None and has_fit_parameter(estimator, "groups") else {}
-    )
+def _as_table(X: np.ndarray, rows: Rows, groups: Any) -> Dataset:
+    """Only the order of the names may count, so that a part of a table tunes like a table."""
+    columns = (None if c is None else _sortable(c) for c in (rows.y, rows.task, groups))
+    return Dataset("table", X, *columns)  # type: ignore[arg-type]
 
 
 def _sortable(column: np.ndarray) -> np.ndarray:

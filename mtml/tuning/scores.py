@@ -1,17 +1,108 @@
 """Scores of held-out predictions, for tuning, sweeps and reports alike.
 
+A score is scikit-learn's scorer of that name, applied to each task, or an entry of `OWN_SCORES`.
 Accuracy and balanced accuracy, averaged over tasks, are both a sum of row weights over the rows
 that were predicted right.
 """
 
-from typing import Any
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import check_scoring
+from sklearn import metrics
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.metaestimators import available_if
 
-from mtml.examples import codes, count_rows
-from mtml.exceptions import InputError
+from mtml.digest import digest
+from mtml.examples import codes, count_rows, share_labels
+from mtml.exceptions import InputError, suggestion
 from mtml.linalg import Array
+from mtml.tasks import read_tasks
+from mtml.tuning.held_out import HeldOut
+
+ACCURACIES = ("accuracy", "balanced_accuracy")
+_NOT_FOR_CLASSES = re.compile(r"r2|explained_variance|.*_(error|error_score|deviance|samples)")
+_HUGE = 1e300
+_ONE_CLASS = "a task has one class only"
+
+
+class Need(NamedTuple):
+    """What a score takes from a model: in words, by any of which methods, and as which fields."""
+
+    words: str
+    methods: tuple[str, ...]
+    fields: tuple[str, ...]
+
+
+CLASSES = Need("predictions", ("predict",), ("predicted",))
+PROBABILITIES = Need("probabilities", ("predict_proba",), ("probabilities",))
+RANKING = Need(
+    "probabilities or decision values",
+    ("predict_proba", "decision_function"),
+    ("probabilities", "decisions"),
+)
+
+
+@dataclass(frozen=True)
+class Score:
+    """Higher is better. `compute` gives each task's value, or in words why it has none."""
+
+    name: str
+    compute: Callable[[HeldOut], Mapping[int, float | str]]
+    needs: Need = CLASSES
+
+    def of(self, held: HeldOut, n_tasks: int) -> tuple[Array, str]:
+        """Each task's value, and the reason for any NaN of a task that has rows."""
+        values = np.full(n_tasks, np.nan)
+        if all(getattr(held, name) is None for name in self.needs.fields):
+            return values, f"there are no {self.needs.words}"
+        with warnings.catch_warnings(action="ignore"):
+            found = self.compute(held)
+        for task, value in found.items():
+            values[task] = np.nan if isinstance(value, str) else value
+        return values, "; ".join(sorted({v for v in found.values() if isinstance(v, str)}))
+
+    def suits(self, estimator: Any) -> bool:
+        return any(hasattr(estimator, method) for method in self.needs.methods)
+
+    def check_labels(self, labels: Array, tasks: Array) -> None:
+        """Refuse a score that no task could have, however well a model did."""
+        if self.name in ACCURACIES or self.needs not in (CLASSES, RANKING, PROBABILITIES):
+            return
+        labels, tasks = codes(labels), codes(tasks)
+        sizes = count_rows(tasks, labels, (tasks.max() + 1, labels.max() + 1))
+        held = HeldOut(labels, tasks, labels, sizes.shape[1], share_labels(sizes))
+        values, reason = self.of(held.with_answers(labels), len(sizes))
+        if np.isnan(values).all():
+            raise InputError(f"no task can have the score {self.name!r}: {reason}")
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """A score's mean over the tasks that have it, as a scikit-learn scorer.
+
+    Without `tasks`, they are the last column of X.
+    """
+
+    name: str
+    shares_labels: bool
+    tasks: Array | None = field(default=None, repr=False)
+    groups: Array | None = field(default=None, repr=False)
+
+    def __call__(self, model: Any, X: Any, y: Array) -> float:
+        score, classes = get_score(self.name), np.union1d(model.classes_, y)
+        tasks = codes(read_tasks(X, -1) if self.tasks is None else self.tasks)
+        known = {"shares_labels": self.shares_labels, "groups": self.groups}
+        held = HeldOut.ask(model, X, y, tasks, classes, graded=score.needs != CLASSES, **known)
+        values, _ = score.of(held, tasks.max() + 1)
+        return np.nan if np.isnan(values).all() else float(np.nanmean(values))
+
+    def identity(self) -> str:
+        return digest(self.name, self.shares_labels, self.tasks, self.groups)
 
 
 def class_weights(tested: Array, *, balanced: bool) -> Array:
@@ -41,9 +132,116 @@ def row_weights(tasks: Array, labels: Array, *, balanced: bool) -> Array:
 def get_scorer(estimator: Any, scoring: Any) -> Any:
     """A scikit-learn scorer, by its name or as it is."""
     try:
-        return check_scoring(estimator, scoring)
+        return metrics.check_scoring(estimator, scoring)
     except ValueError:
         raise InputError(
             f"scoring={scoring!r} is not a scorer. Use a name such as 'balanced_accuracy' "
             "(see sklearn.metrics.get_scorer_names), or sklearn.metrics.make_scorer."
         ) from None
+
+
+def each_task(score: Callable[[HeldOut], float | str]) -> Callable[[HeldOut], dict[int, Any]]:
+    return lambda held: {task: score(part) for task, part in held.by_task()}
+
+
+def _accuracy(held: HeldOut, *, balanced: bool) -> float:
+    weights = row_weights(held.tasks, held.labels, balanced=balanced)
+    return float(np.average(held.predicted == held.labels, weights=weights))
+
+
+def _neg_log_loss(held: HeldOut, *, balanced: bool) -> float | str:
+    """Unlike scikit-learn's scorer, it also serves rows that lack a class."""
+    if held.probabilities is None or held.n_classes < 2:
+        return _ONE_CLASS
+    return -metrics.log_loss(
+        held.labels,
+        held.probabilities[:, 1] if held.n_classes == 2 else held.probabilities,
+        labels=np.arange(held.n_classes),
+        sample_weight=row_weights(held.tasks, held.labels, balanced=balanced),
+    )
+
+
+OWN_SCORES = (
+    Score("accuracy", each_task(partial(_accuracy, balanced=False))),
+    Score("balanced_accuracy", each_task(partial(_accuracy, balanced=True))),
+    Score("neg_log_loss", each_task(partial(_neg_log_loss, balanced=False)), PROBABILITIES),
+    Score("neg_balanced_log_loss", each_task(partial(_neg_log_loss, balanced=True)), PROBABILITIES),
+)
+
+
+def get_score(name: str) -> Score:
+    own = {score.name: score for score in OWN_SCORES}
+    if name in own:
+        return own[name]
+    theirs = metrics.get_scorer_names()
+    known = [*own, *(other for other in theirs if not _NOT_FOR_CLASSES.fullmatch(other))]
+    if name in known:
+        return _scikit_learns(name)
+    if name in theirs:
+        raise InputError(
+            f"the scorer {name!r} is not for one class in each row: choose one such as 'f1_macro'"
+        )
+    raise InputError(f"unknown scorer {name!r}: {suggestion(str(name), set(known))}")
+
+
+@cache
+def _scikit_learns(name: str) -> Score:
+    """A scorer does not tell what it needs, so it is tried with less and less."""
+    scorer, two = metrics.get_scorer(name), np.arange(2)
+
+    def takes(**given: Array) -> bool:
+        try:
+            _replay(scorer, HeldOut(two, two, two, 2, True, **given))
+        except AttributeError:
+            return False
+        return True
+
+    with warnings.catch_warnings(action="ignore"):
+        needs = CLASSES if takes() else RANKING if takes(decisions=np.eye(2)) else PROBABILITIES
+    return Score(name, each_task(partial(_if_defined, scorer)), needs)
+
+
+def _if_defined(scorer: Any, held: HeldOut) -> float | str:
+    if held.n_classes < 2:
+        return _ONE_CLASS
+    value, lacking = _replay(scorer, held), np.setdiff1d(np.arange(held.n_classes), held.labels)
+    if len(lacking) and not np.isnan(value):
+        # There scikit-learn may answer 0 to any prediction, such as for recall without positives.
+        wrong = np.full_like(held.labels, lacking[0])
+        best, worst = (_replay(scorer, held.with_answers(sure)) for sure in (held.labels, wrong))
+        value = value if best > worst else np.nan
+    if not np.isnan(value):
+        return value
+    everyone = np.arange(held.n_classes)
+    complete = HeldOut(everyone, everyone, everyone, held.n_classes, True).with_answers(everyone)
+    if held.n_classes > 2 and np.isnan(_replay(scorer, complete)):
+        return "it is for two classes; for more there are such as roc_auc_ovr and f1_macro"
+    if len(lacking):
+        return "a task's test rows lack a class"
+    return "it is undefined for a task's predictions"
+
+
+def _replay(scorer: Any, held: HeldOut) -> float:
+    try:
+        return float(scorer(_Replay(held), held.labels[:, None], held.labels))
+    except ValueError:
+        return np.nan
+
+
+class _Replay(ClassifierMixin, BaseEstimator):
+    """Gives a scorer the answers that a model has given before."""
+
+    def __init__(self, held: Any) -> None:
+        self.held, self.classes_ = held, np.arange(held.n_classes)
+
+    def predict(self, X: Any) -> Array:
+        return self.held.predicted
+
+    @available_if(lambda self: self.held.probabilities is not None)
+    def predict_proba(self, X: Any) -> Array:
+        return self.held.probabilities
+
+    @available_if(lambda self: self.held.decisions is not None)
+    def decision_function(self, X: Any) -> Array:
+        decisions = self.held.decisions.clip(-_HUGE, _HUGE)
+        return decisions[:, 1] - decisions[:, 0] if self.held.n_classes == 2 else decisions

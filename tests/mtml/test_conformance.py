@@ -12,6 +12,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import mtml
 from mtml import InputError
+from mtml.baselines.forest import RandomForest
 from mtml.baselines.linear import TaskLDA, TaskLogisticRegression
 from mtml.baselines.nca import NCA
 from mtml.baselines.neighbors import EuclideanNeighbors, UniqueTaskLMNN, WhitenedNeighbors
@@ -48,6 +49,7 @@ ESTIMATORS = [
     (mtml.PLML(), {"n_anchors": 3, "smoothness": 1.0}),
     (NCA(), {}),
     (LibSVC(), {}),
+    (RandomForest(), {"n_estimators": 5}),
     (EuclideanNeighbors(), {}),
     (WhitenedNeighbors(), {}),
     (UniqueTaskLMNN(), {}),
@@ -76,7 +78,8 @@ def sites():
 def test_the_list_is_complete():
     exported = [getattr(mtml, name) for name in mtml.__all__]
     kinds = {kind for kind in exported if issubclass(kind, BaseEstimator)}
-    kinds |= {type(get_method(name).build()) for name in method_names()}
+    built = (get_method(name).build() for name in method_names())
+    kinds |= {type(getattr(model, "estimator", model)) for model in built}
     assert kinds == set(map(type, DEFAULTS))
 
 

@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="any other parameter of the method's estimator; repeatable",
     )
     group.add_argument(
-        "--scoring", choices=["accuracy", "balanced_accuracy"], help="what tuning aims at"
+        "--scoring", metavar="NAME", help="what tuning aims at: a scikit-learn scorer, per task"
     )
     group.add_argument("--seed", type=table_options.seed, default=0, metavar="N")
     add_cluster_options(parser)

@@ -15,10 +15,10 @@ from mtml.baselines.neighbors import EuclideanNeighbors
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.methods import get_method
-from mtml.experiments.preparation import Rows, make_preprocessor, tally
+from mtml.experiments.preparation import Rows, fit_arguments, make_preprocessor, tally
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import cross_validation
-from mtml.experiments.tuning import Recipe, fit_arguments
+from mtml.experiments.tuning import Recipe
 from mtml.tuning.scores import task_errors
 from mtml_flows.report.verdict import SHARED
 

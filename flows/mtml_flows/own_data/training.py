@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from mtml.experiments.dataset import Dataset
-from mtml.experiments.preparation import Rows
-from mtml.experiments.tuning import Recipe, fit_arguments
+from mtml.experiments.preparation import Rows, fit_arguments
+from mtml.experiments.tuning import Recipe
 from mtml.preprocessing import Preprocessor
 from mtml.solvers import solving
-from mtml_flows.own_data.calibration import calibrate
 from mtml_flows.runtime.progress import Bar, progress_bar
 from mtml_storage.models import TableModel
 from mtml_storage.tables import TableData
@@ -36,10 +34,11 @@ def fit_table(
     coded = np.column_stack([data.X, codes])
     preprocessor = clone(steps).set_params(task_column=-1).fit(coded)
     prepared = preprocessor.transform(coded)
-    rows = prepared if recipe.method.multi_task else prepared[:, :-1]
-    estimator, _ = recipe.configure(Rows(prepared, data.labels), data.groups)
-    estimator = _fit(estimator, rows, data, cluster)
-    dataset = Dataset("table", rows, data.labels, data.tasks, data.groups)
+    rows, columns = Rows(prepared, data.labels), slice(None if recipe.method.multi_task else -1)
+    recipe.check_scoring(rows)
+    estimator, _ = recipe.configure(rows, data.groups)
+    estimator = _fit(estimator, prepared[:, columns], data, cluster)
+    refits = recipe.refits(estimator, rows, data.groups)
     return TableModel(
         recipe.method.name,
         data.schema,
@@ -48,8 +47,9 @@ def fit_table(
         estimator,
         _spread(preprocessor, coded, prepared),
         data.origins,
-        calibrate(_untuned(estimator, recipe), rows, dataset, recipe.seed),
+        refits.sharpness,
         data.notes,
+        importance=refits.importance(coded, lambda X: preprocessor.transform(X)[:, columns]),
     )
 
 
@@ -87,11 +87,3 @@ def _spread(preprocessor: Preprocessor, coded: np.ndarray, prepared: np.ndarray)
     if preprocessor.pca is not None:
         prepared = clone(preprocessor).set_params(pca=None).fit_transform(coded)
     return prepared[:, :-1].std(axis=0)
-
-
-def _untuned(estimator: Any, recipe: Recipe) -> Any:
-    """The estimator with the values that it has chosen, so that a refit does not tune again."""
-    if not hasattr(estimator, "gamma0_"):
-        return estimator
-    chosen = {"gamma": estimator.gamma_, "gamma0": estimator.gamma0_}
-    return recipe.method.build({**recipe.params, **chosen}, task_column=-1, seed=recipe.seed)

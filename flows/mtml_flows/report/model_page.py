@@ -41,36 +41,60 @@ def model_page(store: str | Path) -> Page:
 
 
 def _features(view: Any) -> list[Block]:
-    if view.feature_stress is None:
-        return []
-    stress, names = 100 * view.feature_stress, np.array(view.feature_names)
-    shown, tasks = np.argsort(-stress.max(axis=0))[:MOST_FEATURES], view.tasks[:MOST_TASKS]
+    stress: list[Block] = []
+    if view.feature_stress is not None:
+        about = (
+            "Each feature's share of a task's metric in %, per standard deviation. A metric stays "
+            "near the Euclidean one where the rows say little, so even noise can keep an equal "
+            f"share, {100 / len(view.feature_names):.2g}%."
+        )
+        names = "feature stress", "features", "share"
+        stress = _feature_map(view, view.feature_stress, about, *names)
+    if view.importance is None or not np.isfinite(view.importance).any():
+        return stress
+    about = (
+        "By how many points the Brier score of held-out rows rises when a feature is shuffled "
+        "within its task, from rough refits. Near 0, the model does not need the feature, or "
+        "another stands in for it."
+    )
+    names = "feature importance", "important features", "rise"
+    shuffled = _feature_map(view, view.importance, about, *names)
+    return [*shuffled, *([Folded("The metrics' weights", stress)] if stress else [])]
+
+
+def _feature_map(
+    view: Any, values: np.ndarray, about: str, figure: str, table: str, column: str
+) -> list[Block]:
+    """Of values by task and feature, with the features of the highest mean first."""
+    points, names, tasks = 100 * values, np.array(view.feature_names), view.tasks[: len(values)]
+    shown = np.argsort(-np.nanmean(points, axis=0))[:MOST_FEATURES]
+    drawn, columns = points[:MOST_TASKS, shown].T, tasks[:MOST_TASKS]
+    if len(tasks) > 1:
+        drawn = np.column_stack([np.nanmean(points[:, shown], axis=0), drawn])
+        columns = ["mean", *columns]
 
     def draw(canvas: Canvas) -> None:
-        values, rows = stress[: len(tasks), shown].T, names[shown].tolist()
-        drawing.heat_map(canvas.subplots(), values, rows, tasks, limits=(0, values.max()))
+        limits = 0, np.nanmax(drawn)
+        drawing.heat_map(canvas.subplots(), drawn, names[shown].tolist(), columns, limits=limits)
 
-    picture = svg(draw, 1.4 + 0.26 * len(shown), min(drawing.WIDTH, 4 + 0.9 * len(tasks)))
+    picture = svg(draw, 1.4 + 0.26 * len(shown), min(drawing.WIDTH, 2.5 + 0.7 * len(columns)))
     leading = [
-        ", ".join(f"{names[at]} ({shares[at]:.1f}%)" for at in np.argsort(-shares)[:5])
-        for shares in stress
+        ", ".join(f"{names[at]} ({own[at]:.1f})" for at in np.argsort(-own)[:5] if own[at] >= 0.05)
+        for own in points
     ]
-    data = pd.DataFrame(
-        {
-            "task": np.repeat(view.tasks, len(names)),
-            "feature": np.tile(names, len(view.tasks)),
-            "share": view.feature_stress.ravel(),
-        }
-    )
+    data = {"task": np.repeat(tasks, len(names)), "feature": np.tile(names, len(tasks))}
     caption = (
-        "Each feature's share of a task's metric in %, per standard deviation. Equal shares would "
-        f"be {100 / len(names):.2g}%. Shown: {len(shown)} of {len(names)} features, "
-        f"{len(tasks)} of {len(view.tasks)} tasks."
+        f"{about} Shown: {len(shown)} of {len(names)} features, "
+        f"{len(tasks[:MOST_TASKS])} of {len(view.tasks)} tasks."
     )
-    frame = pd.DataFrame({"Task": view.tasks, "Most stressed features": leading})
     return [
-        Figure("feature stress", caption, picture),
-        Table("features", "What each task stresses. The CSV has every feature.", frame, data=data),
+        Figure(figure, caption, picture),
+        Table(
+            table,
+            "The leading features of each task. The CSV has every feature.",
+            pd.DataFrame({"Task": tasks, "Features": leading}),
+            data=pd.DataFrame(data | {column: values.ravel()}),
+        ),
     ]
 
 

@@ -21,7 +21,11 @@ def check_experiment(experiment: Experiment, datasets: Sequence[Dataset]) -> Non
             _check_values(method, parameters)
     for dataset in datasets:
         for method in experiment.methods:
-            if get_method(method).pooled and not dataset.label_compatible:
+            if (
+                get_method(method).pooled
+                and not get_method(method).tasks
+                and not dataset.label_compatible
+            ):
                 raise InputError(
                     f"{method} lets other tasks' rows vote, but the tasks of {dataset.name} "
                     f"have different labels; use {get_method(method).fit_key}"
@@ -60,6 +64,7 @@ def _values_to_try(experiment: Experiment, method: str) -> Iterator[dict[str, An
 
 def _check_values(method: str, parameters: dict[str, Any]) -> None:
     try:
-        get_method(method).build(parameters)._check_parameters()
+        built = get_method(method).build(parameters)
+        getattr(built, "estimator", built)._check_parameters()
     except InputError as error:
         raise InputError(f"{method}: {error}") from None

@@ -6,9 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from mtml.exceptions import InputError
+from mtml.exceptions import InputError, suggestion
 from mtml.experiments.dataset import Dataset
-from mtml.experiments.method import suggestion
 from mtml_storage.datasets import multi_task, single_task
 
 __all__ = ["credit", "dataset_names", "load_dataset"]

@@ -31,6 +31,8 @@ class TableModel:
         Task ``tasks[i]`` is task ``i`` of the preprocessor and the estimator.
     unknown_task : {"error", "common"}
         Whether rows of any other task are refused, or classified with the common metric.
+    importance : ndarray of shape (tasks, features), optional
+        The rise of the held-out Brier score when a feature is shuffled, for the tasks of the fit.
     """
 
     method: str
@@ -43,6 +45,7 @@ class TableModel:
     sharpness: float | None = None
     notes: list[str] = field(default_factory=list)
     unknown_task: str = "error"
+    importance: np.ndarray | None = None
 
     def __repr__(self) -> str:
         return f"TableModel({self.method!r}, label={self.schema.label!r}, tasks={self.tasks})"

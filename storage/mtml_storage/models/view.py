@@ -24,6 +24,8 @@ class ModelView:
     feature_stress : ndarray of shape (tasks, features)
         The squared distance that a step of one standard deviation in a feature makes under a
         task's metric, as a share of that task's total.
+    importance : ndarray
+        As in `TableModel`.
     rows, embedded : ndarray
         The training rows as the estimator was given them, and under their tasks' metrics.
     """
@@ -43,6 +45,7 @@ class ModelView:
     row_labels: np.ndarray | None
     row_tasks: np.ndarray | None
     estimator: Any
+    importance: np.ndarray | None = None
 
 
 def model_view(path: Target) -> ModelView:
@@ -69,6 +72,7 @@ def model_view(path: Target) -> ModelView:
         else estimator.classes_[estimator.train_labels_].astype(str),
         row_tasks=None if rows is None else np.array(tasks)[codes],
         estimator=estimator,
+        importance=model.importance if is_table else None,
     )
 
 

@@ -43,15 +43,33 @@ def test_other_models_show_what_they_have(table, tmp_path, name, shown):
     assert shown in report_of(model, tmp_path)
 
 
-@pytest.mark.parametrize("method", ["von_neumann", "lda"])
+@pytest.mark.parametrize("method", ["von_neumann", "lda", "svm_pooled"])
 def test_a_fitted_table_is_reported_under_its_own_names(table, tmp_path, method):
     frame = pd.DataFrame(table.X, columns=["<i>dose", *"bcde"]).assign(site=table.task, y=table.y)
     frame[::2].to_csv(tmp_path / "table.csv", index=False)
     store = str(tmp_path / "model.zarr")
     fit = ["fit", str(tmp_path / "table.csv"), "--label", "y", "--task", "site", "--out", store]
-    assert main([*fit, "--method", method]) == 0
-    assert main(["report", store]) == 0
+    one_gamma = ["--gamma", "100"] * (method == "von_neumann")
+    assert main([*fit, "--method", method, *one_gamma, "--scoring", "f1_macro"]) == 0
+    assert main(["report", store, "--export", str(tmp_path)]) == 0
+    rises = pd.read_csv(tmp_path / "important-features.csv").groupby("feature")["rise"].mean()
+    assert rises[["<i>dose", "b"]].min() > 5 * rises[["c", "d", "e"]].abs().max()
     page = (tmp_path / "model.html").read_text(encoding="utf-8")
     assert "&lt;i&gt;dose" in page
     assert "<i>" not in page
     assert ('id="tuning"' in page) == (method == "von_neumann")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--scoring roc-auc", "did you mean 'roc_auc'"),
+        ("--scoring roc_auc", "for two classes"),
+        ("--scoring neg_log_loss --method svm", "needs probabilities, and svm gives none"),
+    ],
+)
+def test_fit_refuses_a_score_that_cannot_be_had(table, tmp_path, capsys, flags, message):
+    pd.DataFrame(table.X, columns=[*"abcde"]).assign(y=table.y).to_csv(tmp_path / "t.csv")
+    fit = ["fit", str(tmp_path / "t.csv"), "--label", "y", "--out", str(tmp_path / "m.zarr")]
+    assert main([*fit, *flags.split()]) == 2
+    assert message in capsys.readouterr().err

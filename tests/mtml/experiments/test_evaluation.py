@@ -62,7 +62,9 @@ def test_the_registry_loads_no_numerical_library():
 def test_every_method_builds_and_has_the_parameters_that_it_tunes(name):
     method = get_method(name)
     tuned = {key for quick in (False, True) for stage in method.stages(quick) for key in stage}
-    assert tuned | set(method.while_tuning) <= set(method.build().get_params())
+    assert set(map(method.path, tuned | set(method.while_tuning))) <= set(
+        method.build().get_params()
+    )
 
 
 def test_names_are_forgiving_and_mistakes_get_a_suggestion():

@@ -1,0 +1,127 @@
+"""Any scikit-learn classifier on several tasks: a model for each, or one for all."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, clone
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+
+from mtml.estimators.base import Estimator
+from mtml.examples import allowed_classes, members
+from mtml.exceptions import InputError
+from mtml.linalg import Array
+from mtml.parameters import one_of, with_parameters
+from mtml.tasks import UNKNOWN, TaskColumn, listing, task_positions
+from mtml.tuning.held_out import by_class, checked_classes
+
+
+def _has(method: str) -> Any:
+    return available_if(lambda self: hasattr(self.estimator, method))
+
+
+@with_parameters
+class TaskWise(ClassifierMixin, Estimator):
+    """Where tasks have different classes, a row is given one of its own task's.
+
+    Parameters
+    ----------
+    estimator : classifier
+    tasks : {"separate", "pooled", "indicator"}, default="separate"
+        A model for each task; one for all; or one for all that also gets a column for each task,
+        whose step is the features' mean spread, if the tasks share their classes.
+    task_column : int, str or None, default=None
+    """
+
+    _allowed: ClassVar = {"tasks": one_of("separate", "pooled", "indicator")}
+    _read_when_predicting: ClassVar[frozenset[str]] = frozenset()
+
+    estimator: Any
+    tasks: str = "separate"
+    task_column: TaskColumn = None
+
+    @property
+    def per_task(self) -> bool:
+        return self.tasks == "separate"
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Fit `models_`, with None where there is only one class. `groups` are passed on."""
+        examples = self._read_examples(X, y)
+        sizes = examples.class_sizes
+        self.allowed_ = allowed_classes(sizes)
+        self.learned_ = (sizes if self.per_task else sizes.sum(axis=0)[None]) > 0
+        is_marked = self.tasks == "indicator" and examples.shares_labels and len(sizes) > 1
+        self.step_ = float(np.sqrt(examples.rows.var(axis=0).mean())) if is_marked else 0.0
+        takes_groups = groups is not None and has_fit_parameter(self.estimator, "groups")
+        self.models_ = []
+        for at, own in members(examples.tasks * self.per_task):
+            model = clone(self.estimator) if self.learned_[at].sum() > 1 else None
+            if model is not None:
+                rows = self._marked(examples.rows[own], examples.tasks[own])
+                extra = {"groups": np.asarray(groups)[own]} if takes_groups else {}
+                model.fit(rows, self.classes_[examples.labels[own]], **extra)
+            self.models_.append(model)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Each row's class."""
+        features, tasks = self._queries(X)
+        if not (self.per_task or self.allowed_.all()):
+            for graded in ("predict_proba", "decision_function"):
+                if hasattr(self, graded):
+                    return self.classes_[self._by_class(graded, features, tasks).argmax(axis=1)]
+        predicted = np.empty(len(tasks), self.classes_.dtype)
+        for model, known, own in self._parts(tasks):
+            predicted[own] = known[0]
+            if model is not None:
+                answers = model.predict(self._marked(features[own], tasks[own]))
+                predicted[own] = checked_classes(answers, len(own), self.classes_)
+        return predicted
+
+    @_has("predict_proba")
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each class."""
+        return self._by_class("predict_proba", *self._queries(X))
+
+    @_has("decision_function")
+    def decision_function(self, X: Any) -> Array:
+        """Each class's decision value, -inf if it is ruled out. Of two, that of the second."""
+        values = self._by_class("decision_function", *self._queries(X))
+        return values[:, 1] - values[:, 0] if len(self.classes_) == 2 else values
+
+    def _by_class(self, method: str, features: Array, tasks: Array) -> Array:
+        absent = 0.0 if method == "predict_proba" else -np.inf
+        values = np.empty((len(tasks), len(self.classes_)))
+        for model, known, own in self._parts(tasks):
+            rows = self._marked(features[own], tasks[own])
+            answers = np.ones((len(own), 1)) if model is None else getattr(model, method)(rows)
+            values[own] = by_class(answers, known, self.classes_, absent)
+        if self.per_task or self.allowed_.all():
+            return values
+        allowed = self.allowed_[tasks] | (tasks == UNKNOWN)[:, None]
+        if absent:
+            return np.where(allowed, values, absent)
+        values = allowed * (values + np.finfo(float).tiny)
+        return values / values.sum(axis=1, keepdims=True)
+
+    def _queries(self, X: Any) -> tuple[Array, Array]:
+        check_is_fitted(self)
+        features, names = self._read(X, reset=False)
+        tasks = task_positions(names, self.tasks_)
+        if self.per_task and UNKNOWN in tasks:
+            raise InputError(
+                f"Unknown task {listing(np.unique(names[tasks == UNKNOWN]))}: the model was fitted "
+                f"on {listing(self.tasks_)}. Only a pooled classifier serves other tasks."
+            )
+        return features, tasks
+
+    def _parts(self, tasks: Array) -> Iterator[tuple[Any, Array, Array]]:
+        """Each model that is asked, with its classes and the positions of its rows."""
+        for at, own in members(tasks * self.per_task):
+            yield self.models_[at], self.classes_[self.learned_[at]], own
+
+    def _marked(self, rows: Array, tasks: Array) -> Array:
+        if not self.step_:
+            return rows
+        return np.hstack([rows, self.step_ * (tasks[:, None] == np.arange(len(self.tasks_)))])

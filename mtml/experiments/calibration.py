@@ -1,0 +1,127 @@
+"""What rough refits on part of a model's rows tell: how sure it may be, and what it leans on.
+
+Leaving one row out of the fitted model is no substitute: the model was shaped by that row.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+
+from mtml.estimators.solved import SolvedClassifier
+from mtml.examples import members
+from mtml.exceptions import InputError
+from mtml.experiments.dataset import Dataset
+from mtml.experiments.preparation import fit_arguments
+from mtml.experiments.splits import cross_validation
+from mtml.linalg import Array
+from mtml.probabilities import NEIGHBORS, class_distances, fit_sharpness, soft_vote
+from mtml.solvers import solving
+from mtml.tuning.held_out import by_class
+
+FOLDS = 3
+ENOUGH_HELD_OUT = 150
+MOST_ROWS, MOST_ROWS_PER_TASK = 1500, 60  # whichever allows more
+ROUGH = {"tol": 0.1, "max_iter": 5}
+# In a wider table, other features stand in for any one, and shuffling it shows nothing.
+MOST_SHUFFLED_FEATURES = 100
+SHUFFLED_ROWS, MOST_SHUFFLES = 10_000, 10
+
+
+class _Refit(NamedTuple):
+    model: Any
+    train: Array
+    test: Array
+
+
+@dataclass
+class Refits:
+    """Of an estimator that tunes nothing. `dataset.X` has the columns that it takes."""
+
+    estimator: Any
+    dataset: Dataset
+    seed: int
+
+    @cached_property
+    def sharpness(self) -> float | None:
+        """That of `mtml.probabilities`, or None if the estimator grades its own votes."""
+        if not hasattr(self.estimator, "kneighbors") or getattr(self.estimator, "n_votes", 1) != 1:
+            return None
+        data, none = self.dataset, np.empty((0, self.dataset.class_sizes.shape[1]))
+        nearest = [self._distances(refit, data.X[refit.test]) for refit in self._refits]
+        held_out = np.concatenate([np.empty(0, int), *(refit.test for refit in self._refits)])
+        return fit_sharpness(np.vstack([none, *nearest]), data.label_codes[held_out])
+
+    def probabilities(self, model: Any, X: Array) -> Array:
+        """The graded votes of a model that was fitted on all the rows, if it has a sharpness."""
+        assert self.sharpness is not None
+        whole = _Refit(model, np.arange(len(self.dataset.X)), np.empty(0))
+        return soft_vote(self._distances(whole, X), self.sharpness)
+
+    def importance(self, coded: Array, prepare: Callable[[Array], Array]) -> Array | None:
+        """By how much each task's (axis 0) held-out Brier score rises when a column is shuffled.
+
+        `coded` has the table's own columns and then the task's code, and `prepare` makes the
+        estimator's columns of such rows. Values are shuffled within each task.
+        """
+        data, width = self.dataset, coded.shape[1] - 1
+        if width > MOST_SHUFFLED_FEATURES or not self._refits:
+            return None
+        tested = np.concatenate([refit.test for refit in self._refits])
+        shuffles = np.clip(SHUFFLED_ROWS // (len(tested) * width), 1, MOST_SHUFFLES)
+        rng, donors = np.random.default_rng(self.seed), np.empty((shuffles, len(coded)), int)
+        for _, own in members(data.task_codes):
+            donors[:, own] = rng.permuted(np.tile(own, (shuffles, 1)), axis=1)
+        rises = np.zeros((len(data.tasks), width))
+        for refit in self._refits:
+            labels = np.tile(data.label_codes[refit.test], shuffles)
+            before = self._losses(refit, data.X[refit.test], data.label_codes[refit.test])
+            for column in range(width):
+                rows = np.tile(coded[refit.test], (shuffles, 1))
+                rows[:, column] = coded[donors[:, refit.test].ravel(), column]
+                after = self._losses(refit, prepare(rows), labels).reshape(shuffles, -1)
+                np.add.at(rises[:, column], data.task_codes[refit.test], after.mean(0) - before)
+        counts = np.bincount(data.task_codes[tested], minlength=len(rises))
+        return rises / np.where(counts, counts, np.nan)[:, None]
+
+    def _losses(self, refit: _Refit, X: Array, labels: Array) -> Array:
+        model, classes = refit.model, np.arange(self.dataset.class_sizes.shape[1])
+        if self.sharpness is not None:
+            answers = soft_vote(self._distances(refit, X), self.sharpness)
+        elif hasattr(model, "predict_proba"):
+            answers = by_class(model.predict_proba(X), model.classes_, classes, 0.0)
+        else:
+            answers = model.predict(X)[:, None] == classes
+        return np.square(answers - 1.0 * (labels[:, None] == classes)).sum(axis=1) / 2
+
+    def _distances(self, refit: _Refit, X: Array) -> Array:
+        distances, found = refit.model.kneighbors(X, NEIGHBORS)
+        labels = self.dataset.label_codes[refit.train][found]
+        return class_distances(distances, labels, self.dataset.class_sizes.shape[1])
+
+    @cached_property
+    def _refits(self) -> list[_Refit]:
+        data, refits = self.dataset, list[_Refit]()
+        most = max(MOST_ROWS, MOST_ROWS_PER_TASK * len(data.tasks))
+        sample = np.sort(np.random.default_rng(self.seed).permutation(len(data.X))[:most])
+        for train, test in cross_validation(data, sample, FOLDS, self.seed):
+            if (model := self._fit(train)) is not None:
+                refits.append(_Refit(model, train, test))
+            if sum(len(refit.test) for refit in refits) >= ENOUGH_HELD_OUT:
+                break
+        return refits
+
+    def _fit(self, rows: Array) -> Any:
+        model, data = clone(self.estimator), self.dataset
+        if isinstance(model, SolvedClassifier) and ROUGH.keys() <= model.get_params().keys():
+            model.set_params(**ROUGH)
+        extra = fit_arguments(model, None if data.groups is None else data.groups[rows])
+        with warnings.catch_warnings(action="ignore"), solving(on_round=None):
+            try:
+                return model.fit(data.X[rows], data.label_codes[rows], **extra)
+            except InputError:  # too few rows in this fold
+                return None
