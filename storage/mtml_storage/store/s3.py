@@ -8,6 +8,7 @@ from mtml_storage.store.base import Location, no_conditional_writes
 
 try:
     from botocore.exceptions import BotoCoreError
+    from botocore.parsers import ResponseParserError
     from s3fs import S3FileSystem
 except ImportError as error:
     raise InputError("s3:// addresses need the s3fs package: pip install s3fs") from error
@@ -76,8 +77,9 @@ class S3Prefix(Location):
     def _naming_the_store(self, action: str) -> Iterator[None]:
         try:
             yield
-        except (OSError, BotoCoreError) as error:
+        except (OSError, BotoCoreError, ResponseParserError) as error:
+            reason = " ".join(str(error).split()).rstrip(".")
             raise OSError(
-                f"cannot {action} {self}: {str(error).rstrip('.')}. Check the bucket, "
+                f"cannot {action} {self}: {reason}. Check the bucket, "
                 "AWS_ENDPOINT_URL and the credentials"
             ) from error

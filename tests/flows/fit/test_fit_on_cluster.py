@@ -93,12 +93,14 @@ def test_the_flow_resumes_on_worker_processes_and_gives_the_estimators_result(cl
     assert min(computed.values()) > 20
 
 
+@pytest.mark.slow
 def test_cross_validation_fans_out_its_folds(client):
     X, y = wine()
     model = mtml.MultiTaskLMNNCV(gammas=[1, 100], gamma0s=[1, 100], task_column=0, n_jobs=1)
     assert_same(fit_on_cluster(model, X, y, scheduler=client.scheduler.address), X, y)
 
 
+@pytest.mark.slow
 def test_many_tasks_share_dask_tasks(client):
     X, y = wine(tasks=9)
     with solving(executor=DaskExecutor(client)):

@@ -270,6 +270,7 @@ def test_a_worker_with_another_version_is_refused(stand_in, out, tmp_path, proce
         pass
 
 
+@pytest.mark.slow
 def test_tls_lets_in_only_those_with_the_certificate(stand_in, out, tmp_path, processes):
     script = Path(__file__).parents[3] / "deploy" / "make-tls.sh"
     for name in ("ours", "theirs"):

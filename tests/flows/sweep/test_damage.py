@@ -32,15 +32,19 @@ def tear(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
 
-@pytest.mark.parametrize("harm", [tear, lambda path: path.unlink()], ids=["torn", "deleted"])
+@pytest.mark.parametrize(
+    "harm",
+    [pytest.param(tear, marks=pytest.mark.slow), lambda path: path.unlink()],
+    ids=["torn", "deleted"],
+)
 @pytest.mark.parametrize(
     ("key", "lost"),
     [
         ("error/c/0/0", 5),
-        ("details/c/2", 2),
-        ("splits/role/c/0/0", 0),
-        ("error/zarr.json", 0),
-        ("task/c/0", 0),
+        pytest.param("details/c/2", 2, marks=pytest.mark.slow),
+        pytest.param("splits/role/c/0/0", 0, marks=pytest.mark.slow),
+        pytest.param("error/zarr.json", 0, marks=pytest.mark.slow),
+        pytest.param("task/c/0", 0, marks=pytest.mark.slow),
         ("zarr.json", 0),
         ("manifest/zarr.json", 0),
     ],
@@ -90,6 +94,7 @@ class Disk:
         monkeypatch.setattr(locations, "_create", limited)
 
 
+@pytest.mark.slow
 def test_writes_may_stop_anywhere_twice_in_a_row(
     stand_in, whole, tmp_path, monkeypatch, assert_same_run, stored_cells
 ):
@@ -117,6 +122,7 @@ def test_a_reader_keeps_its_view_while_the_run_grows(stand_in, whole):
     assert read_run(whole).cells().sizes["cell"] == 18
 
 
+@pytest.mark.slow
 def test_100_000_cells_stay_under_1000_files(stand_in, out):
     stand_in.sweep(out, repeats=1)
     labels = {"dataset": "blobs", "method": "von_neumann", "status": "ok", "error": [0.1, 0.2]}

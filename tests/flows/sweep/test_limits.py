@@ -12,6 +12,14 @@ def messages(store):
     return dict(zip(cells.parameters.values, cells.message.values, strict=True))
 
 
+def test_a_hang_is_stopped_and_recorded(stand_in, out):
+    keys = {"grid": {"gamma": [1, stand_in.HANGS]}, "repeats": 1, "limits": {"seconds": 2}}
+    summary = stand_in.sweep(out, **keys)
+    assert (summary.computed, summary.failed) == (1, 1)
+    assert messages(out)['{"gamma": 17}'] == "timed out: stopped at the limit of 2 s"
+
+
+@pytest.mark.slow
 def test_a_hang_and_a_glutton_cost_one_cell_each(stand_in, out, monkeypatch):
     keys = {
         "grid": {"gamma": [1, stand_in.HANGS, 18, stand_in.EATS_MEMORY, 100]},

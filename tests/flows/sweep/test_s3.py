@@ -133,6 +133,7 @@ def test_a_race_for_one_key_has_one_winner(bucket):
             assert sum(pool.map(location.put_if_absent, [key] * 8, [b"x"] * 8)) == 1
 
 
+@pytest.mark.slow
 def test_whole_stores_and_checkpoints(bucket):
     model = f"{bucket}/model.zarr"
     write_store(model, "model", {"old": (("row",), np.arange(3))}, {})
@@ -201,7 +202,11 @@ def test_a_lost_reply_does_not_cost_the_lease(bucket, faults):
 
 @pytest.mark.parametrize(
     "reply",
-    [refusal(403, "AccessDenied"), (200, b"<ListBucketResult/>"), (200, b"<ListBucketRes")],
+    [
+        refusal(403, "AccessDenied"),
+        (200, b"<ListBucketResult/>"),
+        pytest.param((200, b"<ListBucketRes"), marks=pytest.mark.slow),
+    ],
     ids=["refused", "empty", "torn"],
 )
 def test_a_failed_listing_is_no_takeover(bucket, faults, reply):
