@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.covariance import ledoit_wolf_shrinkage
 from sklearn.neighbors import radius_neighbors_graph
 
-from mtml.linalg import Array, compose, gram, symmetric, symmetric_factor
+from mtml.linalg import Array, compose, gram, multiple_of_identity, symmetric, symmetric_factor
 from mtml.losses.lmnn import pull_scatter
 from mtml.neighbors import nearest
 
@@ -50,21 +50,28 @@ class Span:
         """Rows in these coordinates."""
         return rows if self.basis is None else rows @ self.basis
 
+    def features(self, rows: Array) -> Array:
+        """The inverse of `rows`."""
+        return rows if self.basis is None else rows @ self.basis.T
+
     def metric(self, metric: Array | None, n_features: int) -> Array:
         """A metric, or the identity, in these coordinates."""
-        if metric is None:
-            return np.eye(n_features if self.basis is None else self.basis.shape[1])
+        if metric is None or multiple_of_identity(metric):
+            size = 1.0 if metric is None else metric[0, 0]
+            return size * np.eye(n_features if self.basis is None else self.basis.shape[1])
         return metric if self.basis is None else symmetric(self.basis.T @ metric @ self.basis)
 
     def root(self, factor: Array) -> Array:
         """The symmetric square root, in the features' coordinates, of the metric of a factor."""
+        return self.whole(symmetric_factor(factor), np.sqrt(self.outside))
+
+    def whole(self, matrix: Array, outside: float) -> Array:
+        """A matrix in the features' coordinates, as this multiple of I outside the span."""
         if self.basis is None:
-            return symmetric_factor(factor)
-        root = self.basis @ symmetric_factor(factor) @ self.basis.T
+            return matrix
+        whole = self.basis @ matrix @ self.basis.T
         d, r = self.basis.shape
-        if r < d:
-            root += np.sqrt(self.outside) * (np.eye(d) - self.basis @ self.basis.T)
-        return root
+        return whole + outside * (np.eye(d) - self.basis @ self.basis.T) if r < d else whole
 
 
 @dataclass(frozen=True)
@@ -82,18 +89,18 @@ class PullCoordinates:
     groups: Array
 
     @classmethod
-    def of(cls, rows: Array, targets: Array) -> "PullCoordinates":
+    def of(cls, rows: Array, targets: Array, weights: Array | None = None) -> "PullCoordinates":
         """Split the features' space by the scatter of the target differences."""
         centred = rows - rows.mean(axis=0)
         n, d = rows.shape
-        scatter = pull_scatter(rows, targets) if n > d else None
+        scatter = pull_scatter(rows, targets, weights) if n > d else None
         spreads = np.sqrt(np.diag(scatter)) if scatter is not None else _spreads(rows, targets)
         spreads /= np.sqrt(np.count_nonzero(targets >= 0) or 1)
         spreads = np.where(spreads > 0, spreads, np.ptp(rows, axis=0))
         scales = np.divide(1, spreads, out=np.zeros(d), where=spreads > 0)
         if scatter is None:
             axes = scales[:, None] * np.linalg.svd(centred * scales, full_matrices=False)[2].T
-            sizes, directions = np.linalg.eigh(pull_scatter(centred @ axes, targets))
+            sizes, directions = np.linalg.eigh(pull_scatter(centred @ axes, targets, weights))
             directions = axes @ directions
         else:
             sizes, directions = np.linalg.eigh(scatter * np.outer(scales, scales))

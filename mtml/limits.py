@@ -9,13 +9,15 @@ from mtml.exceptions import InputError
 MOST_FEATURES = 4096
 #: The features, or the rows where they are fewer: a fit works in the span of the rows.
 MOST_DIMENSIONS = 2048
-# Matrices per task that the solver holds at once, most of them the L-BFGS memory.
-MATRICES_PER_TASK = 45
+#: Copies of its point that the solver holds at once, most of them the L-BFGS memory.
+COPIES = 45
+# The address space that compiled kernels, BLAS buffers and threads take beside a fit's arrays.
+RESERVED_BYTES = 2**28
 PCA_ADVICE = "Reduce the features first with PCA, to about 100 (mtml fit --pca 100)."
 
 
-def available_memory() -> float:
-    """Bytes that this process may use: the machine's, or its container's."""
+def installed_memory() -> float:
+    """Bytes of the machine, or of its container."""
     limits = [psutil.virtual_memory().total]
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         try:
@@ -25,18 +27,39 @@ def available_memory() -> float:
     return float(min(limits))
 
 
-def check_size(n_rows: int, n_features: int, n_tasks: int) -> None:
-    """Raise InputError past the limits on features and memory."""
-    dimensions = min(n_rows, n_features)
-    if n_features > MOST_FEATURES or dimensions > MOST_DIMENSIONS:
+def available_memory() -> float:
+    """Bytes that a fit may take: those installed, or what `ulimit -v` or `-d` has left."""
+    limits, process = [installed_memory()], psutil.Process()
+    for name, used in ("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data"):
+        if hasattr(psutil, name):  # Only where the system enforces it.
+            limit, _ = process.rlimit(getattr(psutil, name))
+            if limit != psutil.RLIM_INFINITY:
+                limits.append(limit - getattr(process.memory_info(), used) - RESERVED_BYTES)
+    return max(min(limits), 0.0)
+
+
+def dense_bytes(n_rows: int, n_features: int, n_tasks: int) -> float:
+    """What a fit holds that keeps a whole matrix for each task."""
+    matrices = n_tasks * (COPIES * min(n_rows, n_features) ** 2 + 3 * n_features**2)
+    return 8.0 * (matrices + 8 * n_rows * n_features)
+
+
+def check_size(n_rows: int, n_features: int, n_tasks: int = 1) -> None:
+    """Raise InputError past the limits on features, or on memory for this many whole matrices."""
+    if n_features > MOST_FEATURES or min(n_rows, n_features) > MOST_DIMENSIONS:
         raise InputError(
             f"{n_features:,} features are too many: the limit is {MOST_DIMENSIONS:,}, or "
             f"{MOST_FEATURES:,} with at most {MOST_DIMENSIONS:,} rows. {PCA_ADVICE}"
         )
-    matrices = n_tasks * (MATRICES_PER_TASK * dimensions**2 + 3 * n_features**2)
-    needed, available = 8 * (matrices + 8 * n_rows * n_features), available_memory()
-    if needed > available:
+    check_memory(dense_bytes(n_rows, n_features, n_tasks), n_features)
+
+
+def check_memory(needed: float, n_features: int) -> None:
+    """Raise InputError if a fit cannot have this many bytes."""
+    # Asking the system takes as long as a small fit's round.
+    if needed > 2**22 and needed > (available := available_memory()):
         raise InputError(
-            f"{n_tasks:,} tasks with {n_features:,} features need about {needed / 2**30:,.1f} GiB "
-            f"of memory, and there are {available / 2**30:,.1f} GiB. {PCA_ADVICE}"
+            f"A fit of these rows and their {n_features:,} features needs about "
+            f"{needed / 2**30:,.2f} GiB of memory, and there are {available / 2**30:,.2f} GiB. "
+            f"{PCA_ADVICE}"
         )

@@ -1,19 +1,36 @@
-"""Functions of symmetric matrices, each a line over one eigendecomposition."""
+"""Functions of symmetric matrices, or of stacks of them, over one eigendecomposition each."""
 
 from collections.abc import Callable, Iterable
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 TINY = 1e-300
+# Past this condition number, small eigenvalues are taken from a factor's singular values.
+ILL_CONDITIONED = 1e10
 
 
 def summed(arrays: Iterable[Array]) -> Array:
     """The sum of one or more arrays, without stacking them."""
     return reduce(np.add, arrays)
+
+
+def stack_sum(matrices: Array) -> Array:
+    """The sum of a stack of matrices; one matrix is its own."""
+    return matrices if matrices.ndim == 2 else matrices.sum(axis=0)
+
+
+def diagonal(values: Array) -> Array:
+    """The matrix with these values on its diagonal."""
+    return values[..., None] * np.eye(values.shape[-1])
+
+
+def multiple_of_identity(matrix: Array) -> float:
+    """c if the matrix is c I, else 0."""
+    return float(matrix[0, 0]) * np.array_equal(matrix, matrix[0, 0] * np.eye(len(matrix)))
 
 
 def symmetric(matrix: Array) -> Array:
@@ -53,10 +70,59 @@ def symmetric_factor(factor: Array) -> Array:
     It is L rotated, so a column keeps its relative accuracy however small it is beside others.
     """
     left, _, right = np.linalg.svd(factor, full_matrices=False)
-    return (right.T @ left.T) @ factor
+    return (right.mT @ left.mT) @ factor
+
+
+def triangular(factor: Array) -> Array:
+    """A triangular factor of L'L."""
+    return np.asarray(np.linalg.qr(factor, mode="r"))
 
 
 def exp_slopes(first: Array, second: Array) -> Array:
     """(exp(a) - exp(b)) / (a - b) for every a of `first` and b of `second`, also where a = b."""
-    distance = np.maximum(np.abs(first[:, None] - second), TINY)
-    return np.exp(np.maximum(first[:, None], second)) * -np.expm1(-distance) / distance
+    a, b = first[..., :, None], second[..., None, :]
+    distance = np.maximum(np.abs(a - b), TINY)
+    return np.maximum(np.exp(a), np.exp(b)) * -np.expm1(-distance) / distance
+
+
+class Spectrum(NamedTuple):
+    """A positive definite matrix by the logarithms of its eigenvalues, and its eigenvectors."""
+
+    logs: Array
+    vectors: Array
+
+    @classmethod
+    def of(cls, matrix: Array) -> "Spectrum":
+        values, vectors = np.linalg.eigh(matrix)
+        return cls(np.log(np.maximum(values, 1e-18 * values[..., -1:] + TINY)), vectors)
+
+    @classmethod
+    def of_factor(cls, factor: Array) -> "Spectrum":
+        _, values, vectors = np.linalg.svd(factor, full_matrices=False)
+        logs = 2 * np.log(np.maximum(values[..., ::-1], 1e-150))
+        return cls(logs, vectors[..., ::-1, :].mT.copy())
+
+    @classmethod
+    def of_gram(cls, factor: Array) -> "Spectrum":
+        """Of L'L, from L itself only where that is needed."""
+        spectrum = cls.of(gram(factor))
+        return cls.of_factor(factor) if ill_conditioned(spectrum.logs) else spectrum
+
+    @property
+    def isotropic(self) -> bool:
+        """Whether the matrix is a multiple of I."""
+        return bool(self.logs[0] == self.logs[-1])
+
+    def matrix(self) -> Array:
+        """The matrix itself."""
+        values = np.exp(self.logs)
+        return diagonal(values) if self.isotropic else compose(values, self.vectors)
+
+    def root(self) -> Array:
+        """The symmetric square root."""
+        return compose(np.exp(self.logs / 2), self.vectors)
+
+
+def ill_conditioned(logs: Array) -> bool:
+    """Whether rising eigenvalues with these logarithms are too far apart for `eigh`."""
+    return bool(np.max(logs[..., -1] - logs[..., 0]) > np.log(ILL_CONDITIONED))

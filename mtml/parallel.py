@@ -1,14 +1,17 @@
 """The threads of one fit: our own, over tasks or row blocks, each with a single BLAS thread."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
+import numpy as np
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
+
+from mtml.linalg import Array
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -57,8 +60,28 @@ def each(
     function: Callable[[Item], Result], items: Iterable[Item], work: float = float("inf")
 ) -> list[Result]:
     """Map in order, on threads if there are any and the whole `work` repays them."""
+    return list(streamed(function, items, work))
+
+
+def streamed(
+    function: Callable[[Item], Result], items: Iterable[Item], work: float
+) -> Iterator[Result]:
+    """`each`, one result at a time."""
     pool, _ = _pool.get()
     items = list(items)
     if pool is None or len(items) < 2 or work < 2 * WORTH_A_THREAD:
-        return [function(item) for item in items]
-    return list(pool.map(function, items))
+        return map(function, items)
+    return pool.map(function, items)
+
+
+def each_stack(
+    function: Callable[[Array], Result], matrices: Sequence[Array] | Array
+) -> list[Result]:
+    """Map a decomposition over stacks of the matrices, each about worth a thread."""
+    work = 10 * matrices[0].shape[-1] ** 3
+    size = int(WORTH_A_THREAD // work) + 1
+    return each(
+        lambda first: function(np.asarray(matrices[first : first + size])),
+        range(0, len(matrices), size),
+        work * len(matrices),
+    )

@@ -1,11 +1,11 @@
 """The pieces that models share."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
-from scipy.linalg import eigh
 
-from mtml.linalg import Array, gram, square_root
+from mtml.linalg import Array, diagonal, gram, square_root
 from mtml.losses.base import Loss, Survey
 from mtml.solvers.coupling import Coupling
 from mtml.solvers.preconditioner import whitener
@@ -21,7 +21,7 @@ class Regularised(Coupling):
         super().__init__(losses)
         self.prior, self.prior_factor = prior, square_root(prior)
         #: Multiplications in one eigendecomposition per task, roughly.
-        self.work = 10.0 * len(losses) * len(prior) ** 3
+        self.work = 10.0 * self.count * len(prior) ** 3
 
     def common_factor(self, point: Array) -> Array:
         """A factor of the metric that the tasks share; by default, of their mean."""
@@ -38,8 +38,12 @@ class Regularised(Coupling):
         best = self._bound_with_penalty(point, surveys, slack, goal)
         # The second is at most the sum of the offsets.
         if best < min(sum(survey.offset for survey in surveys), np.inf if goal is None else goal):
-            return max(best, sum(map(_bound_without_penalty, surveys, self.pulls)))
+            return max(best, sum(map(_bound_without_penalty, surveys, self._pull_whiteners)))
         return best
+
+    @cached_property
+    def _pull_whiteners(self) -> list[Array | None]:
+        return [_pull_whitener(pull) for pull in self.pulls]
 
     def _bound_with_penalty(
         self, point: Array, surveys: Sequence[Survey], slack: float, goal: float | None
@@ -69,10 +73,10 @@ class Regularised(Coupling):
                 break
         return best
 
-    def shrunk_prior(self, prior_weight: float) -> Array:
+    def shrunk_prior(self, prior_weight: float, slopes: Array | None = None) -> Array:
         """The prior's factor, shrunk towards the margin where the pull outweighs `prior_weight`."""
         root = self.prior_factor
-        pull = root @ sum(self.slope_scales) @ root
+        pull = root @ (self.total(self.slope_scales) if slopes is None else slopes) @ root
         margins = np.trace(pull) / max(np.vdot(self.typical, self.prior), 1e-300)
         hold = prior_weight + margins / len(root)
         return whitener(np.eye(len(root)) + pull / hold).T @ root
@@ -81,18 +85,23 @@ class Regularised(Coupling):
     def ridge(slope_scale: Array, excess: float) -> Array:
         """A matrix to add to the metrics that, at slopes of this size, costs little of `excess`."""
         inverse = whitener(slope_scale)
-        return 0.01 * excess / len(slope_scale) * (inverse @ inverse.T)
+        return 0.01 * excess / slope_scale.shape[-1] * (inverse @ inverse.mT)
 
 
-def _bound_without_penalty(survey: Survey, pull: Array) -> float:
-    """Shrink the multipliers until the slope is positive semidefinite; 0 for a singular pull."""
+def _pull_whitener(pull: Array) -> Array | None:
+    """None if the pull, or any of a stack, is singular."""
     try:
-        pivots = np.diag(np.linalg.cholesky(pull)) ** 2
-        if np.any(pivots < LEAST_PIVOT * np.diag(pull)):
-            return 0.0
-        least = eigh(survey.slope, pull, eigvals_only=True, subset_by_index=(0, 0))[0]
-    except ValueError:  # Not definite, or not finite.
+        pivots = np.linalg.diagonal(np.linalg.cholesky(pull)) ** 2
+    except np.linalg.LinAlgError:
+        return None
+    return whitener(pull, 0.0) if np.all(pivots >= LEAST_PIVOT * np.linalg.diagonal(pull)) else None
+
+
+def _bound_without_penalty(survey: Survey, basis: Array | None) -> float:
+    """Shrink the multipliers until the slope is positive semidefinite."""
+    if basis is None or not np.isfinite(survey.slope).all():
         return 0.0
+    least = np.linalg.eigvalsh(basis.mT @ survey.slope @ basis).min()
     return float(survey.offset / (1 - min(least, 0)))
 
 
@@ -109,4 +118,4 @@ def refactor(factor: Array, ridge: Array, axes: Array | None = None) -> Array:
     if axes is not None:
         return refactor(factor @ axes, axes.T @ ridge @ axes) @ axes.T
     metric = gram(factor) + ridge
-    return np.linalg.cholesky(metric + np.diag(1e-13 * np.diag(metric) + 1e-300)).T
+    return np.linalg.cholesky(metric + diagonal(1e-13 * np.linalg.diagonal(metric) + 1e-300)).mT

@@ -7,7 +7,7 @@ import numpy as np
 
 from mtml.couplings.base import Regularised, refactor
 from mtml.divergences.base import Divergence, LinearProblem
-from mtml.linalg import Array, gram, summed
+from mtml.linalg import Array, gram
 from mtml.losses.base import Loss, Survey
 from mtml.parallel import each
 from mtml.solvers.coupling import Precondition
@@ -41,10 +41,15 @@ class Bregman(Regularised):
     ) -> None:
         super().__init__(losses, prior)
         self._divergence, self._gamma, self._gamma0 = divergence, gamma, gamma0
-        self._total = gamma * len(losses) + gamma0
+        self._total = gamma * self.count + gamma0
         # The two springs, tasks to B and B to the prior, in series.
-        self._prior_weight = gamma * len(losses) * gamma0 / self._total
+        self._prior_weight = gamma * self.count * gamma0 / self._total
+        self._parts = _parts(self.pulls)
         self._memo: tuple[Array, Any, list[tuple[float, Array]]] | None = None
+
+    def factors(self, point: Array) -> list[Array]:
+        """Each loss's factor, or stack of them."""
+        return [point[part] for part in self._parts]
 
     def common_factor(self, point: Array) -> Array:
         """The B step: a factor of (gamma sum_t A_t + gamma0 A0) / (gamma T + gamma0)."""
@@ -53,7 +58,7 @@ class Bregman(Regularised):
 
     def start(self) -> Array:
         """The prior, shrunk where the pull outweighs its weight, at the size of the margin."""
-        return np.stack([self.shrunk_prior(self._prior_weight)] * len(self.pulls))
+        return np.stack([self.shrunk_prior(self._prior_weight)] * self.count)
 
     def penalty(self, point: Array) -> float:
         """The divergences."""
@@ -64,12 +69,12 @@ class Bregman(Regularised):
     def smoothed(self, point: Array, executor: Executor) -> tuple[float, Array]:
         """Take the B step, then fan out the tasks. The gradient in B is zero."""
         anchor = self._divergence.anchor(self.common_factor(point))
+        shared = self._divergence, self._gamma, anchor
         values, gradients = zip(
-            *executor.step(task_update, list(point), self._divergence, self._gamma, anchor),
-            strict=True,
+            *executor.step(task_update, self.factors(point), *shared), strict=True
         )
         to_prior, _ = self._divergence.evaluate(self.prior_factor, anchor)
-        return sum(values) + self._gamma0 * to_prior, np.stack(gradients)
+        return sum(values) + self._gamma0 * to_prior, _joined(gradients)
 
     def prepare(
         self, point: Array, surveys: Sequence[Survey], excess: float
@@ -82,7 +87,7 @@ class Bregman(Regularised):
         ]
         own = self._divergence.curvature(None, anchor).times(self._gamma)
         shared = self._divergence.curvature(self.prior, anchor).times(self._prior_weight)
-        pull = summed(self.slope_scales)
+        pull = self.total(self.slope_scales)
         ridge = self.ridge(
             pull + (self._prior_weight + np.sqrt(self._prior_weight * excess / d)) * np.eye(d),
             excess,
@@ -92,9 +97,9 @@ class Bregman(Regularised):
         quartic = np.sqrt(excess / (count * d))
 
         def task(t: int) -> tuple[Array, Preconditioner]:
-            factor = refactor(point[t], ridge, axes)
+            factor = refactor(point[self._parts[t]], ridge, axes)
             term = (
-                (factor @ own.quadratic @ factor.T, own.quadratic) if own.quadratic.any() else None
+                (factor @ own.quadratic @ factor.mT, own.quadratic) if own.quadratic.any() else None
             )
             return factor, Preconditioner(
                 factor,
@@ -105,35 +110,52 @@ class Bregman(Regularised):
                 term,
             )
 
-        factors, alone = zip(*each(task, range(count), self.work), strict=True)
-        mean, term = summed(factors) / count, None
+        factors, alone = zip(*each(task, range(len(surveys)), self.work), strict=True)
+        mean, term = self.total(factors) / count, None
         if own.quadratic.any():
             # A shared step also moves the tasks apart, in proportion to how their factors differ.
-            apart = sum((factor - mean) @ own.quadratic @ (factor - mean).T for factor in factors)
+            apart = self.total((f - mean) @ own.quadratic @ (f - mean).mT for f in factors)
             term = (
                 apart + self._prior_weight / self._gamma * mean @ own.quadratic @ mean.T,
                 own.quadratic,
             )
-        curvature = sum(survey.curvature for survey in surveys) / np.sqrt(count)
+        curvature = self.total(survey.curvature for survey in surveys) / np.sqrt(count)
         flat = shared.flat + quartic * shared.quadratic
-        together = Preconditioner(mean, summed(slopes), pull, curvature, flat, term)
+        together = Preconditioner(mean, self.total(slopes), pull, curvature, flat, term)
 
         def precondition(gradient: Array) -> Array:
-            parts = zip([*alone, together], [*gradient, gradient.sum(axis=0)], strict=True)
+            gradients = *self.factors(gradient), gradient.sum(axis=0)
+            parts = zip([*alone, together], gradients, strict=True)
             *steps, common = each(lambda part: part[0](part[1]), parts, self.work / 2)
-            return np.stack(steps) + common / 2
+            return _joined(steps) + common / 2
 
-        return np.stack(factors), precondition
+        return _joined(factors), precondition
 
     def linear_bound(self, point: Array, slopes: list[Array], slack: float) -> float:
         """The divergence's own bound."""
         anchor, _ = self._terms(point)
-        problem = LinearProblem(slopes, self._gamma, self._gamma0, self.prior, anchor, slack)
+        tasks = list(_joined(slopes))
+        problem = LinearProblem(tasks, self._gamma, self._gamma0, self.prior, anchor, slack)
         return self._divergence.lower_bound(problem)
 
     def _terms(self, point: Array) -> tuple[Any, list[tuple[float, Array]]]:
         if self._memo is None or self._memo[0] is not point:
             anchor = self._divergence.anchor(self.common_factor(point))
-            terms = each(lambda factor: self._divergence.evaluate(factor, anchor), point, self.work)
+            factors = self.factors(point)
+            terms = each(lambda f: self._divergence.evaluate(f, anchor), factors, self.work)
             self._memo = point, anchor, terms
         return self._memo[1:]
+
+
+def _parts(matrices: Sequence[Array]) -> list[int | slice]:
+    """Where each of these matrices, or stacks, lies in `_joined(matrices)`."""
+    parts: list[int | slice] = []
+    first = 0
+    for matrix in matrices:
+        parts.append(slice(first, first + len(matrix)) if matrix.ndim == 3 else first)
+        first += len(matrix) if matrix.ndim == 3 else 1
+    return parts
+
+
+def _joined(matrices: Sequence[Array]) -> Array:
+    return np.concatenate([matrix.reshape(-1, *matrix.shape[-2:]) for matrix in matrices])

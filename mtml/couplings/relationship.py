@@ -42,13 +42,6 @@ class Relationship(Regularised):
         """The metrics times `stretch`."""
         return np.concatenate([np.sqrt(stretch) * point[: self._count], point[self._count :]])
 
-    def task_covariance(self, point: Array) -> Array:
-        """Omega: the square root of A~ A~', over its trace."""
-        left, sizes, _ = _svd(gram(point[: self._count]))
-        if not sizes.any():
-            return np.eye(self._count) / self._count
-        return (left * (sizes / sizes.sum())) @ left.T
-
     def penalty(self, point: Array) -> float:
         """The two norms."""
         _, sizes, _ = _svd(gram(point[: self._count]))

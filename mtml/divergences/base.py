@@ -1,19 +1,20 @@
 """What the solver needs from a divergence: two methods, and optionally a bound and shortcuts."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mtml.linalg import Array, compose, gram
+from mtml.linalg import Array, Spectrum, compose, gram
 
 
 @dataclass(frozen=True)
 class LinearProblem:
     """Minimise sum_t [<slopes[t], A_t> + gamma D(A_t, B)] + gamma0 D(prior, B) over A_t >= 0."""
 
-    slopes: list[Array]
+    slopes: Sequence[Array] | Array
     gamma: float
     gamma0: float
     prior: Array
@@ -95,3 +96,55 @@ class Divergence(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
+
+
+class Compressible(Divergence):
+    """A spectral divergence that no projection increases: D(Q'AQ, Q'BQ) <= D(A, B).
+
+    Tasks with few rows can then be solved in small subspaces. All methods take stacks of matrices,
+    and sum their values. `logs` stands for the diagonal B = exp(logs).
+    """
+
+    spectral = True
+    #: Low rank is the faster way once there are this many times more dimensions than a task spans.
+    low_rank_ratio: float
+
+    def anchor_of(self, spectrum: Spectrum) -> Any:
+        """`anchor`, for a B that is decomposed already."""
+        return compose(np.exp(spectrum.logs), spectrum.vectors)
+
+    @abstractmethod
+    def terms(self, factor: Array, logs: Array) -> tuple[float, Array, Array]:
+        """D(L'L, B), and its gradients in A and in B."""
+
+    @abstractmethod
+    def value_of_root(self, root: Array, logs: Array) -> float:
+        """D(R R, B) for one symmetric R."""
+
+    @abstractmethod
+    def from_prior(self, prior: Spectrum, factor: Array) -> tuple[float, Array]:
+        """D(prior, L'L) for a triangular L, and its gradient in that triangle."""
+
+    @abstractmethod
+    def root_at(self, slope: Array, logs: Array) -> Array:
+        """The square root of the A >= 0 that minimises D(A, B) - <slope, A>."""
+
+    @abstractmethod
+    def hidden_curvature(self, slope: Array, own: Array, logs: Array, gamma: float) -> Array:
+        """W such that turning B = L'L out of the subspace costs about tr(dL W dL').
+
+        `slope` is the loss's gradient in A, and `own` the divergence's.
+        """
+
+    @abstractmethod
+    def tangents(self, slopes: Array, logs: Array, gamma: float, slack: float) -> Array:
+        """For min_A <slope, A> + gamma D(A, B) as a function of B, the slope of a plane below it.
+
+        The plane may be `slack` too low at B.
+        """
+
+    @abstractmethod
+    def bound_of_tangents(
+        self, total: Array, squares: float, count: int, problem: LinearProblem
+    ) -> float:
+        """`lower_bound`, from the sum of the tasks' `tangents` and of their squared norms."""

@@ -97,7 +97,7 @@ def fit_constraints(model: SolvedClassifier, X: Any, y: Any, **given: Any) -> No
     if y is None and isinstance(model.prior, str):
         raise InputError("prior='within_class' needs labels. Pass y, or another prior.")
     examples = model._remember(X, np.zeros(len(X), int) if y is None else y)
-    check_size(len(examples), examples.rows.shape[1], examples.n_tasks)
+    check_size(len(examples), examples.rows.shape[1])
     tasks = _split_by_task(_read_constraints(given, examples.tasks), examples)
     with model._solving():
         model._adopt(model._learner().learn(tasks, examples))

@@ -3,7 +3,7 @@
 from mtml.estimators.metric import MetricClassifier
 from mtml.examples import Examples
 from mtml.learners.base import Learned
-from mtml.metrics import DenseMetrics
+from mtml.metrics import LowRankMetrics
 from mtml.parameters import with_parameters
 from mtml.tasks import TaskColumn
 
@@ -18,4 +18,4 @@ class EuclideanNeighbors(MetricClassifier):
     unknown_task: str = "error"
 
     def _learn(self, examples: Examples) -> Learned:
-        return Learned(DenseMetrics.euclidean(examples.n_tasks, examples.rows.shape[1]))
+        return Learned(LowRankMetrics.euclidean(examples.n_tasks, examples.rows.shape[1]))

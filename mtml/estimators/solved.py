@@ -90,8 +90,10 @@ class SolvedClassifier(MetricClassifier):
         for _ in range(self.n_refreshes):
             if not learned.interrupted:
                 tasks = [
-                    learner.supervision.task(rows, labels, learned.metrics.embed(rows, task))
-                    for task, (rows, labels, *_) in enumerate(last.tasks)
+                    learner.supervision.task(
+                        rows, labels, learned.metrics.embed(rows, task), weights
+                    )
+                    for task, (rows, labels, _, weights) in enumerate(last.tasks)
                 ]
                 learned = learner.learn(tasks, examples)
         return learned
@@ -146,7 +148,7 @@ class SolvedClassifier(MetricClassifier):
 
 def check_learnable(examples: Examples) -> None:
     """Refuse what is too large, or has no two rows of one class in a task."""
-    check_size(len(examples), examples.rows.shape[1], examples.n_tasks)
+    check_size(len(examples), examples.rows.shape[1])
     if examples.strata.max() + 1 == len(examples):
         raise NothingToLearnError(
             "There is nothing to learn from: every class has only 1 sample in its task "

@@ -9,18 +9,23 @@ import numpy as np
 
 from mtml.certificate import Certificate
 from mtml.coordinates import Span
+from mtml.couplings import low_rank
 from mtml.couplings.additive import Additive
 from mtml.couplings.base import Regularised
 from mtml.couplings.bregman import Bregman
+from mtml.couplings.frames import FramedLoss
 from mtml.digest import digest
-from mtml.divergences import Divergence, get_divergence
+from mtml.divergences import BY_NAME, Divergence, get_divergence
+from mtml.divergences.base import Compressible
 from mtml.examples import Examples
 from mtml.learners.base import MAX_ITER, Learned
 from mtml.learners.prior import prior_matrix
-from mtml.learners.supervision import Supervision, Task
-from mtml.linalg import Array, gram
+from mtml.learners.stacks import stacked, stacks_of
+from mtml.learners.supervision import Supervision, Targets, Task
+from mtml.limits import check_memory, dense_bytes
+from mtml.linalg import Array, gram, multiple_of_identity
 from mtml.losses.base import Loss, Snapshot
-from mtml.metrics import DenseMetrics, Metrics
+from mtml.metrics import DenseMetrics, LowRankMetrics, Metrics
 from mtml.metrics.closed_forms import centre
 from mtml.parallel import each
 from mtml.solvers.solve import solve
@@ -41,6 +46,8 @@ class Model:
     in_span: bool = True
     #: Whether it is the prior there. Otherwise it is zero.
     has_prior: bool = True
+    #: Its divergence, if that can take stacks of tasks, and tasks of low rank.
+    divergence: Compressible | None = None
 
 
 def tied_by(divergence: str | Divergence) -> Model:
@@ -48,11 +55,14 @@ def tied_by(divergence: str | Divergence) -> Model:
     if divergence == "additive":
         return Model("additive", Additive)
     chosen = get_divergence(divergence)
-    return Model(chosen.identity(), partial(_bregman, chosen), chosen.spectral)
+    # A subclass of ours may have changed the value, and not the shortcuts.
+    ours = chosen if isinstance(chosen, Compressible) and type(chosen) in BY_NAME.values() else None
+    return Model(chosen.identity(), partial(_tie, chosen), chosen.spectral, divergence=ours)
 
 
-def _bregman(divergence: Divergence, losses: list[Loss], *rest: Any) -> Regularised:
-    return Bregman(losses, divergence, *rest)
+def _tie(divergence: Any, losses: list[Any], *rest: Any) -> Regularised:
+    kind = low_rank.LowRank if isinstance(losses[0], FramedLoss) else Bregman
+    return kind(losses, divergence, *rest)
 
 
 class Problem(NamedTuple):
@@ -61,6 +71,8 @@ class Problem(NamedTuple):
     prior: Array | None
     span: Span
     losses: list[Loss]
+    #: Each task's position among the tasks of the losses.
+    places: Array
     point: Array | None = None
     snapshot: Snapshot | None = None
 
@@ -89,29 +101,75 @@ class JointLearner:
         held = replace(self, gamma0=FIXED * self.gamma)
         return held._solve([task], self._problem([task], fitted.common))
 
+    def check(self, tasks: list[Task], prior: Array | None) -> bool:
+        """Refuse a fit that the memory cannot hold. Returns whether it is one of low rank."""
+        sizes, width = np.array([len(task.rows) for task in tasks]), tasks[0].rows.shape[1]
+        is_plain = self.model.in_span and (prior is None or multiple_of_identity(prior))
+        spanned = min(int(sizes.sum()), width) if is_plain else width
+        ranks = np.minimum(sizes - 1, spanned)
+        needed = dense_bytes(max(spanned, int(sizes.sum())), width, len(tasks))
+        divergence = self.model.divergence
+        if is_low_rank := divergence is not None and low_rank.pays(
+            divergence, ranks, spanned, needed
+        ):
+            needed = low_rank.bytes_held(ranks, spanned) + 8 * width * (8 * sizes.sum() + 4 * width)
+        check_memory(needed, width)
+        return is_low_rank
+
     def _problem(self, tasks: list[Task], prior: Array | None) -> Problem:
+        is_low_rank, width = self.check(tasks, prior), tasks[0].rows.shape[1]
         centred = [centre(task.rows) for task in tasks]
-        span = Span.of(np.vstack(centred), prior) if self.model.in_span else Span(None)
-        losses = list(map(self.supervision.loss, map(span.rows, centred), tasks))
-        return Problem(prior, span if self.model.has_prior else replace(span, outside=0.0), losses)
+        spans_all = is_low_rank and sum(map(len, centred)) - len(tasks) >= width
+        span = (
+            Span.of(np.vstack(centred), prior)
+            if self.model.in_span and not spans_all
+            else Span(None)
+        )
+        tasks = [t._replace(rows=span.rows(rows)) for t, rows in zip(tasks, centred, strict=True)]
+        if self.model.divergence and isinstance(self.supervision, Targets):
+            sizes = [len(rows) for rows in centred]
+            stacks = stacks_of(sizes, None if is_low_rank else tasks[0].rows.shape[1])
+        else:
+            stacks = list(np.arange(len(tasks))[:, None])
+        losses = [self._loss(stacked([tasks[t] for t in stack]), is_low_rank) for stack in stacks]
+        span = span if self.model.has_prior else replace(span, outside=0.0)
+        return Problem(prior, span, losses, np.argsort(np.concatenate(stacks)))
+
+    def _loss(self, task: Task, is_low_rank: bool) -> Loss:
+        if not is_low_rank:
+            return self.supervision.loss(task.rows, task)
+        # Centred rows span one dimension less than their number.
+        axes = np.linalg.svd(task.rows, full_matrices=False).Vh
+        basis = axes[..., : max(task.rows.shape[-2] - 1, 1), :].copy()
+        return FramedLoss(self.supervision.loss(task.rows @ basis.mT, task), basis)
 
     def _solve(self, tasks: list[Task], problem: Problem) -> Learned:
-        prior, span, losses, _, start = problem
+        prior, span, losses, places, _, start = problem
         weights = float(self.gamma), float(self.gamma0)
         coupling = self.model.couple(losses, *weights, span.metric(prior, tasks[0].rows.shape[1]))
+        form = type(coupling), places, [loss.pull.shape for loss in losses]
         solution = solve(
             losses,
             coupling,
             tol=self.tol,
             max_iter=self.max_iter,
-            key=lambda: digest(tasks, self.settings, prior, weights, self.tol, self.max_iter),
+            key=lambda: digest(tasks, self.settings, prior, weights, self.tol, self.max_iter, form),
             warm=start,
         )
-        factors = [*coupling.factors(solution.point), coupling.common_factor(solution.point)]
-        *roots, common = each(span.root, factors, coupling.work)
         return Learned(
-            DenseMetrics.of_roots(roots, gram(common)),
+            _metrics(coupling, solution.point, span, places),
             Certificate.of_solutions([solution], self.tol),
             interrupted=solution.interrupted,
             resume=problem._replace(point=solution.point, snapshot=solution.snapshot),
         )
+
+
+def _metrics(coupling: Regularised, point: Array, span: Span, places: Array) -> Metrics:
+    if isinstance(coupling, low_rank.LowRank):
+        root, tasks = low_rank.roots(point)
+        own = [(sizes, span.features(directions)) for sizes, directions in tasks]
+        return LowRankMetrics.of(span.whole(root, np.sqrt(span.outside)), [own[t] for t in places])
+    parts = each(span.root, coupling.factors(point), coupling.work)
+    roots = [root for part in parts for root in part.reshape(-1, *part.shape[-2:])]
+    common = span.whole(gram(coupling.common_factor(point)), span.outside)
+    return DenseMetrics.of_roots([roots[t] for t in places], common)

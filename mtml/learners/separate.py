@@ -12,6 +12,7 @@ from mtml.digest import digest
 from mtml.examples import Examples
 from mtml.learners.base import MAX_ITER, Learned
 from mtml.learners.supervision import Targets, Task
+from mtml.limits import check_memory
 from mtml.linalg import Array, gram
 from mtml.losses.base import Snapshot
 from mtml.losses.lmnn import LMNNLoss
@@ -32,6 +33,8 @@ class SeparateLearner:
         return (self.supervision,)
 
     def learn(self, tasks: list[Task], examples: Examples | None, resume: Any = None) -> Learned:
+        width = tasks[0].rows.shape[1]
+        check_memory(8 * 3 * len(tasks) * width**2, width)
         factors, solutions = [], []
         for task, start in zip(tasks, resume or [None] * len(tasks), strict=True):
             factor, solution = self._solve(task, start)
@@ -50,10 +53,10 @@ class SeparateLearner:
         return self.learn([task], None)
 
     def _solve(self, task: Task, start: Snapshot | None) -> tuple[Array, Solution]:
-        mu, frame = self.supervision.mu, PullCoordinates.of(task.rows, task.targets)
+        mu, frame = self.supervision.mu, PullCoordinates.of(task.rows, task.targets, task.weights)
         rows = (task.rows - task.rows.mean(axis=0)) @ (frame.basis / np.sqrt(1 - mu))
         scatter = np.eye(rows.shape[1]) * frame.basis.any() / (1 - mu)
-        loss = LMNNLoss(rows, task.labels, task.targets, mu, frame.groups, scatter)
+        loss = LMNNLoss(rows, task.labels, task.targets, mu, frame.groups, scatter, task.weights)
         coupling = SingleTask(loss, 2 * gram(rows) / len(rows))
         del rows
         solution = solve(

@@ -12,6 +12,9 @@ from mtml.losses.constraints import ConstraintLoss, pairs_from_labels
 from mtml.losses.lmnn import LMNNLoss
 from mtml.neighbors import target_neighbors
 
+#: The label of rows that only fill up a stack of tasks.
+PADDING = -1
+
 
 class Task(NamedTuple):
     """One task's training rows, their class codes, and their target neighbours or constraints."""
@@ -19,6 +22,8 @@ class Task(NamedTuple):
     rows: Array
     labels: Array
     targets: Array
+    #: What each row's terms of the LMNN loss count; None is 1 for all.
+    weights: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -28,16 +33,22 @@ class Targets:
     n_neighbors: int = 3
     mu: float = 0.5
 
-    def task(self, rows: Array, labels: Array, embedded: Array | None = None) -> Task:
+    def task(
+        self,
+        rows: Array,
+        labels: Array,
+        embedded: Array | None = None,
+        weights: Array | None = None,
+    ) -> Task:
         """Targets are the nearest rows of a class, in `embedded` if that is given."""
         k = max(min(self.n_neighbors, np.bincount(labels).max() - 1), 1)
-        return Task(
-            rows, labels, target_neighbors(rows if embedded is None else embedded, labels, k)
-        )
+        targets = target_neighbors(rows if embedded is None else embedded, labels, k)
+        return Task(rows, labels, targets, weights)
 
     def loss(self, rows: Array, task: Task) -> Loss:
         """With `rows` in the solver's coordinates."""
-        return LMNNLoss(rows, task.labels, task.targets, self.mu)
+        labels, apart = np.maximum(task.labels, 0), task.labels == PADDING
+        return LMNNLoss(rows, labels, task.targets, self.mu, apart, weights=task.weights)
 
 
 @dataclass(frozen=True)
@@ -49,7 +60,14 @@ class Pairs:
     lower: float
     max_pairs: int
 
-    def task(self, rows: Array, labels: Array, embedded: Array | None = None) -> Task:
+    def task(
+        self,
+        rows: Array,
+        labels: Array,
+        embedded: Array | None = None,
+        weights: Array | None = None,
+    ) -> Task:
+        """Pairs are not weighted."""
         return Task(rows, labels, pairs_from_labels(labels, self.max_pairs))
 
     def loss(self, rows: Array, task: Task) -> Loss:
@@ -61,7 +79,12 @@ Supervision = Targets | Pairs
 
 def labelled_tasks(examples: Examples, supervision: Supervision) -> list[Task]:
     """The tasks that have rows, in order."""
+    weights = getattr(examples, "weights", None)
     return [
-        supervision.task(examples.rows[own], examples.labels[own])
+        supervision.task(
+            examples.rows[own],
+            examples.labels[own],
+            weights=None if weights is None else weights[own],
+        )
         for _, own in members(examples.tasks)
     ]

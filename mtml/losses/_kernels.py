@@ -1,7 +1,8 @@
 """The loops over pairs of rows behind the LMNN loss.
 
 Row i's impostors are `others[starts[i]:starts[i + 1]]`, in rising order, each with one multiplier
-per target. A row with `shares[i] > 0` is *sampled*: each kept impostor stands for that many.
+per target. All of row i's terms count `worths[i]` times, and its multipliers are per unit of that.
+A row with `shares[i] > 0` is *sampled*: each kept impostor stands for that many.
 Numba's cache notices edits to this file only: touch it after changing `_compile.py`.
 """
 
@@ -22,6 +23,7 @@ def _sweep(
     alphas: Array,
     shares: Array,
     penalties: Array,
+    worths: Array,
     mu: float,
     first: int,
     last: int,
@@ -33,13 +35,13 @@ def _sweep(
     distances, active = np.empty(CHUNK), np.empty(CHUNK, np.int32)
     total = 0.0
     for i in range(first, last):
-        count = 0
+        count, pull = 0, (1 - mu) * worths[i]
         while count < k and targets[i, count] >= 0:
             distance = squared_distance(embedded, i, targets[i, count])
-            total += (1 - mu) * distance
+            total += pull * distance
             margins[count], pulls[count] = 1 + distance, 0.0
             count += 1
-        penalty, share = penalties[i], max(shares[i], 1.0)
+        penalty, share = penalties[i], max(shares[i], 1.0) * worths[i]
         softness, hinges = 0.5 / penalty, 0.0
         # Three loops without branches, so that the rows' cache misses overlap.
         for begin in range(np.uint64(starts[i]), np.uint64(starts[i + 1]), np.uint64(CHUNK)):
@@ -61,7 +63,7 @@ def _sweep(
                 add_pair(forces, embedded, i, active[slot], distances[slot])
         total += share * hinges
         for j in range(count):
-            add_pair(forces, embedded, i, targets[i, j], 1 - mu + share * pulls[j])
+            add_pair(forces, embedded, i, targets[i, j], pull + share * pulls[j])
     return total
 
 
@@ -88,6 +90,7 @@ def update_multipliers(
     alphas: Array,
     shares: Array,
     penalties: Array,
+    worths: Array,
     mu: float,
     first: int,
     last: int,
@@ -101,7 +104,7 @@ def update_multipliers(
                 distance = squared_distance(embedded, i, others[pair])
                 for j in range(margins.shape[1]):
                     violation = margins[i, j] - distance
-                    hinges += max(violation, 0.0)
+                    hinges += worths[i] * max(violation, 0.0)
                     updated[pair, j] = min(max(alphas[pair, j] + penalties[i] * violation, 0.0), mu)
     return hinges
 
@@ -121,6 +124,7 @@ def collect(
     old_alphas: Array,
     old_shares: Array,
     penalties: Array,
+    worths: Array,
     sharpness: float,
     limit: int,
     exact: bool,
@@ -147,7 +151,7 @@ def collect(
     pulls = np.empty(k)
     kept, hinges, offset, seen = 0, 0.0, 0.0, 0
     for line in range(near.shape[0]):
-        i = first + line
+        i, worth = first + line, worths[first + line]
         if old_shares[i] == 0:
             for pair in range(old_starts[i], old_starts[i + 1]):
                 for j in range(k):
@@ -167,7 +171,7 @@ def collect(
             other = found[index]
             distance = squared_distance(embedded, i, other)
             for j in range(k):
-                hinges += skip * max(margins[i, j] - distance, 0.0)
+                hinges += worth * skip * max(margins[i, j] - distance, 0.0)
             found[count], distances[count] = other, distance
             count += (distance < reach[i]) | (near[line, other] == 2)
         seen += skip * count
@@ -184,7 +188,7 @@ def collect(
                     alpha = old_alphas[old, j] if known else 0.0
                     if old_shares[i] > 0 and margins[i, j] > distances[index]:
                         alpha = mu
-                    alphas[kept, j] = weights[kept, j] = alpha
+                    alphas[kept, j], weights[kept, j] = alpha, worth * alpha
                 kept += 1
         else:
             stride = max((count + limit - 1) // limit, 1)
@@ -193,7 +197,7 @@ def collect(
             for j in range(k):
                 pulls[j] = 0.0
             for index in range(count):
-                unseen = 1.0 - stride if wait == 0 else 1.0
+                unseen = worth * (1.0 - stride if wait == 0 else 1.0)
                 push = 0.0
                 for j in range(k):
                     violation = margins[i, j] - distances[index]
@@ -201,7 +205,7 @@ def collect(
                     pulls[j] += unseen * alpha
                     push += unseen * alpha
                     if wait == 0:
-                        alphas[kept, j], weights[kept, j] = mu / 2, shares[i] * alpha
+                        alphas[kept, j], weights[kept, j] = mu / 2, worth * shares[i] * alpha
                 if push != 0:
                     add_pair(missed, rows, i, found[index], -push)
                     offset += push
@@ -248,7 +252,7 @@ def spread(
 
 @kernel
 def stretched_hinges(
-    embedded: Array, margins: Array, starts: Array, others: Array, stretches: Array
+    embedded: Array, margins: Array, starts: Array, others: Array, worths: Array, stretches: Array
 ) -> Array:
     """The hinges' sum with the metric times each stretch >= 1, which violates nothing new."""
     sums = np.zeros(len(stretches))
@@ -258,7 +262,7 @@ def stretched_hinges(
             for j in range(margins.shape[1]):
                 if margins[i, j] > distance:
                     for index in range(len(stretches)):
-                        sums[index] += max(
+                        sums[index] += worths[i] * max(
                             1 + stretches[index] * (margins[i, j] - 1 - distance), 0.0
                         )
     return sums

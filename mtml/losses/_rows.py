@@ -1,6 +1,6 @@
 """Matrix products over a task's rows, cut across the fit's threads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -15,17 +15,24 @@ PAIR_WORK = 800
 
 
 def embed(rows: Array, factor: Array) -> Array:
-    """rows L', padded for the kernels."""
-    rank = len(factor)
+    """rows L', padded for the kernels. A stack of factors takes equal parts of the rows."""
+    *stack, rank, d = factor.shape
     embedded = aligned_rows(len(rows), rank, rows.dtype, clear=False)
-    linear_map = np.zeros((rows.shape[1], padded(rank, rows.dtype)), rows.dtype)
-    linear_map[:, :rank] = factor.T
+    linear_map = np.zeros((*stack, d, padded(rank, rows.dtype)), rows.dtype)
+    linear_map[..., :rank] = factor.mT
+    if stack:
+        np.matmul(_by_task(rows, stack), linear_map, out=_by_task(embedded, stack))
+        return embedded
     each(lambda part: np.matmul(rows[part], linear_map, out=embedded[part]), _slices(rows, rank))
     return embedded
 
 
 def contract(
-    rows: Array, starts: Array, width: int, add: Callable[[int, int, Array], Any]
+    rows: Array,
+    starts: Array,
+    width: int,
+    stack: Sequence[int],
+    add: Callable[[int, int, Array], Any],
 ) -> tuple[float, Array]:
     """Let `add(first, last, forces)` fill in forces F; returns its total, and F' rows."""
 
@@ -39,9 +46,9 @@ def contract(
         total = forces[0][part]
         for other in forces[1:]:
             total += other[part]
-        return total.T @ rows[part]
+        return _by_task(total, stack).mT @ _by_task(rows[part], stack)
 
-    return sum(values), summed(each(multiply, _slices(rows, width)))
+    return sum(values), summed(each(multiply, [slice(None)] if stack else _slices(rows, width)))
 
 
 def ranges(starts: Array) -> list[tuple[int, int]]:
@@ -53,6 +60,10 @@ def ranges(starts: Array) -> list[tuple[int, int]]:
     load = starts + 6 * np.arange(n + 1)
     cuts = np.searchsorted(load, np.linspace(0, load[-1], count + 1)).tolist()
     return list(pairwise(cuts))
+
+
+def _by_task(rows: Array, stack: Sequence[int]) -> Array:
+    return rows.reshape(*stack, -1, rows.shape[1])
 
 
 def _slices(rows: Array, width: int) -> list[slice]:

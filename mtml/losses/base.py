@@ -34,6 +34,8 @@ class Survey:
     complete: bool = True
     #: False if `offset` and `slope` are estimates from a sample.
     proves: bool = True
+    #: Whether the smoothed loss is in float32 until the next survey.
+    single_precision: bool = False
 
     @property
     def value(self) -> float:
@@ -58,7 +60,11 @@ class Smoothing:
 
 
 class Loss(Protocol):
-    """One task's rows and constraints, as functions of a factor L with A = L'L."""
+    """One task's rows and constraints, as functions of a factor L with A = L'L.
+
+    A loss may hold a *stack* of small tasks, to spare the interpreter's time. Its matrices, the
+    factor among them, then have one more leading axis, and its numbers are sums over the tasks.
+    """
 
     pull: Array
     #: A positive semidefinite matrix of the size of the slopes; the pull, if there is one.
@@ -75,7 +81,7 @@ class Loss(Protocol):
         """Update the multipliers, look at every constraint, and keep those that matter."""
 
     def confirm(self, factor: Array, smoothing: Smoothing) -> Array:
-        """`Survey.values` over all constraints, at the factor of the last survey."""
+        """`Survey.values` over all constraints, with no update of the multipliers."""
 
     def smoothed(self, factor: Array) -> tuple[float, Array]:
         """The augmented Lagrangian over the kept constraints, and its gradient in L."""

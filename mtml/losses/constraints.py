@@ -57,22 +57,20 @@ class ConstraintLoss:
     def survey(self, factor: Array, smoothing: Smoothing) -> Survey:
         """Update the multipliers, and sum all hinges."""
         _, distances = self._differences(factor)
-        signed = self._signs @ distances
-        self._alphas = self._multipliers(self._bounds + signed)
+        self._alphas = self._multipliers(self._bounds + self._signs @ distances)
         self._penalty = smoothing.penalty / self._unit
-        hinges = [np.maximum(self._bounds + stretch * signed, 0).sum() for stretch in STRETCHES]
         rounded = (self._alphas > 0) & (self._alphas < self.weight)
         stiffness = self._penalty * (abs(self._signs).T @ rounded)
         return Survey(
-            values=self._pulls @ distances * STRETCHES + self.weight * np.array(hinges),
+            values=self._values(distances),
             offset=self._alphas @ self._bounds,
             slope=self._scatter(self._pulls + self._signs.T @ self._alphas),
             curvature=2 * self._scatter(stiffness) / np.sqrt(stiffness.sum() or 1.0),
         )
 
     def confirm(self, factor: Array, smoothing: Smoothing) -> Array:
-        """Not needed, since every survey is complete."""
-        return self.survey(factor, smoothing).values
+        """The values over all constraints."""
+        return self._values(self._differences(factor)[1])
 
     def smoothed(self, factor: Array) -> tuple[float, Array]:
         """The augmented Lagrangian, and its gradient in L."""
@@ -95,6 +93,11 @@ class ConstraintLoss:
     def _differences(self, factor: Array) -> tuple[Array, Array]:
         differences = self._ends @ (self._rows @ factor.T)
         return differences, np.einsum("ij,ij->i", differences, differences)
+
+    def _values(self, distances: Array) -> Array:
+        signed = self._signs @ distances
+        hinges = [np.maximum(self._bounds + stretch * signed, 0).sum() for stretch in STRETCHES]
+        return self._pulls @ distances * STRETCHES + self.weight * np.array(hinges)
 
     def _multipliers(self, violations: Array) -> Array:
         return np.clip(self._alphas + self._penalty * violations, 0, self.weight)

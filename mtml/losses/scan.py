@@ -64,6 +64,7 @@ class Scan:
     reach: Array
     previous: WorkingSet
     penalties: Array
+    worths: Array
     sharpness: float
     exact: bool
     #: Whether to keep the previous pairs that have no multiplier and are out of reach.
@@ -97,7 +98,7 @@ class Scan:
                 kept, *sums = _kernels.collect(
                     flags, first, self.spans, self.embedded, self.rows, self.targets,
                     self.margins, self.reach, *self.previous.arrays, self.penalties,
-                    self.sharpness, limit, self.exact, self.sticky, self.mu,
+                    self.worths, self.sharpness, limit, self.exact, self.sticky, self.mu,
                     counts, row_shares, *found, missed,
                 )  # fmt: skip
                 blocks[first] = (*(array[:kept].copy() for array in found), *sums)

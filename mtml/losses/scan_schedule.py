@@ -30,12 +30,12 @@ class ScanSchedule:
     #: Surveys that may do without a scan.
     rests: int = 0
 
-    def keeps_all(self, pairs: int, n: int, d: int) -> bool:
+    def keeps_all(self, pairs: int, cheap: int) -> bool:
         """Whether the next scan should forget nothing."""
-        return pairs < min(self.patience * cheap_pairs(n, d), LEAST_BUDGET)
+        return pairs < min(self.patience * cheap, LEAST_BUDGET)
 
-    def run(self, scan: Scan, known_hinges: float, negligible: float) -> Findings:
-        """Scan within the budget. `known_hinges` is the sum over the previous working set."""
+    def run(self, scan: Scan, known_hinges: float, negligible: float, height: int) -> Findings:
+        """Scan tasks of `height` rows. `known_hinges` is the sum over the previous working set."""
         n = len(scan.rows)
         budget = max(PAIRS_PER_ROW * n, LEAST_BUDGET)
         found = None if self.crowded else scan.run(n, budget)
@@ -45,7 +45,7 @@ class ScanSchedule:
             self.patience *= 2
         settled = found.hinges - known_hinges <= 3 * negligible
         sampled = found.working_set.shares.any() or scan.previous.shares.any()
-        rests = settled and not sampled and self.hinges < np.inf and n >= FEWEST_ROWS_TO_REST
+        rests = settled and not sampled and self.hinges < np.inf and height >= FEWEST_ROWS_TO_REST
         self.crowded, self.hinges = found.seen > budget, found.hinges
         self.rests = MOST_RESTS if rests else 0
         return found
@@ -56,9 +56,11 @@ def cheap_pairs(n: int, d: int) -> int:
     return int(4000 + 4 * n + 0.5 * d * d)
 
 
-def reach(embedded: Array, spans: Array, widest: Array, d: int) -> Array:
+def reach(embedded: Array, spans: Array, widest: Array, cheap: int, height: int) -> Array:
     """Per row, how far to look: a little past its `widest` margin, or as far as is cheap."""
     n = len(embedded)
+    if n * height <= cheap:
+        return np.where(widest > 0, 1e30 * np.maximum(widest, 0), -1.0)
     probes = np.linspace(0, n - 1, min(n, PROBES)).astype(int)
     probes = probes[widest[probes] > 0]
     norms = np.einsum("ij,ij->i", embedded, embedded)
@@ -67,9 +69,9 @@ def reach(embedded: Array, spans: Array, widest: Array, d: int) -> Array:
     columns = np.arange(n)
     rivals = ((low <= columns) & (columns < own)) | ((past <= columns) & (columns < high))
     ratios = (distances / widest[probes, None])[rivals]
-    wanted = cheap_pairs(n, d) * len(probes) // n
+    wanted = cheap * len(probes) // n
     if wanted < len(ratios):
         ratio = max(np.partition(ratios, wanted)[wanted], 1 + MARGIN_SLACK)
     else:
-        ratio = 1e30 if n * n < 8 * cheap_pairs(n, d) else 1 + MARGIN_SLACK
+        ratio = 1e30 if n * height < 8 * cheap else 1 + MARGIN_SLACK
     return np.where(widest > 0, ratio * np.maximum(widest, 0), -1.0)

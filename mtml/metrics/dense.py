@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -29,11 +29,6 @@ class DenseMetrics:
         # Symmetric roots keep the tasks' embeddings in comparable coordinates.
         return cls.of_roots([symmetric_factor(factor) for factor in factors])
 
-    @classmethod
-    def euclidean(cls, n_tasks: int, n_features: int) -> Self:
-        identity = np.eye(n_features)
-        return cls.of_roots([identity] * n_tasks, identity)
-
     def __len__(self) -> int:
         return len(self.maps)
 
@@ -55,7 +50,7 @@ class DenseMetrics:
             return self
         return replace(self, maps=np.stack([leading_map(root, rows, width) for root in self.maps]))
 
-    def joined(self, others: Sequence["DenseMetrics"], order: Array) -> Self:
+    def joined(self, others: Sequence[Any], order: Array) -> Self:
         """With the tasks of `others` too, all in this order. The common metric stays."""
         return replace(self, maps=np.concatenate([self.maps, *(o.maps for o in others)])[order])
 

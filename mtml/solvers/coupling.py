@@ -1,15 +1,25 @@
 """What the solver needs from a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from mtml.linalg import Array, summed
-from mtml.losses.base import Loss, Survey
+from mtml.linalg import Array, stack_sum, summed
+from mtml.losses.base import Loss, Smoothing, Survey
 from mtml.solvers.executor import Executor
 
 Precondition = Callable[[Array], Array]
+
+
+class Candidate(NamedTuple):
+    """A point with its objective, a bound on the optimum, and the surveys behind them."""
+
+    point: Array
+    objective: float
+    bound: float
+    surveys: Sequence[Survey]
 
 
 class Coupling(ABC):
@@ -18,20 +28,32 @@ class Coupling(ABC):
     The objective is the sum of the losses at A_t = L_t' L_t, plus the penalty.
     """
 
+    #: Whether `penalty` is only that of a relaxation, which `certify` makes good.
+    relaxed = False
+
     def __init__(self, losses: Sequence[Loss]) -> None:
         self.pulls = [loss.pull for loss in losses]
-        self.typical = summed(loss.typical for loss in losses) / len(losses)
+        #: The number of tasks.
+        self.count = sum(len(pull) if pull.ndim == 3 else 1 for pull in self.pulls)
+        self.typical = self.total([loss.typical for loss in losses]) / self.count
         #: Per task, the usual size of the loss's slope.
         self.slope_scales = [loss.slope_scale for loss in losses]
         self.weight = max(loss.weight for loss in losses)
         self.size = max(sum(loss.size for loss in losses), 1)
+
+    def total(self, matrices: Iterable[Array]) -> Array:
+        """The sum over all tasks of a matrix from each loss."""
+        return summed(map(stack_sum, matrices))
+
+    def bind(self, executor: Executor) -> None:  # noqa: B027
+        """Note that this executor has just been started with the losses."""
 
     @abstractmethod
     def start(self) -> Array:
         """A point to start from."""
 
     def factors(self, point: Array) -> list[Array]:
-        """Each task's L_t."""
+        """Each loss's factor."""
         return list(point)
 
     def accuracy(self, tol: float) -> float:
@@ -59,6 +81,14 @@ class Coupling(ABC):
         A factor cannot regrow a direction it has lost, so this may nudge the point, at a cost
         well below `excess`, the objective's estimated distance from the optimum.
         """
+
+    def finish(self, point: Array) -> Array:
+        """The point for the next survey, from the one at which descent ended."""
+        return point
+
+    def certify(self, found: Candidate, smoothing: Smoothing, last: bool) -> Candidate | None:
+        """What is proven of the true problem; None if that is not worth finding out yet."""
+        return found
 
     def lower_bound(
         self, point: Array, surveys: Sequence[Survey], slack: float, goal: float | None

@@ -16,7 +16,7 @@ import numpy as np
 
 from mtml.linalg import Array, summed
 from mtml.losses.base import STRETCHES, Loss, Smoothing, Survey
-from mtml.solvers.coupling import Coupling
+from mtml.solvers.coupling import Candidate, Coupling
 from mtml.solvers.executor import Executor
 from mtml.solvers.lbfgs import descend
 from mtml.solvers.state import GAP_FLOOR, State
@@ -85,11 +85,14 @@ def assess(
         if not complete and max(bound, state.bound) >= goal:
             point, objective = best_stretch(_confirmed(surveys, factors, smoothing, executor))
             complete = True
-        if complete and objective < state.objective:
-            state = replace(state, objective=objective, best_point=point)
-        if bound > state.objective + 1e-9 * size:  # Rounding has got the better of the proof.
-            bound = 0.0
-        state = replace(state, bound=float(np.maximum(bound, state.bound)))
+        found = Candidate(point, objective, bound, surveys)
+        proven = coupling.certify(found, smoothing, last) if complete else None
+        if proven and proven.objective < state.objective:
+            state = replace(state, objective=proven.objective, best_point=proven.point)
+        best = proven.bound if proven else bound
+        if best > state.objective + 1e-9 * size:  # Rounding has got the better of the proof.
+            bound = best = 0.0
+        state = replace(state, bound=float(np.maximum(best, state.bound)))
     gap = (objective - np.maximum(bound, 0)) / size
     return state, Assessment(surveys, objective, gap, mismatch / size)
 
@@ -139,7 +142,7 @@ def improve(
             noise=size * (1e-7 if _single_precision(state, tol) else 1e-11),
             enough=state.patience * coupling.accuracy(tol) * min(size, state.objective),
         )
-    state = replace(state, point=end.reshape(start.shape), latest=found.objective)
+    state = replace(state, point=coupling.finish(end.reshape(start.shape)), latest=found.objective)
     return _schedule(replace(state, exact=state.exact or change < 0.1), found, tol)
 
 

@@ -74,7 +74,7 @@ class _Run:
     def solve(self, warm: Snapshot | None) -> Solution:
         checkpoint = self.context.checkpoint
         self.safe = (checkpoint.load(self.key) if checkpoint else None) or self._first(warm)
-        self.restarts = 0
+        self.restarts, interrupted = 0, False
         while True:
             self.state, snapshots = unpack(self.safe)
             if len(self.state.history):
@@ -83,9 +83,10 @@ class _Run:
                 loss.restore(snapshot)
             try:
                 self.executor.start(self.losses)
+                self.coupling.bind(self.executor)
                 while self._round():
                     pass
-                return self._solution(self._pack())
+                return self._solution(None if interrupted else self._pack())
             except TasksLostError:
                 self.restarts += 1
                 if self.restarts > MOST_RESTARTS:
@@ -93,9 +94,12 @@ class _Run:
             except KeyboardInterrupt:
                 if checkpoint and len(self.safe["history"]):
                     checkpoint.save(self.key, self.safe)
-                if self.state.objective == np.inf:
+                if self.state.objective < np.inf:
+                    return self._solution(None)
+                if interrupted or checkpoint or not self.coupling.relaxed:
                     raise
-                return self._solution(None)
+                # A relaxation has no true metrics yet: one last survey makes them.
+                interrupted, self.max_iter = True, 0
 
     def _first(self, warm: Snapshot | None) -> Snapshot:
         if warm is None:
@@ -113,12 +117,13 @@ class _Run:
         row = [best, state.bound, state.gap, time.perf_counter() - self.began]
         self.state = state = replace(state, history=np.vstack([state.history, row]))
         if self.context.on_round:
-            self.context.on_round(done, best, state.gap)
+            gap = np.clip(found.gap, self.tol, state.gap) if self.coupling.relaxed else state.gap
+            self.context.on_round(done, best, float(gap))
         if last or self._converged():
             return False
         self.state = rounds.improve(state, found, self.coupling, self.executor, self.tol)
         checkpoint = self.context.checkpoint
-        if checkpoint or self.executor.fallible:
+        if checkpoint or self.executor.fallible or self.coupling.relaxed:
             self.safe, self.restarts = self._pack(), 0
         if checkpoint and checkpoint.due():
             checkpoint.save(self.key, self.safe)

@@ -8,19 +8,21 @@ import asyncio
 import pickle
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from dask.typing import Key
 from distributed import Client, Future, KilledWorker, Worker, get_worker, wait
 from distributed.comm import CommClosedError
 
+from mtml.linalg import Array
 from mtml.losses.base import Loss
 from mtml.parallel import threads
-from mtml.solvers.executor import TasksLostError
+from mtml.solvers.executor import TasksLostError, added
 from mtml_flows.runtime.cluster import check_workers
 from mtml_flows.runtime.dask_adapter import is_connected
 
@@ -55,11 +57,12 @@ async def _hold(key: Key, dask_worker: Worker) -> None:
 def _advance(
     key: Key,
     number: int,
+    collect: Callable[[Iterator[Any]], Any],
     function: Callable[..., Any],
     items: list[Any],
     shared: tuple[Any, ...],
     packed: bytes | None,
-) -> list[Any]:
+) -> Any:
     bundle = _HELD.get(key)
     if bundle is None or bundle.steps != number:
         raise TasksLostError(f"worker {get_worker().address} no longer holds its tasks")
@@ -68,7 +71,7 @@ def _advance(
     bundle.steps += 1
     with threads(1):
         pairs = zip(bundle.losses, items, strict=True)
-        return [function(loss, item, *shared) for loss, item in pairs]
+        return collect(function(loss, item, *shared) for loss, item in pairs)
 
 
 class DaskExecutor:
@@ -103,12 +106,39 @@ class DaskExecutor:
 
     def step(self, function: Callable[..., Any], items: Sequence[Any], *shared: Any) -> list[Any]:
         """`function(losses[t], items[t], *shared)` for every task t, as Dask tasks."""
-        results: list[Any] = [None] * len(items)
+        return self._in_order(self._run(list, function, items, shared))
+
+    def gather(
+        self, function: Callable[..., tuple[Any, Array]], items: Sequence[Any], *shared: Any
+    ) -> tuple[list[Any], Array]:
+        """As `step`, but each worker sends only the sum of its tasks' large arrays."""
+        parts, total = added(self._run(added, function, items, shared))
+        return self._in_order(parts), total
+
+    def _in_order(self, parts: list[list[Any]]) -> list[Any]:
+        tasks = (task for _, own, _ in self._bundles for task in own)
+        results = dict(zip(tasks, chain.from_iterable(parts), strict=True))
+        return [results[task] for task in range(len(results))]
+
+    def _run(
+        self,
+        collect: Callable[[Iterator[Any]], Any],
+        function: Callable[..., Any],
+        items: Sequence[Any],
+        shared: tuple[Any, ...],
+    ) -> list[Any]:
+        """What `collect` makes of each bundle's results."""
         try:
             futures = [
                 self._client.submit(
                     partial(
-                        _advance, held.key, self._steps, function, [items[t] for t in tasks], shared
+                        _advance,
+                        held.key,
+                        self._steps,
+                        collect,
+                        function,
+                        [items[t] for t in tasks],
+                        shared,
                     ),
                     None if self._steps else held,
                     key=(f"{function.__name__.strip('_')}-{self._name}", self._steps, tasks[0]),
@@ -118,14 +148,9 @@ class DaskExecutor:
             ]
             self._steps += 1
             self._wait(futures)
-            for (_, tasks, _), part in zip(
-                self._bundles, self._client.gather(futures), strict=True
-            ):
-                for task, result in zip(tasks, part, strict=True):
-                    results[task] = result
+            return self._client.gather(futures)
         except LOST as error:
             raise TasksLostError(f"a worker was lost: {error}") from error
-        return results
 
     def _wait(self, futures: list[Future]) -> None:
         """A task pinned to a worker that has retired or paused would wait for ever."""

@@ -17,6 +17,7 @@ _HOMES = {
     "EuclideanNeighbors": "mtml.estimators.euclidean",
     "Frobenius": "mtml.divergences",
     "LibSVC": "mtml.baselines.svm",
+    "LowRankMetrics": "mtml.metrics",
     "NCA": "mtml.baselines.nca",
     "RandomForest": "mtml.baselines.forest",
     "Scorer": "mtml.tuning.scores",

@@ -37,7 +37,7 @@ def metric_only(model: Any) -> Any:
 
 
 def _metric_only_estimator(estimator: Any, method: str) -> Any:
-    if parts.linear_maps(estimator) is None:
+    if parts.linear_metrics(estimator) is None:
         raise InputError(
             f"a {method} model has no linear metric that could be shared apart from its training "
             "rows; fit one that has, such as the default"

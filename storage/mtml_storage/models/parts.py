@@ -6,6 +6,8 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from mtml.exceptions import InputError
+from mtml.limits import dense_bytes, installed_memory
+from mtml.metrics import LowRankMetrics, Metrics
 from mtml.solvers.state import HISTORY
 from mtml.tasks import ONLY_TASK
 from mtml_storage.models.table_model import TableModel
@@ -46,9 +48,20 @@ def input_names(model: Any, count: int) -> list[str]:
     return names if len(names) == count else [f"x{position}" for position in range(count)]
 
 
+def linear_metrics(estimator: Any) -> Metrics | None:
+    """The metrics of an estimator that are linear in its input, else None."""
+    return getattr(estimator, "metric_set_", None)
+
+
 def linear_maps(estimator: Any) -> np.ndarray | None:
-    """The maps (T, r, d) of an estimator whose metrics are linear in its input, else None."""
-    return estimator.metric_set_.maps if hasattr(estimator, "metric_set_") else None
+    """Their maps (T, r, d), unless there are too many for a fit that held whole matrices."""
+    metrics = linear_metrics(estimator)
+    if isinstance(metrics, LowRankMetrics):
+        # An export has no rows, and a task at most about three directions for each.
+        n_rows = max(len(getattr(estimator, "train_rows_", ())), len(metrics.sizes) // 3)
+        if dense_bytes(n_rows, metrics.width, len(metrics)) > installed_memory():
+            return None
+    return None if metrics is None else metrics.maps
 
 
 def history(estimator: Any) -> dict[str, np.ndarray]:
@@ -59,7 +72,7 @@ def history(estimator: Any) -> dict[str, np.ndarray]:
 
 def holds_rows(estimator: Any) -> bool:
     """Whether training rows are part of the model, as neighbours, anchors or support vectors."""
-    if linear_maps(estimator) is not None:
+    if linear_metrics(estimator) is not None:
         return len(getattr(estimator, "train_rows_", ())) > 0
     return not type(estimator).__module__.endswith("baselines.linear")
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from mtml.exceptions import InputError
 from mtml.linalg import gram
+from mtml.metrics import LowRankMetrics
 from mtml_storage.models import parts
 from mtml_storage.models.codec import Packer, unpack
 from mtml_storage.models.table_model import TableModel
@@ -80,14 +81,27 @@ def _readable_variables(model: Any) -> Variables:
     for name, values in history.items():
         variables["round"] = (("round",), np.arange(1, len(values) + 1))
         variables[name] = (("round",), values)
-    if (maps := parts.linear_maps(estimator)) is not None:
-        names = np.array(parts.input_names(model, maps.shape[-1]))
+    if (metrics := parts.linear_metrics(estimator)) is not None:
+        names = np.array(parts.input_names(model, len(metrics.common)))
         variables |= {
             "feature": (("feature",), names),
             "other_feature": (("other_feature",), names),
+            "common_metric": (("feature", "other_feature"), metrics.common),
+        }
+    if isinstance(metrics, LowRankMetrics):
+        variables |= {
+            "common_components": (("other_feature", "feature"), metrics.root),
+            "directions": (("direction", "feature"), metrics.directions),
+            "direction_size": (("direction",), metrics.sizes),
+            "direction_task": (
+                ("direction",),
+                np.repeat(np.arange(len(metrics)), np.diff(metrics.starts)),
+            ),
+        }
+    if (maps := parts.linear_maps(estimator)) is not None:
+        variables |= {
             "components": (("task", "component", "feature"), maps),
             "metrics": (("task", "feature", "other_feature"), gram(maps)),
-            "common_metric": (("feature", "other_feature"), estimator.common_metric_),
         }
     if isinstance(model, TableModel):
         variables |= _preprocessing_variables(model)

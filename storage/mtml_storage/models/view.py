@@ -1,12 +1,15 @@
 """What people and reports want to know about a model."""
 
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
+from mtml.examples import members
 from mtml.exceptions import InputError
 from mtml.linalg import gram
+from mtml.metrics import Metrics
 from mtml_storage.models import parts
 from mtml_storage.models.store import KIND, load_model
 from mtml_storage.models.table_model import TableModel
@@ -52,7 +55,7 @@ def model_view(path: Target) -> ModelView:
     model = load_model(path)
     estimator, tasks = parts.final_estimator(model), parts.task_names(model)
     maps, rows = parts.linear_maps(estimator), getattr(estimator, "train_rows_", None)
-    is_table = isinstance(model, TableModel)
+    metrics, is_table = parts.linear_metrics(estimator), isinstance(model, TableModel)
     codes = None if rows is None else getattr(estimator, "train_tasks_", np.zeros(len(rows), int))
     return ModelView(
         method=parts.method_name(model),
@@ -62,9 +65,9 @@ def model_view(path: Target) -> ModelView:
         facts=model_facts(model),
         notes=list(model.notes) if is_table else [],
         metrics=None if maps is None else gram(maps),
-        common_metric=None if maps is None else estimator.common_metric_,
+        common_metric=None if metrics is None else metrics.common,
         history=parts.history(estimator) or None,
-        feature_stress=None if maps is None else _stress(model, maps, rows),
+        feature_stress=None if metrics is None else _stress(model, metrics, rows),
         rows=rows,
         embedded=None if rows is None else _embed_training_rows(estimator, rows, codes),
         row_labels=None
@@ -113,12 +116,13 @@ def verify_model(path: Target) -> list[str]:
     except InputError as error:
         return [str(error)]
     problems = []
-    if (maps := parts.linear_maps(estimator)) is not None:
-        metrics = gram(maps)
-        if not np.isfinite(metrics).all():
+    if (fitted := parts.linear_metrics(estimator)) is not None:
+        if not all(np.isfinite(array).all() for array in vars(fitted).values()):
             problems.append("a metric is not finite")
-        elif not np.allclose(arrays["metrics"], metrics, atol=1e-9 * abs(metrics).max()):
-            problems.append("the variable `metrics` is not the metric that the model applies")
+        elif "metrics" in arrays:
+            metrics = gram(fitted.maps)
+            if not np.allclose(arrays["metrics"], metrics, atol=1e-9 * abs(metrics).max()):
+                problems.append("the variable `metrics` is not the metric that the model applies")
     objective = getattr(estimator, "objective_", np.nan)
     if getattr(estimator, "lower_bound_", np.nan) > objective + 1e-6 * abs(objective) + 1e-9:
         problems.append("the lower bound exceeds the objective")
@@ -137,21 +141,22 @@ def _feature_names(model: Any) -> list[str]:
     return parts.input_names(model, estimator.n_features_in_ - has_task)
 
 
-def _stress(model: Any, maps: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
+def _stress(model: Any, metrics: Metrics, rows: np.ndarray | None) -> np.ndarray:
+    maps = map(metrics.map, range(len(metrics)))
     if isinstance(model, TableModel):
         axes, spread = model.preprocessor.axes_, model.spread
-        maps = maps if axes is None else maps @ axes
+        maps = maps if axes is None else map(np.matmul, maps, repeat(axes))
     else:
-        spread = np.ones(maps.shape[-1]) if rows is None else rows.std(axis=0)
-    weights = (maps**2).sum(axis=1) * spread**2
+        spread = np.ones(len(metrics.common)) if rows is None else rows.std(axis=0)
+    weights = np.array([(own**2).sum(axis=0) for own in maps]) * spread**2
     return weights / np.maximum(weights.sum(axis=1, keepdims=True), np.finfo(float).tiny)
 
 
 def _embed_training_rows(estimator: Any, rows: np.ndarray, codes: Any) -> np.ndarray | None:
-    if (maps := parts.linear_maps(estimator)) is not None:
-        embedded = np.empty((len(rows), maps.shape[1]))
-        for code, linear_map in enumerate(maps):
-            embedded[codes == code] = rows[codes == code] @ linear_map.T
+    if (metrics := parts.linear_metrics(estimator)) is not None:
+        embedded = np.empty((len(rows), metrics.width))
+        for code, own in members(codes):
+            embedded[own] = metrics.embed(rows[own], code)
         return embedded
     if not hasattr(estimator, "transform"):
         return None
@@ -198,5 +203,7 @@ def _training_rows(estimator: Any) -> str:
         return "none in the model"
     rows = getattr(estimator, "train_rows_", None)
     held = "some" if rows is None else count(len(rows), "row")
-    advice = "; `mtml export` leaves them out" if parts.linear_maps(estimator) is not None else ""
+    advice = (
+        "; `mtml export` leaves them out" if parts.linear_metrics(estimator) is not None else ""
+    )
     return f"the model contains {held} of training data, so guard it like the table{advice}"

@@ -54,10 +54,12 @@ def distances(rows, pairs, A):
     return cp.sum(cp.multiply(differences @ A, differences), axis=1)
 
 
-def convex_lmnn_loss(rows, labels, A, k=3, mu=0.5):
+def convex_lmnn_loss(rows, labels, A, k=3, mu=0.5, weights=None):
+    weights = np.ones(len(rows)) if weights is None else weights
     pairs, all_triplets = np.array(list(target_pairs(rows, labels, k))), triplets(rows, labels, k)
     near, far = (distances(rows, all_triplets[:, [0, side]], A) for side in (1, 2))
-    return (1 - mu) * cp.sum(distances(rows, pairs, A)) + mu * cp.sum(cp.pos(1 + near - far))
+    pull = weights[pairs[:, 0]] @ distances(rows, pairs, A)
+    return (1 - mu) * pull + mu * weights[all_triplets[:, 0]] @ cp.pos(1 + near - far)
 
 
 def minimum(objective):

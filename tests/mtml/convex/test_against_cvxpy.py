@@ -5,6 +5,10 @@ import numpy as np
 import pytest
 
 from mtml import LMNN, AdditiveLMNN, ConstrainedMetric, MultiTaskLMNN, TaskRelationshipMetric
+from mtml.learners.joint import JointLearner, tied_by
+from mtml.learners.separate import SeparateLearner
+from mtml.learners.supervision import Targets
+from mtml.losses import scan_schedule
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 MODELS = ["von_neumann", "frobenius", "additive"]
@@ -159,3 +163,28 @@ def test_task_relationships(oracle, lambda1, lambda2):
     flat, omega = model.metrics_.reshape(3, -1), model.task_covariance_
     assert np.trace(omega) == pytest.approx(1)
     np.testing.assert_allclose(omega @ omega * np.linalg.norm(flat, "nuc") ** 2, flat @ flat.T)
+
+
+@pytest.mark.parametrize("way", ["alone", "whole", "low rank", "sampled"])
+def test_weighted_rows(oracle, monkeypatch, way):
+    X, y = oracle.blobs(6, n=39, separation=0.5)
+    weights, targets = np.random.default_rng(0).lognormal(size=len(y)), Targets(mu=0.3)
+    own = [X[:, 0] == task for task in (0, 1)]
+    tasks = [targets.task(X[rows, 1:], y[rows], weights=weights[rows]) for rows in own]
+    losses = [
+        partial(oracle.convex_lmnn_loss, t.rows, t.labels, mu=0.3, weights=t.weights) for t in tasks
+    ]
+    monkeypatch.setattr("mtml.couplings.low_rank.pays", lambda *_: way == "low rank")
+    if way == "sampled":
+        tight = {"PAIRS_PER_ROW": 6, "SAMPLE_PER_ROW": 6, "LEAST_BUDGET": 0, "LEAST_SAMPLE": 0}
+        for name, value in tight.items():
+            monkeypatch.setattr(scan_schedule, name, value)
+    if way in ("alone", "sampled"):
+        learner = SeparateLearner(targets, 1e-3)
+        optimum = sum(oracle.minimum(loss(cp.Variable((3, 3), PSD=True))) for loss in losses)
+    else:
+        learner = JointLearner(targets, tied_by("frobenius"), 2.0, 1.0, 1e-3)
+        optimum = oracle.joint_minimum(losses, 3, "frobenius", 2.0, 1.0)
+    proven = learner.learn(tasks, None).certificate
+    assert proven.gap <= 1e-3
+    assert proven.lower_bound - 1e-5 <= optimum <= proven.objective + 1e-5

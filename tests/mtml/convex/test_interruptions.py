@@ -48,7 +48,15 @@ def interrupt_at(call):
     ids=repr,
 )
 def test_a_resumed_fit_ends_with_the_uninterrupted_result(oracle, model, call):
-    X, y = oracle.blobs(n=600, d=5, separation=2)
+    assert_resumes(model, *oracle.blobs(n=600, d=5, separation=2), call)
+
+
+def test_a_resumed_fit_of_low_rank_does_too(oracle):
+    X, y = oracle.blobs(n=72, d=30, tasks=12, separation=0.5)
+    assert_resumes(mtml.MultiTaskLMNN(task_column=0), X * np.r_[1, [0.2] * 30], y, 5)
+
+
+def assert_resumes(model, X, y, call):
     (count, whole), (recount, rest), checkpoint = interrupt_at(0), interrupt_at(0), Memory()
     with solving(on_round=count):
         expected = clone(model).fit(X, y)

@@ -1,0 +1,334 @@
+"""The geometry preserving model for tasks with few rows: the common metric plus low rank.
+
+Projecting A_t and B on a small frame (see `frames`) keeps the task's loss and lowers its
+divergence. So the model in the frames is a relaxation: descent works on it, and its bound is a
+true one. Near its optimum the tasks are lifted to true metrics, whose objective is exact. If that
+leaves too wide a gap, the frames grow, at most to the whole space.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+
+from mtml.couplings import frames
+from mtml.couplings.base import Regularised
+from mtml.couplings.frames import FramedLoss, Tie
+from mtml.divergences.base import Compressible, LinearProblem
+from mtml.limits import COPIES, available_memory
+from mtml.linalg import TINY, Array, Spectrum, compose, summed, symmetric
+from mtml.losses.base import Smoothing, Survey
+from mtml.solvers.coupling import Candidate, Precondition
+from mtml.solvers.executor import Executor
+from mtml.solvers.preconditioner import Preconditioner
+from mtml.solvers.state import GAP_FLOOR
+
+# A proof uses frames of this many more blocks than descent does.
+PROOF_BLOCKS = 2
+# Few fits need larger frames than of this level.
+USUAL_LEVEL = 3
+LEAST_DIMENSIONS = 16
+# A fit that would hold more than this with whole matrices is of low rank even if that is slower.
+GENEROUS_BYTES = 2**31
+# With a wider spread of B's eigenvalues, descent multiplies in float64.
+FLOAT32_SPREAD = 1e5
+# The preconditioners overlap, so that their first step is usually this much too long.
+OVERSHOOT = 3
+# A point is flat: the numbers of `_Point`, B's factor with orthogonal rows, and the tasks'.
+HEADER = 4
+
+
+@dataclass(frozen=True)
+class _Point:
+    level: int
+    #: Whether the jumps have stopped shrinking, which larger frames mend.
+    unsettled: bool
+    #: By how much the penalty changed when the frames last moved with B.
+    jump: float
+    #: The share of the hidden curvature that the jumps so far bear out.
+    damping: float
+    common: Spectrum
+    factors: list[Array]
+
+    def packed(self) -> Array:
+        header = np.array([self.level, self.unsettled, self.jump, self.damping])
+        return _flat([header, _factor(self.common), *self.factors])
+
+
+@dataclass(frozen=True)
+class _Descent:
+    """What stays fixed while one round descends, in the eigenbasis of its first B."""
+
+    start: _Point
+    excess: float
+    prior: Spectrum
+    roots: Array
+    #: The curvature in B's root that the frames hide, since they stay behind when B turns.
+    hidden: Array | None
+    dtype: type
+
+    def drag(self, factor: Array) -> tuple[float, Array]:
+        """What the hidden curvature charges for moving B to this factor, and its gradient."""
+        assert self.hidden is not None
+        shares = self.roots[:, None] / (self.roots[:, None] + self.roots)
+        move = 2 * symmetric(shares * (factor - np.diag(self.roots)))
+        tension: Array = move.astype(self.dtype) @ self.hidden
+        return float(np.vdot(move, tension)), 4 * shares * symmetric(tension)
+
+
+class LowRank(Regularised):
+    """sum_t gamma D(A_t, B) + gamma0 D(prior, B), with no d x d matrix for any task."""
+
+    relaxed = True
+
+    def __init__(
+        self,
+        losses: Sequence[FramedLoss],
+        divergence: Compressible,
+        gamma: float,
+        gamma0: float,
+        prior: Array,
+    ) -> None:
+        self._losses = losses
+        super().__init__(losses, prior)
+        self._tie, self._gamma0, self._d = Tie(divergence, gamma), gamma0, len(prior)
+        self._prior = Spectrum.of(prior)
+        # The best B is a weighted average that holds the prior.
+        self._least_log = self._prior.logs[0] + np.log(gamma0 / (gamma * self.count + gamma0))
+        self._proof_level: int | None = None
+        self._growth = 0
+
+    def total(self, matrices: Iterable[Array]) -> Array:
+        """The sum over all tasks, in the common coordinates."""
+        return summed(map(frames.spread, matrices, (loss.basis for loss in self._losses)))
+
+    def bind(self, executor: Executor) -> None:
+        """New workers have no frames."""
+        self._executor, self._placed, self._growth = executor, False, 0
+
+    def start(self) -> Array:
+        """The prior, shrunk by the share of the pull that the ties pass on; the tasks likewise."""
+        gamma = self._tie.gamma
+        passed = (np.linalg.solve(np.eye(m.shape[-1]) + m / gamma, m) for m in self.slope_scales)
+        common = Spectrum.of_gram(self.shrunk_prior(self._gamma0, self.total(passed)))
+        factors = [frames.start(loss, common, gamma) for loss in self._losses]
+        return _Point(1, False, np.inf, 0.5, common, factors).packed()
+
+    def factors(self, point: Array) -> list[Array]:
+        """Each loss's factor, which is the columns for its own axes."""
+        pairs = zip(self._split(point[HEADER:], int(point[0]))[1], self._losses, strict=True)
+        return [factor[..., : loss.rank] for factor, loss in pairs]
+
+    def accuracy(self, tol: float) -> float:
+        """The bound is good to second order, and the multipliers are what takes the rounds."""
+        return 10 * tol
+
+    def stretch(self, point: Array, stretch: float) -> Array:
+        """All metrics times `stretch`."""
+        return np.append(point[:HEADER], np.sqrt(stretch) * point[HEADER:])
+
+    def penalty(self, point: Array) -> float:
+        """The divergences within the frames."""
+        opened = self._open(point)
+        return self._ties(opened, None) + self._to_prior(opened.common)
+
+    def linear_bound(self, point: Array, slopes: list[Array], slack: float) -> float:
+        """The relaxation's bound."""
+        (logs, vectors), tie = self._open(point).common, self._tie
+        squares, total = self._executor.gather(
+            frames.tangent, slopes, logs, self._proof_level, tie, slack / self.count
+        )
+        prior, anchor = self._turned_prior(vectors).matrix(), Spectrum(logs, np.eye(self._d))
+        problem = LinearProblem([], tie.gamma, self._gamma0, prior, anchor, slack)
+        return tie.divergence.bound_of_tangents(total, sum(squares), self.count, problem)
+
+    def certify(self, found: Candidate, smoothing: Smoothing, last: bool) -> Candidate | None:
+        """Once the relaxation is solved, lift the tasks. Decide whether the frames must grow."""
+        point, objective, bound, surveys = found
+        close, own_gap = smoothing.tol * max(objective, GAP_FLOOR), objective - bound
+        if own_gap > 100 * close and not last:
+            return None
+        opened = self._open(point)
+        logs, level, ties = opened.common.logs, opened.level, self._ties(opened, None)
+        if own_gap > close and not last:
+            missed = self._ties(opened, level + 1) - ties
+            self._growth = _growth(missed / close) * (missed > max(3 * close, own_gap / 3))
+            return None
+        shared = logs, level + PROOF_BLOCKS, self._tie, smoothing.tol / (3 * level**2)
+        missed = sum(self._executor.step(frames.lift, opened.factors, *shared)) - ties
+        objective += missed
+        if objective - bound > 0.9 * close:
+            self._proof_level = level + PROOF_BLOCKS
+            slack, goal = max(close, own_gap), objective - 0.9 * close
+            bound = max(bound, self.lower_bound(point, surveys, slack, goal))
+            self._proof_level = None
+        proven = None
+        if last or objective - bound <= close:
+            items = [None] * len(surveys)
+            parts = self._executor.step(frames.evaluate, items, opened.common, self._tie, smoothing)
+            objective = sum(value for value, _ in parts) + self._to_prior(opened.common)
+            tasks = [task for _, stack in parts for task in stack]
+            proven = _table(opened.common, tasks), objective
+        self._growth = _growth(missed / close) * (objective - bound - own_gap > close / 2)
+        return Candidate(*(proven or (point, np.inf)), bound, surveys)
+
+    def prepare(
+        self, point: Array, surveys: Sequence[Survey], excess: float
+    ) -> tuple[Array, Precondition]:
+        """Descend in B's eigenbasis, on a factor of B and on each task's offset from it."""
+        opened, d, weight = self._widened(self._open(point)), self._d, self._gamma0
+        (logs, vectors), divergence = opened.common, self._tie.divergence
+        items = list(zip(opened.factors, surveys, strict=True))
+        prepared, (slope, pull, curvature, held, hidden) = self._executor.gather(
+            frames.prepare, items, logs, self._tie, excess / self.count
+        )
+        offsets, alone = zip(*prepared, strict=True)
+        hidden *= opened.damping
+        hold = np.diag(pull) + np.diag(held) + weight + np.sqrt(weight * excess / d)
+        roots, prior = np.sqrt(np.exp(logs) + 0.01 * excess / d / hold), self._turned_prior(vectors)
+        anchor = divergence.anchor_of(Spectrum(2 * np.log(roots), np.eye(d)))
+        own, factor = divergence.curvature(prior.matrix(), anchor).times(weight), np.diag(roots)
+        slope += weight / 2 * divergence.from_prior(prior, factor)[1] / roots[:, None]
+        term = (
+            (own.quadratic * np.outer(roots, roots), own.quadratic) if own.quadratic.any() else None
+        )
+        flat = hidden + held + own.flat + np.sqrt(excess / d) * own.quadratic
+        together = Preconditioner(
+            factor, symmetric(slope), pull, curvature / np.sqrt(self.count), flat, term
+        )
+        single = all(s.single_precision for s in surveys) and np.ptp(logs) < np.log(FLOAT32_SPREAD)
+        dtype: type = np.float32 if single else np.float64
+        together.cast(dtype)
+        hidden = hidden.astype(dtype) if hidden.any() else None
+        self._descent = _Descent(opened, excess, prior, roots, hidden, dtype)
+
+        # B's factor stays triangular: a step above the diagonal is turned into its equal below.
+        lower: Array = np.tri(d).astype(dtype)
+        turned: Array = np.tril(roots / roots[:, None], -1).astype(dtype)
+
+        def precondition(gradient: Array) -> Array:
+            first, parts = self._split(gradient, opened.level)
+            steps = (invert(part) for invert, part in zip(alone, parts, strict=True))
+            first = first.astype(dtype)
+            step = 0.7 * together(lower * first + (turned * first).T)
+            return _flat([lower * step + turned * step.T, *steps]) / OVERSHOOT
+
+        return _flat([factor, *offsets]), precondition
+
+    def smoothed(self, point: Array, executor: Executor) -> tuple[float, Array]:
+        """Fan out the tasks; each worker sums its share of B's gradient."""
+        descent = self._descent
+        common, offsets = self._split(point, descent.start.level)
+        parts, total = executor.gather(
+            frames.smoothed, offsets, common.astype(descent.dtype), self._tie
+        )
+        value, gradient = self._tie.divergence.from_prior(descent.prior, common)
+        value = self._gamma0 * value + sum(own for own, _ in parts)
+        if descent.hidden is not None:
+            drag, pull = descent.drag(common)
+            value, total = value + drag, total + pull
+        return value, _flat([self._gamma0 * gradient + total, *(own for _, own in parts)])
+
+    def finish(self, point: Array) -> Array:
+        """Move the tasks to the frames of the new B, and to larger ones if that does not settle."""
+        descent, start = self._descent, self._descent.start
+        factor, offsets = self._split(point, start.level)
+        logs, turn = Spectrum.of_gram(factor)
+        common = Spectrum(np.maximum(logs, self._least_log), start.common.vectors @ turn)
+        # The frames come from B as it is packed, so that a resumed fit builds the same ones.
+        shared = factor, turn, _common(_factor(common)), start.level, self._tie
+        factors, jumps = zip(*self._executor.step(frames.finish, offsets, *shared), strict=True)
+        jump, damping = sum(jumps), start.damping
+        if descent.hidden is not None:
+            damping *= np.clip(1.5 * jump / max(descent.drag(factor)[0], TINY), 0.2, 4)
+        unsettled = abs(jump) > max(start.jump / 2, descent.excess / 100)
+        return _Point(start.level, unsettled, abs(jump), damping, common, list(factors)).packed()
+
+    def _widened(self, point: _Point) -> _Point:
+        growth, self._growth = max(self._growth, point.unsettled), 0
+        if not growth:
+            return point
+        level = min(point.level + growth + point.level // 3, self._d)
+        if level > USUAL_LEVEL:
+            ranks = [np.full(loss.basis.shape[:-2] or 1, loss.rank) for loss in self._losses]
+            if bytes_held(np.concatenate(ranks), self._d, level) > available_memory():
+                return point
+        shared = point.common.logs, level, self._tie
+        factors = self._executor.step(frames.widen, point.factors, *shared)
+        return replace(point, level=level, jump=np.inf, factors=factors)
+
+    def _open(self, point: Array) -> _Point:
+        level = int(point[0])
+        factor, factors = self._split(point[HEADER:], level)
+        common = _common(factor)
+        if not self._placed:
+            self._executor.step(frames.place, [None] * len(factors), common, level)
+            self._placed = True
+        return _Point(level, bool(point[1]), point[2], point[3], common, factors)
+
+    def _split(self, flat: Array, level: int) -> tuple[Array, list[Array]]:
+        d = self._d
+        shapes = [(*t.basis.shape[:-2], *[min(level * t.rank, d)] * 2) for t in self._losses]
+        first, *parts = np.split(flat, np.cumsum([d * d, *map(prod, shapes[:-1])]))
+        return first.reshape(d, d), [p.reshape(s) for p, s in zip(parts, shapes, strict=True)]
+
+    def _ties(self, point: _Point, level: int | None) -> float:
+        shared = point.common.logs, level, self._tie
+        return sum(self._executor.step(frames.penalty, point.factors, *shared))
+
+    def _turned_prior(self, vectors: Array) -> Spectrum:
+        logs, own = self._prior
+        return self._prior if self._prior.isotropic else Spectrum(logs, vectors.T @ own)
+
+    def _to_prior(self, common: Spectrum) -> float:
+        prior, factor = self._turned_prior(common.vectors), np.diag(np.exp(common.logs / 2))
+        return self._gamma0 * self._tie.divergence.from_prior(prior, factor)[0]
+
+
+def pays(divergence: Compressible, ranks: Array, d: int, dense_bytes: float) -> bool:
+    """Whether tasks of these ranks are solved faster so than with a whole matrix each."""
+    narrow = np.sqrt(np.mean(np.square(ranks)))
+    if d >= max(divergence.low_rank_ratio * narrow, LEAST_DIMENSIONS):
+        return True
+    return bool(d >= 2 * narrow and dense_bytes > max(GENEROUS_BYTES, bytes_held(ranks, d)))
+
+
+def bytes_held(ranks: Array, d: int, level: int = USUAL_LEVEL) -> float:
+    """The most that a fit holds with frames of this level."""
+    frames, proof = (np.minimum(ranks * blocks, d) for blocks in (level, level + PROOF_BLOCKS))
+    vectors = 2 * ranks + frames + proof + 3 * np.minimum(3 * ranks, d)
+    return 8.0 * (COPIES * (np.square(frames).sum() + 1.5 * d**2) + d * vectors.sum())
+
+
+def roots(table: Array) -> tuple[Array, list[tuple[Array, Array]]]:
+    """Of a certified point: B's root, and for each task the w and V that add V' diag(w) V to it."""
+    first, *tasks = np.split(table[:-1, 1:], np.searchsorted(table[:, 0], np.arange(table[-1, 0])))
+    return compose(first[:, 0], first[:, 1:].T), [(own[:, 0], own[:, 1:]) for own in tasks]
+
+
+def _growth(missed: float) -> int:
+    """Blocks to add to frames that miss this multiple of the gap allowed."""
+    return 2 if missed > 200 else 1
+
+
+def _factor(common: Spectrum) -> Array:
+    return (common.vectors * np.exp(common.logs / 2)).T
+
+
+def _common(factor: Array) -> Spectrum:
+    factor = np.ascontiguousarray(factor)
+    roots = np.linalg.norm(factor, axis=1)
+    return Spectrum(2 * np.log(roots), factor.T / roots)
+
+
+def _flat(arrays: Iterable[Array]) -> Array:
+    return np.concatenate([array.ravel() for array in arrays])
+
+
+def _table(common: Spectrum, tasks: list[Array]) -> Array:
+    """Rows [owner w v]. B is owner -1, and an empty last row closes the tasks."""
+    first = np.column_stack([np.exp(common.logs / 2), common.vectors.T])
+    parts = first, *tasks, 0 * first[:1]
+    owners = np.repeat(np.arange(-1, len(tasks) + 1), list(map(len, parts)))
+    return np.column_stack([owners, np.concatenate(parts)])
