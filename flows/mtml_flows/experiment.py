@@ -7,7 +7,7 @@ import re
 import reprlib
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -19,16 +19,22 @@ from pydantic import (
     ConfigDict,
     Field,
     JsonValue,
+    PrivateAttr,
     ValidationError,
+    ValidationInfo,
     model_validator,
 )
 
 from mtml.exceptions import InputError, suggestion
+from mtml.experiments.method import Method
 from mtml.experiments.methods import get_method
-from mtml.experiments.protocol import Protocol
+from mtml.experiments.protocol import PER_CLASS, SHARE, UNITS, Protocol
+from mtml.tuning.scores import ACCURACIES
+from mtml_flows.own_estimators import Estimator, OwnMethod, default_name, load_estimator
 
 MAX_CHARACTERS = 1_000_000
 MAX_DEPTH = 20
+LEFT_OUT_ROWS = [0, 1, 2, 5]
 _DEEP_KEY = re.compile(r"(?:\.[^.,=\n]++){200}")  # on which tomllib takes quadratic time and memory
 
 
@@ -54,6 +60,10 @@ def _single_value(value: Any) -> Any:
     return value
 
 
+def _method_name(name: str, info: ValidationInfo) -> str:
+    return name if name in info.data.get("estimators", ()) else get_method(name).name
+
+
 Listed = (BeforeValidator(_as_list), AfterValidator(_distinct))
 Words = Annotated[list[str], *Listed]
 Values = Annotated[
@@ -61,7 +71,9 @@ Values = Annotated[
 ]
 Count = Annotated[int, Field(ge=1, strict=True)]
 Seconds = Annotated[float, Field(gt=0)]
-MethodName = Annotated[str, AfterValidator(lambda name: get_method(name).name)]
+MethodName = Annotated[str, AfterValidator(_method_name)]
+Ratios = Annotated[list[Annotated[float, Field(gt=0, le=1)]], *Listed]
+Rows = Annotated[list[Annotated[int, Field(ge=0, le=10**9, strict=True)]], *Listed]
 PathText = Annotated[str, BeforeValidator(lambda p: os.fspath(p) if isinstance(p, Path) else p)]
 
 
@@ -156,18 +168,50 @@ class Limits(_Section):
     memory: Annotated[ByteSize, Field(gt=0)] | None = None
 
 
-class Experiment(_Section):
-    """Data sets, crossed with methods, their parameters, training ratios and repeats.
+class Sizes(_Section):
+    """How many rows to train on, in one of three units."""
+
+    ratios: Ratios = []
+    rows_per_task: Rows = []
+    rows_per_class: Rows = []
+
+    @property
+    def units(self) -> list[str]:
+        return [unit for unit in UNITS if getattr(self, unit)]
+
+    @property
+    def sizes(self) -> list[float]:
+        return [float(size) for unit in self.units for size in getattr(self, unit)]
+
+
+class DatasetKeys(Sizes):
+    """What one data set has in place of the experiment's sizes and protocol."""
+
+    scoring: str | None = None
+    standardize: bool | None = None
+    center_tasks: bool | None = None
+    normalize: bool | None = None
+    pca: int | float | None = None
+
+    @property
+    def protocol_keys(self) -> dict[str, Any]:
+        return self.model_dump(exclude=set(UNITS), exclude_none=True)
+
+
+class Experiment(Sizes):
+    """Data sets, crossed with methods, their parameters, training sizes and repeats.
 
     The arguments are the keys of an experiment's TOML file. A mistake raises `InputError`.
     """
 
     name: str = "sweep"
     data: Data | None = None
+    estimators: dict[Annotated[str, Field(min_length=1)], Estimator] = {}
     methods: Annotated[list[MethodName], Field(min_length=1), *Listed]
-    ratios: Annotated[list[Annotated[float, Field(gt=0, le=1)]], *Listed] = []
+    partly_scored: Annotated[list[MethodName], *Listed] = []
     repeats: Count = 1
     protocol: Protocol = Protocol()
+    by_dataset: dict[str, DatasetKeys] = {}
     parameters: dict[str, JsonValue] = {}
     method_parameters: dict[MethodName, dict[str, JsonValue]] = {}
     grid: dict[str, Values] = {}
@@ -175,6 +219,8 @@ class Experiment(_Section):
     warm_start: bool = True
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 30.0
     limits: Limits = Limits()
+    code_dir: Annotated[Path, Field(exclude=True)] = Path()
+    _own: dict[str, OwnMethod] = PrivateAttr(default_factory=dict)
 
     def __init__(self, /, **keys: Any) -> None:
         try:
@@ -186,31 +232,87 @@ class Experiment(_Section):
     def distributions(self) -> dict[str, Distribution]:
         return dict(self.random.model_extra or {}) if self.random else {}
 
+    @property
+    def own_methods(self) -> dict[str, OwnMethod]:
+        return self._own
+
+    def method(self, name: str) -> Method:
+        """A user's estimator hides a built-in method of the same name."""
+        return self._own[name].method if name in self._own else get_method(name)
+
+    def protocol_for(self, dataset: str) -> Protocol:
+        return replace(self.protocol, **self.by_dataset.get(dataset, DatasetKeys()).protocol_keys)
+
+    def sizes_for(self, dataset: str) -> list[float]:
+        return self.by_dataset.get(dataset, self).sizes or self.sizes
+
+    @model_validator(mode="before")
+    @classmethod
+    def _estimators_are_methods(cls, given: Any) -> Any:
+        """Each of `estimators` is run, and `methods` may also hold estimators or their classes."""
+        estimators, methods = given.get("estimators", {}), given.get("methods", [])
+        if not isinstance(estimators, dict) or isinstance(methods, dict):
+            return given
+        estimators, names = dict(estimators), []
+        for method in _as_list(methods):
+            if ":" in method if isinstance(method, str) else callable(getattr(method, "fit", None)):
+                if (name := default_name(method)) in estimators:
+                    raise ValueError(f"two methods are called {name!r}; name them in `estimators`")
+                estimators[name], method = method, name
+            names.append(method)
+        names += [name for name in estimators if name not in names]
+        return given | {"estimators": estimators, "methods": names} if estimators else given
+
     @model_validator(mode="after")
-    def _ratios_or_folds(self) -> Self:
-        if folds := self.protocol.folds:
-            if self.ratios not in ([], [(folds - 1) / folds]):
-                raise ValueError("`folds` sets the share of training rows: leave `ratios` out")
+    def _one_kind_of_size(self) -> Self:
+        protocol = self.protocol
+        if folds := protocol.folds:
+            own: list[Sizes] = [keys for keys in self.by_dataset.values() if keys.sizes]
+            if own or self.sizes not in ([], [(folds - 1) / folds]):
+                key = (own or [self])[0].units[-1]
+                raise ValueError(f"`folds` sets the share of training rows: leave `{key}` out")
             object.__setattr__(self, "ratios", [(folds - 1) / folds])
             if "repeats" not in self.model_fields_set:
                 object.__setattr__(self, "repeats", folds)
-        if not self.ratios:
-            raise ValueError("give `ratios`, the shares of rows to train on, as in ratios = [0.3]")
+        if protocol.leave_out and not self.units:
+            object.__setattr__(self, PER_CLASS, LEFT_OUT_ROWS)
+        if not self.units:
+            raise ValueError(
+                "give `ratios`, the shares of rows to train on, as in ratios = [0.3]; or their "
+                "number, as `rows_per_task` or `rows_per_class`"
+            )
+        parts: list[Sizes] = [self, *self.by_dataset.values()]
+        unit, *others = dict.fromkeys(unit for part in parts for unit in part.units)
+        if others or protocol.unit not in (SHARE, unit):
+            raise ValueError(f"give either `{unit}` or `{[*others, protocol.unit][0]}`")
+        if protocol.leave_out and unit == SHARE:
+            raise ValueError("with `leave_out`, give `rows_per_class` in place of `ratios`")
+        if not protocol.leave_out and any(0 in part.sizes for part in parts):
+            raise ValueError(f'`{unit}` can be 0 only with leave_out = "task" under [protocol]')
+        aims = (self.protocol_for(name).scoring for name in ("", *self.by_dataset))
+        scores = (*protocol.scores, *(aim for aim in aims if aim and aim not in ACCURACIES))
+        object.__setattr__(self, "protocol", replace(protocol, unit=unit, scores=scores))
         return self
 
     @model_validator(mode="after")
     def _parameters_exist(self) -> Self:
+        self._own = {
+            name: load_estimator(name, keys, self.code_dir)
+            for name, keys in self.estimators.items()
+        }
         for method, parameters in self.method_parameters.items():
             if method not in self.methods:
                 raise ValueError(f"`method_parameters` has {method!r}, which `methods` has not")
-            get_method(method).check(parameters)
+            self.method(method).check(parameters)
         names = [*self.parameters, *self.grid, *self.distributions]
-        taken = {name for method in self.methods for name in get_method(method).parameter_names()}
+        taken = {name for method in self.methods for name in self.method(method).parameter_names()}
         for name in names:
             if names.count(name) > 1:
                 raise ValueError(f"{name!r} is in more than one of parameters, grid and random")
             if name not in taken:
                 hint = _elsewhere(name) or suggestion(name, taken)
+                if any(name in keys.parameters for keys in self.estimators.values()):
+                    hint = "an estimator's own `parameters` fix it, so take it out there"
                 raise ValueError(f"none of the methods has a parameter {name!r}: {hint}")
         return self
 
@@ -218,14 +320,18 @@ class Experiment(_Section):
 _KEYS: dict[str, Iterable[str]] = {
     "": list(Experiment.model_fields),
     "data": ["name", *Data.model_fields],
-    "protocol": [field.name for field in fields(Protocol)],
+    "protocol": [field.name for field in fields(Protocol) if field.name != "unit"],
     "limits": list(Limits.model_fields),
     "random": list(Distribution.model_fields),
+    "estimators": [field.alias or name for name, field in Estimator.model_fields.items()],
+    "by_dataset": list(DatasetKeys.model_fields),
 }
 
 
 def load_experiment(path: str | os.PathLike[str], data_dir: str | None = None) -> Experiment:
-    """Read an experiment's TOML file. Paths in it are relative to the file.
+    """Read an experiment's TOML file, and import any estimators that it names.
+
+    Paths in it are relative to the file.
 
     `data_dir` takes the place of the file's `data.dir`.
     """
@@ -237,6 +343,8 @@ def load_experiment(path: str | os.PathLike[str], data_dir: str | None = None) -
         if data_dir and isinstance(keys.get("data"), dict):
             keys["data"]["dir"] = str(Path(data_dir).expanduser().absolute())
         keys = _with_file_defaults(keys, path.parent)
+        folder = keys.get("code_dir", "")
+        keys["code_dir"] = path.parent / folder if isinstance(folder, str) else folder
         return Experiment(**{"name": path_text(path.stem), **keys})
     except InputError as error:
         raise InputError(f"{path_text(path)}: {error}") from None
@@ -301,6 +409,8 @@ def _explain(error: ValidationError) -> str:
     if first["type"] in unknown:
         section = parts[0] if len(parts) > 1 else ""
         hint = _elsewhere(parts[-1]) or suggestion(parts[-1], _KEYS[section])
+        if section == "estimators" and "did you mean" not in hint:
+            hint += "; an argument of the estimator goes into parameters = { ... }"
         return f"unknown key {where!r}: {hint}"
     if first["type"] == "missing":
         return f"the key {where!r} is missing"

@@ -56,12 +56,6 @@ class Refits:
         held_out = np.concatenate([np.empty(0, int), *(refit.test for refit in self._refits)])
         return fit_sharpness(np.vstack([none, *nearest]), data.label_codes[held_out])
 
-    def probabilities(self, model: Any, X: Array) -> Array:
-        """The graded votes of a model that was fitted on all the rows, if it has a sharpness."""
-        assert self.sharpness is not None
-        whole = _Refit(model, np.arange(len(self.dataset.X)), np.empty(0))
-        return soft_vote(self._distances(whole, X), self.sharpness)
-
     def importance(self, coded: Array, prepare: Callable[[Array], Array]) -> Array | None:
         """By how much each task's (axis 0) held-out Brier score rises when a column is shuffled.
 
@@ -125,3 +119,10 @@ class Refits:
                 return model.fit(data.X[rows], data.label_codes[rows], **extra)
             except InputError:  # too few rows in this fold
                 return None
+
+
+def graded_votes(model: Any, X: Array, sharpness: float) -> Array:
+    """The probabilities that `mtml predict` gives, in the order of the model's classes."""
+    distances, found = model.kneighbors(X, NEIGHBORS)
+    nearest = class_distances(distances, model.train_labels_[found], len(model.classes_))
+    return soft_vote(nearest, sharpness)

@@ -28,6 +28,8 @@ class Dataset:
     is_test : ndarray of shape (n,), optional
         The data's own test rows.
     feature_names : sequence of str, optional
+    title : str, optional
+        What reports show in place of the name.
     """
 
     name: str
@@ -37,23 +39,30 @@ class Dataset:
     groups: np.ndarray | None = None
     is_test: np.ndarray | None = None
     feature_names: Sequence[str] | None = None
+    title: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "X", np.ascontiguousarray(self.X, dtype=np.float64))
         if self.X.ndim != 2 or not self.X.size:
             raise InputError(f"{self.name}: X must be a table with rows and columns")
-        for name, kind in (("y", str), ("task", str), ("groups", str), ("is_test", bool)):
+        for name in ("y", "task", "groups", "is_test"):
             if getattr(self, name) is None:
                 continue
-            column = np.asarray(getattr(self, name)).astype(kind)
+            column = np.asarray(getattr(self, name))
             if column.shape != (len(self.X),):
                 raise InputError(f"{self.name}: {name} needs one value for each row of X")
+            column = column.astype(bool) if name == "is_test" else _as_text(column)
             object.__setattr__(self, name, column)
 
     @cached_property
     def tasks(self) -> list[str]:
         """The task names, sorted."""
         return np.unique(self.task).tolist()
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The labels, sorted."""
+        return np.unique(self.y).tolist()
 
     @cached_property
     def task_codes(self) -> np.ndarray:
@@ -94,3 +103,10 @@ class Dataset:
         for column in (self.y, self.task, self.groups, self.is_test):
             digest.update(repr(None if column is None else column.tolist()).encode())
         return digest.hexdigest()
+
+
+def _as_text(column: np.ndarray) -> np.ndarray:
+    """Objects stay objects: at a fixed width, one long text would swell every row."""
+    if column.dtype != object:
+        return column.astype(str)
+    return np.array([v.decode() if isinstance(v, bytes) else str(v) for v in column], dtype=object)

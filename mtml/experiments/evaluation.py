@@ -1,29 +1,24 @@
 """What one cell of an experiment computes: a method tuned, fitted and tested on one split."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from mtml.examples import count_rows
+from mtml.experiments.calibration import graded_votes
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.method import Method
 from mtml.experiments.methods import get_method
-from mtml.experiments.preparation import fit_arguments, prepare, tally
+from mtml.experiments.preparation import prepared
 from mtml.experiments.protocol import Protocol
-from mtml.experiments.splits import (
-    Split,
-    cross_validation,
-    estimator_seed,
-    make_split,
-    tuning_draws,
-)
-from mtml.experiments.tuning import Choice, Recipe, Validation
+from mtml.experiments.splits import Split, make_split
+from mtml.experiments.training import Fitted, Training
 from mtml.geometry import geometry_preserving_probability
-from mtml.tuning.refitting import Refitter
-from mtml.tuning.scores import task_errors
-from mtml.tuning.search import remembering
+from mtml.tuning.held_out import HeldOut, by_class
+from mtml.tuning.scores import CLASSES, get_score, score_tasks, task_errors
 
 PER_TASK = ("error", "balanced_error", "n_train", "n_test", "geometry")
 SCALARS = ("fit_seconds", "objective", "duality_gap", "n_iter")
@@ -38,27 +33,27 @@ class Outcome:
     Attributes
     ----------
     per_task : dict of ndarray
-        The `PER_TASK` values in the order of the data set's tasks. "geometry" is the geometry
-        preserving probability between a task's metric and the common one, on its training rows.
+        The `PER_TASK` values and the protocol's scores, in the order of the data set's tasks.
+        "geometry" is the geometry preserving probability between a task's metric and the common
+        one, on its training rows.
     scalars : dict of float
         The `SCALARS`.
     details : dict
         For JSON, each only if there is one: the "chosen" parameters, the "tuning" errors behind
         them, the "history" of the duality gap, and in k-fold the "classes": for each class that a
-        task has, task by task, how many rows were "tested" and how many were "wrong".
+        task has, task by task, how many rows were "tested" and how many were "wrong". "notes"
+        say why a score is NaN, and a user's estimator has its "seed".
+    predictions : HeldOut, optional
     """
 
     per_task: dict[str, np.ndarray]
     scalars: dict[str, float]
     details: dict[str, Any]
+    predictions: HeldOut | None = None
 
 
 class Trial:
-    """One split of a data set, on which methods are evaluated one after another.
-
-    A method and its pooled variant share their fits. When only `gamma` and `gamma0` differ from
-    the previous call, the fit starts from the previous one.
-    """
+    """One split of a data set, on which methods are evaluated one after another."""
 
     def __init__(
         self,
@@ -68,60 +63,67 @@ class Trial:
         repeat: int,
         split: Split | None = None,
     ) -> None:
-        self.dataset, self.protocol, self.ratio = dataset, protocol, ratio
+        self.dataset, self.protocol = dataset, protocol
         self.split = Split(*split) if split else make_split(dataset, protocol, ratio, repeat)
-        self._seed = estimator_seed(protocol, ratio, repeat)
-        self._train, self._test = prepare(dataset, protocol, self.split)
-        self._refitter = Refitter()
+        self._training = Training(dataset, protocol, self.split.train, ratio, repeat)
 
-    def evaluate(self, method_name: str, params: Mapping[str, Any] | None = None) -> Outcome:
+    def evaluate(self, method: str | Method, params: Mapping[str, Any] | None = None) -> Outcome:
         """Tune what `params` leaves open, fit on the training rows, and test."""
-        method, given = get_method(method_name), dict(params or {})
-        method.check(given)
-        with remembering(pooled_too=self.dataset.label_compatible and len(self.dataset.tasks) > 1):
-            estimator, choice = self._fit(method, given)
+        method, protocol = get_method(method) if isinstance(method, str) else method, self.protocol
+        method.check(params or {})
+        trained, tested = map(self._tally, self.split)
+        sizes = {"n_train": trained.sum(axis=1), "n_test": tested.sum(axis=1)}
+        if (fitted := self._fit(method, dict(params or {}))) is None:
+            return Outcome(
+                sizes, {}, {"notes": {"error": "a task has too few labels to be learned alone"}}
+            )
 
-        missed = estimator.predict(self._test.for_method(method)) != self._test.y
-        wrong, tested = tally(self.dataset, self._test, missed), tally(self.dataset, self._test)
+        estimator, held = fitted.estimator, self._test(method, fitted)
+        wrong = self._tally(self.split.test, held.predicted != held.labels)
+        scores, notes = score_tasks(protocol.scores, held, len(tested))
         per_task = {
             "error": task_errors(wrong, tested, balanced=False),
             "balanced_error": self._balanced_errors(wrong, tested),
-            "n_train": tally(self.dataset, self._train).sum(axis=1),
-            "n_test": tested.sum(axis=1),
             "geometry": self._geometry(estimator),
         }
-        scalars = {"fit_seconds": self._refitter.seconds}
+        scalars = {"fit_seconds": fitted.seconds}
         scalars |= {name: _number(getattr(estimator, f"{name}_", None)) for name in SCALARS[1:]}
-        details: dict[str, Any] = {"chosen": choice.params, "tuning": choice.stages}
+        details: dict[str, Any] = {"chosen": fitted.choice.params, "tuning": fitted.choice.stages}
         details |= {"history": _history(estimator), "classes": self._class_counts(wrong, tested)}
-        return Outcome(per_task, scalars, {key: value for key, value in details.items() if value})
+        details = {key: value for key, value in (details | {"notes": notes}).items() if value}
+        details |= {} if method.is_built_in else {"seed": fitted.seed}
+        kept = replace(held, groups=None, model=None, X=None) if protocol.keep_predictions else None
+        return Outcome(per_task | sizes | scores, scalars, details, kept)
 
-    def _fit(self, method: Method, given: dict[str, Any]) -> tuple[Any, Choice]:
-        protocol, train, groups = self.protocol, self._train, self.dataset.groups
-        groups = None if groups is None else groups[self.split.train]
-        if protocol.tuning == "fit":
-            recipe = Recipe(method, given, protocol.scoring, protocol.seed)
-            fresh, choice = recipe.configure(train, groups)
-        else:
-            choice = self._validation.choose(method, given)
-            fresh = method.build(choice.params | given, seed=self._seed, scoring=protocol.scoring)
-        # A tuned fit starts cold, so that it does not depend on which other methods are run.
-        is_cold = bool(choice.params) or protocol.tuning == "fit"
-        X, extra = train.for_method(method), fit_arguments(fresh, groups)
-        estimator = self._refitter.fit(fresh, X, train.y, warm=not is_cold, **extra)
-        if method.tunes_itself and hasattr(estimator, "cv_results_"):
-            choice = _own_choice(method, estimator, protocol.scoring)
-        return estimator, choice
+    def _fit(self, method: Method, given: dict[str, Any]) -> Fitted | None:
+        if not self.protocol.leave_out:
+            return self._training.fit(method, given)
+        task = self.dataset.task_codes[self.split.test[0]]
+        if method.learns_alone:
+            return self._training.fit_alone(method, given, task)
+        fall_backs = set(method.named("unknown_task")) - method.fixed.keys()
+        given = dict.fromkeys(sorted(fall_backs), "common") | given
+        if method.multi_task and hasattr(method.build(given), "add_task"):
+            return self._training.fit_and_add(method, given, task)
+        return self._training.fit(method, given)
 
-    @cached_property
-    def _validation(self) -> Validation:
-        dataset, protocol, seed, splits = self.dataset, self.protocol, self._seed, []
-        if protocol.tuning == "cv":
-            splits = cross_validation(dataset, self.split.train, protocol.tuning_folds, seed)
-        elif protocol.tuning != "none":
-            seed = estimator_seed(protocol, self.ratio, 0)
-            splits = tuning_draws(dataset, protocol, self.ratio)
-        return Validation(dataset, protocol, splits, seed)
+    def _test(self, method: Method, fitted: Fitted) -> HeldOut:
+        data, model, lines = self.dataset, fitted.estimator, self.split.test
+        rows, classes = prepared(data, lines, fitted.preprocessor), np.arange(len(data.classes))
+        needs = {get_score(name).needs for name in self.protocol.scores}
+        graded = self.protocol.keep_predictions or bool(needs - {CLASSES})
+        known = {"shares_labels": data.label_compatible, "groups": data.group_codes[lines]}
+        X = rows.for_method(method)
+        held = HeldOut.ask(model, X, rows.y, rows.task, classes, graded=graded, **known)
+        if not (graded and fitted.refits and (sharpness := fitted.refits.sharpness)):
+            return held
+        votes = graded_votes(model, X, sharpness)
+        return replace(held, probabilities=by_class(votes, model.classes_, classes, 0.0))
+
+    def _tally(self, lines: np.ndarray, selected: np.ndarray | None = None) -> np.ndarray:
+        """How many of the selected lines each task (axis 0) has in each class (axis 1)."""
+        tasks, labels = self.dataset.task_codes[lines], self.dataset.label_codes[lines]
+        return count_rows(tasks, labels, self.dataset.class_sizes.shape, selected)
 
     def _balanced_errors(self, wrong: np.ndarray, tested: np.ndarray) -> np.ndarray:
         if not (self.protocol.folds and self.protocol.store_format == 1):
@@ -142,12 +144,14 @@ class Trial:
         values = np.full(len(self.dataset.tasks), np.nan)
         is_coupled = hasattr(estimator, "gamma") or hasattr(estimator, "gamma_")
         common = getattr(estimator, "common_metric_", None) if is_coupled else None
-        features = self._train.features
-        if common is None or len(values) < 2 or len(common) != features.shape[1]:
+        if common is None or len(values) < 2 or self.protocol.leave_out:
+            return values
+        features, tasks = self._training.rows.features, self._training.rows.task
+        if len(common) != features.shape[1]:
             return values
         for task in estimator.tasks_:
             metric = estimator.get_mahalanobis_matrix(task)
-            rows = features[self._train.task == int(task)]
+            rows = features[tasks == int(task)]
             if len(rows) > 2:
                 values[int(task)] = geometry_preserving_probability(
                     metric, common, rows, max_pairs=GEOMETRY_PAIRS
@@ -155,18 +159,8 @@ class Trial:
         return values
 
 
-def _own_choice(method: Method, estimator: Any, scoring: str | None) -> Choice:
-    """What `MultiTaskLMNNCV` found, in the form of a stage."""
-    results = estimator.cv_results_
-    choice = Choice({"gamma": estimator.gamma_, "gamma0": estimator.gamma0_})
-    axes = {name: list(dict.fromkeys(results[name].tolist())) for name in choice.params}
-    scores = results["mean_test_score"].reshape(len(axes["gamma0"]), -1).T
-    choice.add(method, axes, scores, scoring)
-    return choice
-
-
 def _number(value: Any) -> float:
-    return float(value) if np.isscalar(value) else np.nan  # type: ignore[arg-type]
+    return float(value) if isinstance(value, Real) else np.nan
 
 
 def _history(estimator: Any) -> dict[str, list[Any]]:

@@ -42,8 +42,10 @@ class Method:
         How `TaskWise` serves the tasks with an estimator that has no `task_column`.
     pooled : bool
         Whether it predicts from other tasks' rows, which needs tasks that share labels.
+    alone : bool
+        Whether, unless it is pooled, it learns each task from that task's rows alone.
     family : str
-        How reports group it: "metric", "baseline" or "svm".
+        How reports group it: "metric", "baseline", "svm" or a user's "own".
     """
 
     name: str
@@ -59,12 +61,21 @@ class Method:
     multi_task: bool = True
     tasks: str = ""
     pooled: bool = False
+    alone: bool = False
     family: str = "metric"
 
     @property
     def fit_key(self) -> str:
         """The name that a method shares with its pooled variant."""
-        return self.name.removesuffix("_pooled")
+        return self.name.removesuffix("_pooled") if self.is_built_in else self.name
+
+    @property
+    def learns_alone(self) -> bool:
+        return self.tasks == "separate" or (self.alone and not self.pooled)
+
+    @property
+    def is_built_in(self) -> bool:
+        return isinstance(self.estimator, str)
 
     def stages(self, quick: bool) -> tuple[Stage, ...]:
         """The grids to search."""
@@ -72,7 +83,7 @@ class Method:
 
     def parameter_names(self) -> list[str]:
         """The constructor arguments that a user may set."""
-        return sorted(self._defaults().keys() - {*self._named("task_column"), *self.fixed})
+        return sorted(self._defaults().keys() - {*self.named("task_column"), *self.fixed})
 
     def check(self, params: Mapping[str, Any]) -> None:
         """Refuse a parameter that the method does not have."""
@@ -93,13 +104,11 @@ class Method:
     ) -> Any:
         """An unfitted estimator, with nothing tuned."""
         self.check(params or {})
-        is_named, defaults = isinstance(self.estimator, str), self._defaults()
-        seeded = (
-            name for name in self._named("random_state") if is_named or defaults[name] is None
-        )
+        is_named, defaults = self.is_built_in, self._defaults()
+        seeded = (name for name in self.named("random_state") if is_named or defaults[name] is None)
         arguments = dict.fromkeys(seeded, seed) | dict(self.fixed)
         if self.multi_task and not self.tasks:
-            arguments |= dict.fromkeys(self._named("task_column"), task_column)
+            arguments |= dict.fromkeys(self.named("task_column"), task_column)
         arguments |= self.when_balanced if scoring == "balanced_accuracy" else {}
         arguments |= params or {}
         if is_named:
@@ -107,7 +116,7 @@ class Method:
         else:
             from sklearn.base import clone
 
-            estimator = clone(self.estimator).set_params(**arguments)
+            estimator = clone(clone(self.estimator).set_params(**arguments))
         if not self.tasks:
             return estimator
         from mtml.baselines.taskwise import TaskWise
@@ -118,12 +127,12 @@ class Method:
         """What a parameter is called in the estimator that `build` returns."""
         return f"estimator__{name}" if self.tasks else name
 
-    def _named(self, name: str) -> list[str]:
+    def named(self, name: str) -> list[str]:
         """That parameter, also of a pipeline's steps."""
         return [path for path in self._defaults() if path.rpartition("__")[2] == name]
 
     def _defaults(self) -> dict[str, Any]:
-        if not isinstance(self.estimator, str):
+        if not self.is_built_in:
             return self.estimator.get_params()
         parameters = inspect.signature(pkgutil.resolve_name(self.estimator)).parameters
         return {name: parameter.default for name, parameter in parameters.items()}

@@ -84,7 +84,7 @@ def _with_pooled(method: Method, **fixed: Any) -> tuple[Method, Method]:
 
 _one_task = partial(Method, multi_task=False)
 _svm = partial(Method, multi_task=False, family="svm")
-_plain = partial(Method, family="baseline")
+_plain = partial(Method, family="baseline", alone=True)
 _NEIGHBORS, _LINEAR = "mtml.baselines.neighbors", "mtml.baselines.linear"
 _LIBSVM = "mtml.baselines.svm:LibSVC"
 
@@ -189,8 +189,8 @@ _NONLINEAR = (
 )
 
 _METHODS = (
-    *_with_pooled(Method("euclidean", "Euclidean", "mtml.estimators.euclidean:EuclideanNeighbors")),
-    Method("single_task", "Single Task", "mtml:LMNN", while_tuning=WHILE_TUNING),
+    *_with_pooled(Method("euclidean", "Euclidean", f"{_NEIGHBORS}:EuclideanNeighbors", alone=True)),
+    Method("single_task", "Single Task", "mtml:LMNN", while_tuning=WHILE_TUNING, alone=True),
     *(variant for method in _POOLABLE for variant in _with_pooled(method)),
     *_with_pooled(_LOGISTIC, per_task=False),
     *_with_pooled(_plain("lda", "Shrinkage LDA", f"{_LINEAR}:TaskLDA"), per_task=False),

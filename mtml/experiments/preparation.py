@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import has_fit_parameter
 
-from mtml.examples import count_rows
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.method import Method
 from mtml.experiments.protocol import Protocol
@@ -45,19 +44,18 @@ def make_preprocessor(protocol: Protocol) -> Preprocessor:
     )
 
 
+def coded(dataset: Dataset, lines: np.ndarray) -> np.ndarray:
+    return np.column_stack([dataset.X[lines], dataset.task_codes[lines]])
+
+
+def prepared(dataset: Dataset, lines: np.ndarray, preprocessor: Preprocessor) -> Rows:
+    return Rows(preprocessor.transform(coded(dataset, lines)), dataset.label_codes[lines])
+
+
 def prepare(dataset: Dataset, protocol: Protocol, split: Split) -> tuple[Rows, Rows]:
     """A split's training and test rows, preprocessed by what the training rows alone show."""
-    train, test = (np.column_stack([dataset.X[part], dataset.task_codes[part]]) for part in split)
-    preprocessor = make_preprocessor(protocol).fit(train)
-    return (
-        Rows(preprocessor.transform(train), dataset.label_codes[split.train]),
-        Rows(preprocessor.transform(test), dataset.label_codes[split.test]),
-    )
-
-
-def tally(dataset: Dataset, rows: Rows, selected: np.ndarray | None = None) -> np.ndarray:
-    """How many of the selected rows each task (axis 0) has in each class (axis 1)."""
-    return count_rows(rows.task, rows.y, dataset.class_sizes.shape, selected)
+    preprocessor = make_preprocessor(protocol).fit(coded(dataset, split.train))
+    return prepared(dataset, split.train, preprocessor), prepared(dataset, split.test, preprocessor)
 
 
 def fit_arguments(estimator: Any, groups: Any) -> dict[str, Any]:

@@ -7,6 +7,8 @@ from mtml.exceptions import InputError, suggestion
 from mtml.tuning.scores import get_score
 
 TUNINGS = ("none", "cv", "holdout", "resplit", "fit")
+SHARE, PER_TASK, PER_CLASS = UNITS = ("ratios", "rows_per_task", "rows_per_class")
+LEAVE_OUT = ("task",)
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,11 @@ class Protocol:
     test_share : float, optional
         The share of rows set aside once as the test rows of every repeat. Without it, the data's
         own test rows serve, or else all rows that are not drawn for training.
+    unit : {"ratios", "rows_per_task", "rows_per_class"}
+        What a split's "ratio" is: a share of the rows, or their number. An experiment sets it.
+    leave_out : {"task"}, optional
+        Each repeat leaves out the next task. It is tested on `test_share` of its rows, by default
+        a third, after the given number of its other rows has joined those of the other tasks.
     tuning : {"none", "cv", "holdout", "resplit", "fit"}
         How parameters left open are chosen. "none" keeps the defaults. "cv" cross-validates
         inside each split's training rows. "holdout" chooses once per ratio, on other draws from
@@ -36,6 +43,10 @@ class Protocol:
     scoring : str, optional
         What tuning maximises, averaged over tasks. The default is accuracy, or with "fit" the
         method's own.
+    scores : sequence of str
+        Further scores of the test rows, by their names in `mtml.tuning.scores`.
+    keep_predictions : bool
+        Keep each test row's label, prediction and probabilities.
     standardize, center_tasks, normalize, pca
         Preprocessing, fitted on training rows alone. `pca` is a count or a share of the variance.
     """
@@ -52,6 +63,10 @@ class Protocol:
     center_tasks: bool = False
     normalize: bool = False
     pca: int | float | None = None
+    unit: str = SHARE
+    leave_out: str | None = None
+    scores: tuple[str, ...] | str = ()
+    keep_predictions: bool = False
 
     store_format: ClassVar[int] = 2
 
@@ -59,8 +74,19 @@ class Protocol:
         _require_choice("tuning", self.tuning, TUNINGS)
         if self.scoring is None and self.tuning != "fit":
             object.__setattr__(self, "scoring", "accuracy")
-        if self.scoring is not None:
-            get_score(self.scoring)
+        scores = (self.scores,) if isinstance(self.scores, str) else self.scores
+        object.__setattr__(self, "scores", tuple(dict.fromkeys(scores)))
+        for key, name in (("scoring", self.scoring), *(("scores", name) for name in scores)):
+            try:
+                if name is not None:
+                    get_score(name)
+            except InputError as error:
+                raise InputError(f"{key}: {error}") from None
+        _require_choice("unit", self.unit, UNITS)
+        if self.leave_out is not None:
+            _require_choice("leave_out", self.leave_out, LEAVE_OUT)
+        if self.folds and self.leave_out:
+            raise InputError("folds and leave_out both choose the test rows: keep one of them")
         _require_at_least("seed", self.seed, 0)
         _require_at_least("folds", self.folds, 2)
         _require_at_least("tuning_folds", self.tuning_folds, 2 if self.tuning == "cv" else 1)
@@ -70,8 +96,9 @@ class Protocol:
             raise InputError(f"test_share must lie between 0 and 1, not {self.test_share}")
         if self.folds and self.test_share:
             raise InputError("folds and test_share both choose the test rows: keep one of them")
-        if self.folds and self.tuning in ("holdout", "resplit"):
-            raise InputError(f"with folds every row is a test row: use 'cv', not {self.tuning!r}")
+        if (self.folds or self.leave_out) and self.tuning in ("holdout", "resplit"):
+            key = "folds" if self.folds else "leave_out"
+            raise InputError(f"with {key} every row is a test row: use 'cv', not {self.tuning!r}")
 
 
 class Format1Protocol(Protocol):

@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mtml.examples import joint_codes, members
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
-from mtml.experiments.protocol import Protocol
+from mtml.experiments.protocol import PER_CLASS, SHARE, Protocol
 from mtml.tuning.folds import Layout, deal
+
+LEFT_OUT_TEST_SHARE = 1 / 3
 
 
 class Split(NamedTuple):
@@ -26,13 +29,16 @@ class _Stream(IntEnum):
     FOLDS = 2
     TUNING_ROWS = 3
     ESTIMATOR = 4
+    LEFT_OUT = 5
 
 
 def make_split(dataset: Dataset, protocol: Protocol, ratio: float, repeat: int) -> Split:
     """The training and test rows of one repeat.
 
-    `ratio` is a share of all rows, not counting the data's own test rows.
+    `ratio` is a share of all rows, not counting the data's own test rows, or a number of rows.
     """
+    if protocol.leave_out:
+        return _leave_task_out(dataset, protocol, ratio, repeat)
     if protocol.folds:
         repetition, fold = divmod(repeat, protocol.folds)
         rng = _generator(protocol, _Stream.FOLDS, 0.0, repetition)
@@ -40,7 +46,8 @@ def make_split(dataset: Dataset, protocol: Protocol, ratio: float, repeat: int) 
         split = _folds(_layout(dataset, everyone), everyone, protocol.folds, rng, spread)[fold]
     else:
         test = _fixed_test_rows(dataset, protocol)
-        rng = _generator(protocol, _Stream.TRAINING_ROWS, ratio, repeat)
+        # A larger number of rows holds the smaller one's.
+        rng = _generator(protocol, _Stream.TRAINING_ROWS, ratio * (protocol.unit == SHARE), repeat)
         split = _draw_training_rows(dataset, protocol, ratio, rng)
         split = split if test is None else Split(split.train, test)
     split = _without_unseen_tasks(dataset, split)
@@ -50,6 +57,22 @@ def make_split(dataset: Dataset, protocol: Protocol, ratio: float, repeat: int) 
             "use a smaller training ratio, fewer folds, or more rows and groups in each task"
         )
     return split
+
+
+def left_out_tasks(dataset: Dataset, protocol: Protocol) -> np.ndarray:
+    """The codes of the tasks that can be both taught and tested, in the order of the repeats."""
+    tasks, strata = dataset.task_codes, joint_codes(dataset.task_codes, dataset.label_codes)
+    if dataset.is_test is None:
+        firsts = np.unique(joint_codes(strata, dataset.group_codes), return_index=True)[1]
+        able = np.unique(tasks[np.bincount(strata[firsts])[strata] > 1])
+    else:
+        able = np.unique(tasks[dataset.is_test])
+    if len(dataset.tasks) < 2 or not len(able):
+        raise InputError(
+            "leaving a task out needs two tasks or more, and in one of them two rows or groups of "
+            "a class; check the columns of the task and the group"
+        )
+    return _generator(protocol, _Stream.LEFT_OUT, 0.0, 0).permutation(able)
 
 
 def tuning_draws(dataset: Dataset, protocol: Protocol, ratio: float) -> list[Split]:
@@ -79,7 +102,8 @@ def cross_validation(dataset: Dataset, rows: np.ndarray, folds: int, seed: int) 
 
 def estimator_seed(protocol: Protocol, ratio: float, repeat: int) -> int:
     """The seed of every estimator fitted on one split."""
-    ratio = 0.0 if protocol.folds else ratio
+    ratio = 0.0 if protocol.folds or protocol.leave_out else ratio
+    repeat = 0 if protocol.leave_out else repeat  # so that one fit serves all of a task's splits
     return int(_generator(protocol, _Stream.ESTIMATOR, ratio, repeat).integers(2**31))
 
 
@@ -87,6 +111,23 @@ def _generator(
     protocol: Protocol, stream: _Stream, ratio: float, repeat: int
 ) -> np.random.Generator:
     return np.random.default_rng([protocol.seed, stream, round(ratio * 1e9), repeat])
+
+
+def _leave_task_out(dataset: Dataset, protocol: Protocol, size: float, repeat: int) -> Split:
+    order, groups = left_out_tasks(dataset, protocol), dataset.group_codes
+    is_own = dataset.task_codes == order[repeat % len(order)]
+    rng = _generator(protocol, _Stream.TRAINING_ROWS, 0.0, repeat)
+    if dataset.is_test is None:
+        share = 1 - (protocol.test_share or LEFT_OUT_TEST_SHARE)
+        test = barred = _draw(dataset, np.flatnonzero(is_own), share, rng).test
+    else:
+        test, barred = np.flatnonzero(is_own & dataset.is_test), np.flatnonzero(dataset.is_test)
+    # A test patient who also visited another site must not be learned from there.
+    is_free = ~np.isin(groups, groups[barred])
+    taught = np.flatnonzero(is_free & is_own)
+    if len(taught):
+        taught = _count_out(dataset, taught, protocol.unit, size, rng, keep_some=False).train
+    return Split(np.union1d(np.flatnonzero(is_free & ~is_own), taught), test)
 
 
 def _fixed_test_rows(dataset: Dataset, protocol: Protocol) -> np.ndarray | None:
@@ -104,13 +145,53 @@ def _draw_training_rows(
     dataset: Dataset, protocol: Protocol, ratio: float, rng: np.random.Generator
 ) -> Split:
     """Training rows from outside the fixed test rows, and the rows that this leaves there."""
-    test = _fixed_test_rows(dataset, protocol)
+    test, pool = _fixed_test_rows(dataset, protocol), np.arange(len(dataset.X))
+    pool = pool if test is None else np.setdiff1d(pool, test)
+    if protocol.unit != SHARE:
+        return _count_out(dataset, pool, protocol.unit, ratio, rng, keep_some=test is None)
     share = ratio / (1 - (protocol.test_share or 0.0))
     if ratio <= 0 or share > 1 + 1e-9 or (test is None and share >= 1):
         limit = "below 1" if test is None else f"at most {1 - (protocol.test_share or 0):g}"
         raise InputError(f"a training ratio must be above 0 and {limit}, not {ratio:g}")
-    pool = np.arange(len(dataset.X))
-    return _draw(dataset, pool if test is None else np.setdiff1d(pool, test), share, rng)
+    return _draw(dataset, pool, share, rng)
+
+
+def _count_out(
+    dataset: Dataset,
+    rows: np.ndarray,
+    unit: str,
+    size: float,
+    rng: np.random.Generator,
+    keep_some: bool,
+) -> Split:
+    """That many rows of each task or class, as far as it has them, and the untouched groups' rows.
+
+    They come from half of each stratum's groups, and from further ones only if those run out.
+    """
+    layout = _layout(dataset, rows)
+    turns = np.empty(layout.n_groups)
+    for groups in layout.stratified_groups(rng.random(layout.n_groups)):
+        turns[groups] = np.maximum(np.arange(len(groups)) + 1 - max(len(groups) // 2, 1), 0)
+        turns[groups[-1]] = np.inf if keep_some and len(groups) > 1 else turns[groups[-1]]
+    order = np.lexsort((rng.random(len(rows)), turns[layout.groups]))
+    order = order[np.isfinite(turns[layout.groups[order]])]
+    strata = layout.strata
+    places = _places(strata[order])
+    if unit != PER_CLASS:
+        # Two rows of each class first, and then in proportion to the classes' sizes.
+        need = np.where(places < 2, places - 2, (places + 0.5) / np.bincount(strata)[strata[order]])
+        order = order[np.argsort(need, kind="stable")]
+        places = _places(layout.tasks[order])
+    chosen = np.sort(order[places < size])
+    return Split(rows[chosen], rows[~np.isin(layout.groups, layout.groups[chosen])])
+
+
+def _places(keys: np.ndarray) -> np.ndarray:
+    """How many equal keys come before each."""
+    places = np.empty_like(keys)
+    for _, own in members(keys):
+        places[own] = np.arange(len(own))
+    return places
 
 
 def _draw(dataset: Dataset, rows: np.ndarray, share: float, rng: np.random.Generator) -> Split:

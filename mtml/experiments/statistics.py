@@ -76,6 +76,17 @@ def ranking_points(
     return points
 
 
+def relative_deviations(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Values whose mean has the standard error of ``log(mean(a) / mean(b))``: the delta method."""
+    return a / a.mean() - b / b.mean()
+
+
+def nemenyi_distance(n_datasets: int, n_methods: int, alpha: float = 0.05) -> float:
+    """By how much two methods' mean ranks must differ."""
+    quantile = stats.studentized_range.ppf(1 - alpha, n_methods, np.inf)
+    return float(quantile * np.sqrt(n_methods * (n_methods + 1) / (12 * n_datasets)))
+
+
 def _summarise(values: ArrayLike, test_to_train: float) -> tuple[float, float, int]:
     sample = np.asarray(values, dtype=float).ravel()
     sample = sample[~np.isnan(sample)]

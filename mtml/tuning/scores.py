@@ -7,7 +7,7 @@ that were predicted right.
 
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -59,19 +59,24 @@ class Score:
         """Each task's value, and the reason for any NaN of a task that has rows."""
         values = np.full(n_tasks, np.nan)
         if all(getattr(held, name) is None for name in self.needs.fields):
-            return values, f"there are no {self.needs.words}"
+            return values, f"the method gives no {self.needs.words}"
         with warnings.catch_warnings(action="ignore"):
             found = self.compute(held)
         for task, value in found.items():
             values[task] = np.nan if isinstance(value, str) else value
-        return values, "; ".join(sorted({v for v in found.values() if isinstance(v, str)}))
+        return values, ", or ".join(sorted({v for v in found.values() if isinstance(v, str)}))
 
     def suits(self, estimator: Any) -> bool:
         return any(hasattr(estimator, method) for method in self.needs.methods)
 
+    @property
+    def needs_the_model(self) -> bool:
+        """Whether stored predictions do not suffice."""
+        return self.needs not in (CLASSES, RANKING, PROBABILITIES)
+
     def check_labels(self, labels: Array, tasks: Array) -> None:
         """Refuse a score that no task could have, however well a model did."""
-        if self.name in ACCURACIES or self.needs not in (CLASSES, RANKING, PROBABILITIES):
+        if self.name in ACCURACIES or self.needs_the_model:
             return
         labels, tasks = codes(labels), codes(tasks)
         sizes = count_rows(tasks, labels, (tasks.max() + 1, labels.max() + 1))
@@ -169,6 +174,15 @@ OWN_SCORES = (
 )
 
 
+def score_tasks(
+    names: Iterable[str], held: HeldOut, n_tasks: int
+) -> tuple[dict[str, Array], dict[str, str]]:
+    """Each score by task, and for those with a NaN, why."""
+    found = {name: get_score(name).of(held, n_tasks) for name in names}
+    notes = {name: note for name, (_, note) in found.items() if note}
+    return {name: values for name, (values, _) in found.items()}, notes
+
+
 def get_score(name: str) -> Score:
     own = {score.name: score for score in OWN_SCORES}
     if name in own:
@@ -215,10 +229,10 @@ def _if_defined(scorer: Any, held: HeldOut) -> float | str:
     everyone = np.arange(held.n_classes)
     complete = HeldOut(everyone, everyone, everyone, held.n_classes, True).with_answers(everyone)
     if held.n_classes > 2 and np.isnan(_replay(scorer, complete)):
-        return "it is for two classes; for more there are such as roc_auc_ovr and f1_macro"
+        return "a task has more than two classes (roc_auc_ovr and f1_macro take more)"
     if len(lacking):
         return "a task's test rows lack a class"
-    return "it is undefined for a task's predictions"
+    return "a task's predictions leave it undefined"
 
 
 def _replay(scorer: Any, held: HeldOut) -> float:

@@ -61,6 +61,10 @@ def remembering(*, pooled_too: bool) -> Iterator[None]:
         _remembering.reset(token)
 
 
+def forget() -> None:
+    _remembered.clear()
+
+
 def best_point(scores: Array) -> tuple[int, ...]:
     """The point with the highest sum over the folds. A tie goes to the first."""
     total = scores.sum(axis=0).round(12)

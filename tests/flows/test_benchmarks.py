@@ -1,11 +1,14 @@
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
+from mtml_flows.benchmarks import few_rows
 from mtml_flows.benchmarks.multi_task import BENCHMARKS, experiment
 from mtml_flows.cli import main
+from mtml_flows.report.results import REFERENCES
 from mtml_storage import open_run, read_run
 from mtml_storage.store.whole import read_store
 
@@ -39,6 +42,7 @@ def test_a_mistake_is_refused_before_any_work(tmp_path, capsys, arguments, messa
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_toy_redraws_both_figures_with_the_papers_numbers(tmp_path, capsys):
     store = tmp_path / "toy.zarr"
     assert main(["benchmark", "toy", "--out", str(store), "--workers", "0"]) == 0
@@ -49,6 +53,7 @@ def test_toy_redraws_both_figures_with_the_papers_numbers(tmp_path, capsys):
     assert main(["verify", str(store)]) == main(["show", str(store)]) == 0
 
 
+@pytest.mark.slow
 def test_vowel_runs_all_methods_on_the_same_splits(shared_data, tmp_path):
     store = str(tmp_path / "vowel.zarr")
     few = ["--quick", "--tuning", "holdout", "--ratios", "0.2", "--repeats", "2", "--workers", "0"]
@@ -84,3 +89,28 @@ def test_the_table_reaches_a_real_prefect_server(tmp_path):
     assert main(["sweep", str(tmp_path / "My run.toml"), "--out", store, "--workers", "0"]) == 0
     artifact = subprocess.check_output([sys.executable, "-c", FLOW, store], text=True, cwd=tmp_path)
     assert f"| Euclidean | **{100 * float(open_run(store)['error'].mean()):.2f}" in artifact
+
+
+def test_few_rows_skips_the_set_without_a_download_and_weights_only_the_mines(tmp_path):
+    notes = []
+    planned = few_rows.experiment(data_dir=str(tmp_path), note=notes.append)
+    assert len(planned.data.names) == 9 and "skipped clinc" in notes[0]
+    assert len(planned.methods) == 11 and planned.methods[0] == REFERENCES[0]
+    for name, weight in (("landmine", "balanced"), ("heart", None)):
+        forest = planned.method("forest").build(scoring=planned.protocol_for(name).scoring)
+        assert forest.estimator.class_weight == weight
+
+
+@pytest.mark.slow
+def test_few_rows_gives_ratios_with_intervals(shared_data, tmp_path, capsys, monkeypatch):
+    small = {name: few_rows.PROBLEMS[name] for name in ("vowel-speakers", "penguins")}
+    monkeypatch.setattr(few_rows, "PROBLEMS", small)
+    store, flags = str(tmp_path / "run.zarr"), ["--repeats", "2", "--workers", "0"]
+    assert (
+        main(["benchmark", "few-rows", "--data-dir", str(shared_data), "--out", store, *flags]) == 0
+    )
+    assert len(re.findall(r"Geometric mean +\S+ +\S+ to \S+", capsys.readouterr().out)) == 3
+    cells = read_run(store).cells()
+    assert set(np.unique(cells.n_train[:, -2:].dropna("cell"))) == {55}
+    assert main(["report", store]) == 0
+    assert "Palmer Station" in (tmp_path / "run.html").read_text(encoding="utf-8")

@@ -1,4 +1,5 @@
 import gzip
+import re
 import socket
 import threading
 from functools import partial
@@ -107,10 +108,18 @@ def test_digits_are_dealt_evenly_into_five_tasks():
     ("name", "shape", "tasks", "test_rows", "compatible"),
     [
         ("vowel", (990, 10), 2, 462, True),
-        ("letters", (45869, 128), 8, 0, False),
+        pytest.param("letters", (45869, 128), 8, 0, False, marks=pytest.mark.slow),
         ("usps", (7291, 256), 5, 0, False),
         ("isolet", (7797, 617), 5, 0, True),
         ("coil-16-18", (3 * 9822, 83), 3, 3 * 4000, False),
+        ("vowel-speakers", (990, 10), 2, 0, True),
+        ("heart", (920, 13), 4, 0, True),
+        ("landmine", (14820, 9), 29, 0, True),
+        ("school", (7405, 27), 60, 0, True),
+        ("penguins", (333, 4), 3, 0, True),
+        ("clinc", (5250, 384), 10, 0, False),
+        pytest.param("gas-drift", (6697, 128), 8, 0, True, marks=pytest.mark.slow),
+        pytest.param("letter-pairs", (2939, 128), 6, 0, False, marks=pytest.mark.slow),
         ("iris", (150, 4), 1, 0, True),
         ("wine", (178, 13), 1, 0, True),
         ("breast-cancer", (683, 9), 1, 0, True),
@@ -128,6 +137,7 @@ def test_the_public_sets_have_their_published_sizes(
     assert (0 if data.is_test is None else data.is_test.sum()) == test_rows
 
 
+@pytest.mark.slow
 def test_a_letter_shared_by_two_tasks_is_split_once(shared_data):
     data = load_dataset("letters", shared_data)
     train = make_split(data, Protocol(), 0.03, 0).train
@@ -138,13 +148,16 @@ def test_a_letter_shared_by_two_tasks_is_split_once(shared_data):
     np.testing.assert_array_equal(*a_rows)
 
 
+@pytest.mark.slow
 def test_the_forms_at_the_public_homes_give_the_same_data(shared_data, home, monkeypatch):
     folder, address = home
     monkeypatch.setenv("MTML_DATA_MIRROR", address)
-    for name in ("vowel", "pima", "isolet"):
+    for name in ("vowel", "pima", "isolet", "heart"):
         (folder / name).mkdir()
     vowel, pima = "vowel/vowel-context.data", "pima/pima-indians-diabetes.data"
     (folder / vowel).write_text((shared_data / vowel).read_text().replace(",", " "))
+    for site in (shared_data / "heart").iterdir():
+        (folder / "heart" / site.name).write_text(re.sub(",(?=,)", ",?", site.read_text()))
     words = {"0": "tested_negative", "1": "tested_positive"}
     rows = [row[:-1] + words[row[-1]] for row in (shared_data / pima).read_text().split()]
     (folder / pima).write_text("\n".join(["% ARFF", "@relation pima", "@data", *rows]))
@@ -152,5 +165,5 @@ def test_the_forms_at_the_public_homes_give_the_same_data(shared_data, home, mon
     table = np.vstack([np.hstack([group["fea"], group["gnd"]])[::-1] for group in groups])
     np.savetxt(folder / "isolet/isolet1+2+3+4.data.Z", table, fmt="%.4f", delimiter=", ")
     (folder / "isolet/isolet5.data.Z").symlink_to(shared_data / "isolet/isolet5.data.Z")
-    for name in ("vowel", "pima", "isolet"):
+    for name in ("vowel", "pima", "isolet", "heart"):
         assert load_dataset(name).checksum == load_dataset(name, shared_data).checksum

@@ -23,7 +23,7 @@ COMMANDS = {
     "evaluate": "measure whether sharing between tasks helps on a table",
     "add-task": "add a task to a fitted model from a few rows",
     "export": "write a model's metrics without its training rows",
-    "benchmark": "reproduce an experiment from the papers",
+    "benchmark": "reproduce an experiment from the papers, or ours with few rows",
     "sweep": "run the experiment that a TOML file describes",
     "report": "write a run or a model as one HTML page",
     "show": "summarise a store, also a running one",

@@ -1,11 +1,13 @@
-"""`mtml benchmark`: reproduce an experiment from the papers."""
+"""`mtml benchmark`: reproduce an experiment from the papers, or our own with few rows."""
 
 import argparse
+import sys
+from functools import partial
 
 from mtml.exceptions import InputError
 from mtml_flows.cli.options import add_run_options, run_from_options
 
-NAMES = ("vowel", "letters", "usps", "coil", "isolet", "toy", "tml")
+NAMES = ("vowel", "letters", "usps", "coil", "isolet", "toy", "tml", "few-rows")
 _MULTI_TASK_OPTIONS = ("tuning", "tuning_folds", "ratios", "methods")
 
 
@@ -45,6 +47,14 @@ def run(args: argparse.Namespace) -> int:
 
         _refuse(args, *_MULTI_TASK_OPTIONS)
         return run_from_options(tml.experiment(**shared), args)
+    if args.name == "few-rows":
+        from mtml_flows.benchmarks import few_rows
+
+        _refuse(args, "tuning", "tuning_folds", "ratios")
+        note = partial(print, file=sys.stderr)
+        return run_from_options(
+            few_rows.experiment(**shared, methods=args.methods, note=note), args
+        )
 
     from mtml_flows.benchmarks.multi_task import experiment
 

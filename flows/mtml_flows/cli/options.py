@@ -41,12 +41,14 @@ def run_from_options(experiment: "Experiment", args: argparse.Namespace) -> int:
     """Run the experiment, print its table and where it is stored, and return the exit code."""
     from mtml.exceptions import InputError
     from mtml_flows.report import summary_text
+    from mtml_flows.report.summary import HOLDS_LABELS
     from mtml_flows.sweep.describe import describe_failures, describe_plan
     from mtml_flows.sweep.flow import Sweep
+    from mtml_storage import read_run
 
     sweep = Sweep(experiment, progress=True)
     if args.dry_run:
-        print(describe_plan(experiment, sweep.count(args.out, args.retry_failed)))
+        print(describe_plan(sweep.experiment, sweep.count(args.out, args.retry_failed)))
         return 0
     if not args.out:
         raise InputError("give --out RUN.zarr, the store to write")
@@ -60,6 +62,8 @@ def run_from_options(experiment: "Experiment", args: argparse.Namespace) -> int:
         f"{summary.failed} failed."
     )
     print(f"Stored in {args.out}. For the full report: mtml report {shlex.quote(str(args.out))}")
+    if read_run(args.out).keeps_predictions:
+        print(HOLDS_LABELS)
     if summary.failed:
         print(describe_failures(args.out), file=sys.stderr)
         print("mtml: some cells failed; add --retry-failed to try them again", file=sys.stderr)

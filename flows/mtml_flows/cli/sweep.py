@@ -6,7 +6,11 @@ from mtml_flows.cli.options import add_run_options, run_from_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("experiment", metavar="EXPERIMENT.toml", help="data, methods and grid")
+    parser.add_argument(
+        "experiment",
+        metavar="EXPERIMENT.toml",
+        help="data, methods and grid; any code that it names is run",
+    )
     add_run_options(parser)
     parser.add_argument(
         "--data-dir", metavar="DIR", help="read named data sets from this copy, not the cache"

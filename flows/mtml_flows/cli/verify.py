@@ -17,6 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="for --refit, where the data is now: the table, or the folder of named data sets",
     )
+    parser.add_argument(
+        "--experiment",
+        metavar="FILE.toml",
+        help="for --refit, the file that names the run's own estimators; its code is run",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -41,9 +46,12 @@ def run(args: argparse.Namespace) -> int:
             return _failed(f"{args.store} is damaged:", problems)
     print(f"{args.store}: OK, every file of the {kind} matches its checksum.")
     if args.refit:
+        from mtml_flows.report.formats import one_line
         from mtml_flows.sweep.refit import refit
 
-        count, problems = refit(args.store, args.refit, args.data)
+        count, problems, skipped = refit(args.store, args.refit, args.data, args.experiment)
+        if skipped:
+            print(f"Not refitted, for lack of their --experiment: {one_line(', '.join(skipped))}.")
         if problems:
             return _failed(f"{len(problems)} of {count} refitted cells differ:", problems)
         print(f"Refitted {count} cells: all agree with the store.")

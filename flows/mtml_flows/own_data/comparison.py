@@ -1,23 +1,103 @@
-"""The experiment behind `mtml evaluate`: its methods, folds and repeats."""
+"""The experiments behind `evaluate`: their methods, folds and repeats."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from mtml.estimators.one_against_one import MOST_CLASSES
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
-from mtml_flows.report.verdict import ALONE, ONE_METRIC, SHARED, UNLEARNED
+from mtml.experiments.methods import get_method
+from mtml.experiments.protocol import Protocol
+from mtml.experiments.splits import LEFT_OUT_TEST_SHARE, left_out_tasks
+from mtml.tuning.scores import get_score
+from mtml_flows.experiment import Experiment
+from mtml_flows.report.verdict import ALONE, EVALUATION, ONE_METRIC, SHARED, UNLEARNED
+from mtml_flows.sweep.checks import can_keep_predictions
 
 METHODS = (
     *(UNLEARNED, ALONE, ONE_METRIC, SHARED, f"{SHARED}_pooled"),
-    *("logistic", "logistic_pooled", "lda", "lda_pooled"),
+    *(
+        name + variant
+        for name in ("logistic", "lda", "forest", "svm")
+        for variant in ("", "_pooled")
+    ),
 )
+NEW_TASK_METHODS = (SHARED, ALONE, UNLEARNED, "lda_pooled")
+LABELS_PER_CLASS = (1, 2, 3, 5, 10, 20)
 _MOST_FOLDS = 5
+_NEW_TASK_SPLITS, _MOST_NEW_TASKS = 12, 20
 
 
-def choose_methods(dataset: Dataset) -> list[str]:
+@dataclass(frozen=True)
+class Request:
+    """What a user asks of an evaluation. `protocol` has the seed and the preprocessing."""
+
+    protocol: Protocol
+    methods: Sequence[Any] | Mapping[str, Any] = ()
+    scores: Sequence[str] = ()
+    folds: int | None = None
+    repeats: int | None = None
+    leave_one_task_out: bool = False
+
+
+def comparison(dataset: Dataset, request: Request) -> Experiment:
+    folds = choose_folds(dataset, request.folds)
+    keeps = request.protocol.keep_predictions and can_keep_predictions(dataset)
+    return Experiment(
+        name=EVALUATION,
+        **_methods(dataset, request, METHODS),
+        repeats=folds * (request.repeats or choose_repeats(dataset, folds)),
+        protocol=replace(_protocol(request), folds=folds, keep_predictions=keeps),
+    )
+
+
+def new_task(dataset: Dataset, request: Request) -> Experiment:
+    protocol = replace(_protocol(request), leave_out="task", keep_predictions=False)
+    tasks = len(left_out_tasks(dataset, protocol))
+    usual = np.median(dataset.class_sizes[dataset.class_sizes > 0])
+    sizes = [n for n in LABELS_PER_CLASS if n <= max(int(usual * (1 - LEFT_OUT_TEST_SHARE)), 1)]
+    draws = request.repeats or -(-_NEW_TASK_SPLITS // tasks)
+    return Experiment(
+        name="new task",
+        **_methods(dataset, request, NEW_TASK_METHODS),
+        rows_per_class=[0] * dataset.label_compatible + sizes,
+        repeats=tasks * draws if tasks <= _MOST_NEW_TASKS else _MOST_NEW_TASKS * draws,
+        protocol=protocol,
+    )
+
+
+def _protocol(request: Request) -> Protocol:
+    scoring = request.scores[0] if request.scores else None
+    return replace(request.protocol, tuning="fit", scoring=scoring, scores=tuple(request.scores))
+
+
+def _methods(dataset: Dataset, request: Request, usual: Sequence[str]) -> dict[str, Any]:
+    """Those asked for must give every score. Of the usual ones, any that can decide will do."""
+    if isinstance(request.methods, Mapping) and request.methods:
+        built_in = [n for n, m in request.methods.items() if isinstance(m, str) and ":" not in m]
+        own = {name: m for name, m in request.methods.items() if name not in built_in}
+        names = [request.methods[name] if name in built_in else name for name in request.methods]
+        return {"methods": names, "estimators": own}
+    if request.methods:
+        return {"methods": request.methods}
+    methods = choose_methods(dataset, usual)
+    for score in map(get_score, request.scores[:1]):
+        methods = [name for name in methods if score.suits(get_method(name).build())]
+    return {"methods": methods, "partly_scored": methods}
+
+
+def choose_methods(dataset: Dataset, usual: Sequence[str] = METHODS) -> list[str]:
     several = len(dataset.tasks) > 1
-    methods = [name for name in METHODS if several or name != ONE_METRIC]
-    can_pool = several and dataset.label_compatible
-    return [name for name in methods if can_pool or not name.endswith("_pooled")]
+    unable = set() if several else {ONE_METRIC}
+    if not (several and dataset.label_compatible):
+        unable |= {name for name in usual if name.endswith("_pooled")}
+    if np.count_nonzero(dataset.class_sizes, axis=1).max() > MOST_CLASSES:
+        unable |= {"svm"}
+    unable |= {"svm_pooled"} if len(dataset.classes) > MOST_CLASSES else set()
+    return [name for name in usual if name not in unable]
 
 
 def choose_folds(dataset: Dataset, asked: int | None) -> int:

@@ -1,17 +1,19 @@
 """The report of `mtml evaluate`."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 from matplotlib.figure import Figure as Canvas
 
-from mtml.experiments.statistics import mean_interval
-from mtml_flows.own_data.new_task_curve import Curve
-from mtml_flows.report import drawing, figures, verdict
-from mtml_flows.report.formats import percent
-from mtml_flows.report.page import Block, Facts, Figure, Page, Section, Table, Text
-from mtml_flows.report.results import MEASURES, Results, describe
+from mtml_flows.own_data.evaluation import Findings
+from mtml_flows.report import drawing, figures, tables, verdict
+from mtml_flows.report.diagnostics import prediction_blocks
+from mtml_flows.report.findings import missing_scores
+from mtml_flows.report.measures import Measure
+from mtml_flows.report.page import Block, Facts, Figure, Page, Row, Section, Text
+from mtml_flows.report.results import Results
+from mtml_flows.report.run_page import estimator_tables
+from mtml_flows.report.styles import style
 from mtml_flows.report.verdict import ALONE, SHARED
 
 _METHODS = (
@@ -25,111 +27,56 @@ _INTERVALS = (
     "result does not show that there is no effect."
 )
 _NEXT = (
-    "For the features that each task stresses, and the rows before and after, fit a model with "
+    "For the features that each task needs, and the rows before and after, fit a model with "
     "mtml fit and give it to mtml report."
 )
 _CURVE = (
     "Each task in turn is left out of tuning and fitting. It is then given a few labelled rows of "
-    "each class, and tested on others. With no labels, the other tasks' rows decide."
+    "each class, as by mtml add-task, and tested on others. With no labels, the other tasks' rows "
+    "decide. A method that shares nothing learns from those few rows alone."
 )
 
 
-def evaluation_page(
-    name: str,
-    results: Results,
-    curve: Curve | None,
-    facts: dict[str, str],
-    notes: Sequence[str],
-) -> Page:
+def evaluation_page(found: Findings) -> Page:
+    results, curve, ratio = found.results, found.curve, found.results.ratios[0]
     lead, *rest = verdict.verdict(results)
-    by_task: list[Block] = [*_gain_figure(results), *verdict.task_tables(results)]
+    pictures = [figures.error_figure(results), figures.time_figure(results, ratio)]
+    overall: list[Block] = [verdict.method_table(results), Row(list(filter(None, pictures)))]
+    overall += [Text(note, "note") for note in (*missing_scores(results), _INTERVALS)]
     new_task: list[Block] = []
     if curve is not None:
-        table = curve_table(curve, results.measure)
-        new_task = [Text(_CURVE, "note"), _curve_figure(curve, results.measure), table]
-    tuning = figures.tuning_figure(results, results.ratios[0])
-    overall: list[Block] = [_method_figure(results), verdict.method_table(results)]
+        # In the same order, the methods get the same colours.
+        order = dict.fromkeys([*results.method_order, *curve.method_order])
+        curve = replace(curve, method_order=list(order))
+        new_task = [Text(_CURVE, "note"), figures.error_figure(curve), tables.error_table(curve)]
+        new_task += [Text(note, "note") for note in missing_scores(curve)]
+    notes = (Text(note, "note") for note in (*found.notes, *found.failures))
+    tuning = figures.tuning_figure(results, ratio)
     sections = [
         Section("Does sharing help?", [Text(lead, "lead"), *map(Text, rest), Text(_NEXT, "note")]),
-        Section("Methods", [Text(_METHODS, "note"), *overall, Text(_INTERVALS, "note")]),
-        Section("Tasks", by_task),
+        Section("Methods", [Text(_METHODS, "note"), *overall]),
+        Section("Tasks", [*_gain_figure(results), *verdict.task_tables(results)]),
+        Section("Predictions", prediction_blocks(found.run, results, ratio)),
         Section("A new task", new_task),
         Section("Tuning", [tuning] if tuning else []),
-        Section("Data and splits", [Facts(facts), *(Text(note, "note") for note in notes)]),
+        Section("Data and splits", [Facts(found.facts), *notes, *estimator_tables(found.run)]),
     ]
-    return Page(name, f"Methods compared by {MEASURES[results.measure]}", sections)
-
-
-def curve_intervals(curve: Curve) -> dict[str, np.ndarray]:
-    """For each series, the mean over held-out tasks and half its interval, by size."""
-    return {
-        name: np.array([mean_interval(column) for column in scores.T])
-        for name, scores in curve.scores.items()
-    }
-
-
-def curve_table(curve: Curve, measure: str) -> Table:
-    shown = {name: [percent(*row) for row in rows] for name, rows in curve_intervals(curve).items()}
-    data = [
-        (task, size, name, scores[t, s])
-        for name, scores in curve.scores.items()
-        for t, task in enumerate(curve.tasks)
-        for s, size in enumerate(curve.sizes)
-    ]
-    return Table(
-        "new task",
-        f"Leave one task out: {MEASURES[measure]} in % on a task that the model had not seen, "
-        f"± the 95% interval over {len(curve.tasks)} tasks",
-        pd.DataFrame({"Labels per class": curve.sizes, **shown}),
-        data=pd.DataFrame(data, columns=["task", "labels_per_class", "method", measure]),
-    )
-
-
-def _dots(
-    names: Sequence[str], intervals: Sequence[tuple[float, ...]], axis: str, zero: bool
-) -> str:
-    means, widths = 100 * np.array(intervals).T[:2]
-
-    def draw(canvas: Canvas) -> None:
-        axes = canvas.subplots()
-        drawing.dots_by_task(axes, names, {"": (means, widths)}, {"": figures.style(SHARED)})
-        axes.set_xlabel(axis)
-        if zero:
-            axes.axvline(0, color=drawing.SOFT, linewidth=1)
-
-    return drawing.svg(draw, 0.9 + 0.3 * len(names), 7.5)
-
-
-def _method_figure(results: Results) -> Figure:
-    titles = [describe(name).title for name in results.methods]
-    intervals = [results.interval(name, results.ratios[0]) for name in results.methods]
-    picture = _dots(titles, intervals, f"{MEASURES[results.measure]} (%)", zero=False)
-    return Figure("methods figure", "Each method's score with its 95% interval.", picture)
+    return Page(results.title, f"Methods compared by {Measure(results.measure).title}", sections)
 
 
 def _gain_figure(results: Results) -> list[Figure]:
     if len(results.tasks) < 2 or not {SHARED, ALONE} <= set(results.methods):
         return []
-    gains = verdict.sharing_gains(results)
+    gains, measure = verdict.sharing_gains(results), Measure(results.measure)
     tasks = sorted(gains, key=lambda task: np.nan_to_num(gains[task].mean, nan=np.inf))
     tasks = tasks[: figures.MOST_TASKS]
-    picture = _dots(tasks, [gains[task] for task in tasks], "gain (points)", zero=True)
-    caption = "Multi-task minus single-task, the lowest first. Left of zero, sharing costs a task."
-    return [Figure("gain", caption, picture)]
+    means, widths = measure.scale * np.array([gains[task] for task in tasks]).T[:2]
 
-
-def _curve_figure(curve: Curve, measure: str) -> Figure:
     def draw(canvas: Canvas) -> None:
-        axes, places = canvas.subplots(), np.arange(len(curve.sizes))
-        styles = zip(drawing.PALETTE, drawing.MARKERS, strict=False)
-        for (name, rows), (colour, marker) in zip(
-            curve_intervals(curve).items(), styles, strict=False
-        ):
-            axes.plot(places, 100 * rows[:, 0], color=colour, marker=marker, label=name)
-        axes.set_xticks(places, [str(size) for size in curve.sizes])
-        axes.set(xlabel="labelled rows per class", ylabel=f"{MEASURES[measure]} (%)")
-        axes.grid(axis="y")
-        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+        axes = canvas.subplots()
+        drawing.dots_by_task(axes, tasks, {"": (means, widths)}, {"": style(results, SHARED)})
+        axes.set_xlabel(f"gain in {measure.title}{', points' * measure.is_share}")
+        axes.axvline(0, color=drawing.SOFT, linewidth=1)
 
-    caption = "The leave-one-task-out curve: the mean over the tasks left out."
-    return Figure("new task curve", caption, drawing.svg(draw, 3.4, 7.5))
+    caption = "Multi-task minus single-task, the lowest first. Left of zero, sharing costs a task."
+    return [Figure("gain", caption, drawing.svg(draw, 0.9 + 0.3 * len(tasks), 4.6))]

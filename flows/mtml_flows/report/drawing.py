@@ -16,10 +16,10 @@ from mtml_flows.report.formats import one_line
 
 WIDTH = 10.6
 INK, SOFT, LINE = "#1c2430", "#566170", "#dfe3e9"
-# After Okabe and Ito, for readers who are colour-blind.
+# It begins with Okabe and Ito's, for readers who are colour-blind, and has one blue.
 PALETTE = (
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"),
-    *("#56b4e9", "#5b3a9e", "#8c6d31", "#7f8a19", "#b2182b"),
+    *("#7b3294", "#8c6d31", "#b2182b", "#7f8a19", "#111111"),
 )
 MARKERS = "osD^vP<>X*"
 _STYLE: dict[Any, Any] = {
@@ -77,13 +77,14 @@ def panels(canvas: Canvas, count: int, columns: int, **sharing: Any) -> list[Axe
     return list(axes[:count])
 
 
-def log_scale(axes: Axes) -> None:
-    """A logarithmic vertical axis over whole decades, with labels that need no typesetting."""
-    axes.set_yscale("log")
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axes.yaxis.set_minor_formatter(NullFormatter())
-    low, high = np.log10(axes.get_ylim())
-    axes.set_ylim(10 ** np.floor(low), 10 ** np.ceil(high), auto=None)
+def log_scale(axes: Axes, which: str = "y") -> None:
+    """A logarithmic axis over whole decades, with labels that need no typesetting."""
+    axes.set(**{f"{which}scale": "log"})
+    axis = getattr(axes, f"{which}axis")
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
+    low, high = np.log10(axis.get_view_interval())
+    getattr(axes, f"set_{which}lim")(10 ** np.floor(low), 10 ** np.ceil(high), auto=None)
 
 
 def round_axis(axes: Axes) -> None:
@@ -102,9 +103,9 @@ def heat_map(
     limits: tuple[float, float] | None = None,
     colours: str = "Blues",
     digits: int = 1,
-    mark_lowest: bool = False,
+    best: Callable[[np.ndarray], Any] | None = None,
 ) -> None:
-    """A coloured table, with the numbers written in where there is room."""
+    """A coloured table, with the numbers written in where there is room, and the `best` boxed."""
     low, high = limits or (np.nanmin(values), np.nanmax(values))
     mesh = axes.pcolormesh(
         np.ma.masked_invalid(values), cmap=colours, vmin=low, vmax=max(high, low + 1e-9)
@@ -122,10 +123,10 @@ def heat_map(
         for row, column in np.argwhere(np.isfinite(values)):
             red, green, blue, _ = mesh.cmap(mesh.norm(values[row, column]))
             colour = "white" if 0.3 * red + 0.6 * green + 0.1 * blue < 0.5 else INK
-            text = f"{values[row, column]:.{digits}f}"
+            text = f"{values[row, column]:z.{digits}f}"
             axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", size=8, color=colour)
-    if mark_lowest:
-        row, column = np.unravel_index(np.nanargmin(values), values.shape)
+    if best:
+        row, column = np.unravel_index(best(values), values.shape)
         box = mpl.patches.Rectangle((float(column), float(row)), 1, 1, fill=False, clip_on=False)
         axes.add_patch(box).set(edgecolor=PALETTE[1], linewidth=2)
 
@@ -139,7 +140,9 @@ def dots_by_task(
     """For each named series, a dot with its interval on each task's line."""
     offsets = np.linspace(-0.3, 0.3, len(series) + 2)[1:-1]
     handles = [
-        axes.errorbar(means, np.arange(len(tasks)) + offset, xerr=widths, ls="", **styles[name])
+        axes.errorbar(
+            means, np.arange(len(tasks)) + offset, xerr=widths, **{**styles[name], "linestyle": ""}
+        )
         for offset, (name, (means, widths)) in zip(offsets, series.items(), strict=True)
     ]
     axes.set_yticks(range(len(tasks)), [label(task) for task in tasks])

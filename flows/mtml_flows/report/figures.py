@@ -10,43 +10,27 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 
-from mtml.experiments.methods import method_names
+from mtml.experiments.protocol import SHARE
 from mtml_flows.report import drawing
-from mtml_flows.report.drawing import MARKERS, PALETTE, SOFT, svg
-from mtml_flows.report.formats import setting, share
+from mtml_flows.report.drawing import svg
+from mtml_flows.report.formats import setting
+from mtml_flows.report.measures import Measure
 from mtml_flows.report.page import Figure
-from mtml_flows.report.results import Results, describe
+from mtml_flows.report.results import Results
+from mtml_flows.report.styles import DOT, style
 
 MOST_TASKS = 40
 MOST_CURVES = 10
 MOST_GRID_VALUES = 16
-_COLOUR_ORDER = (
-    *("von_neumann", "frobenius", "mtlmnn", "unique_task", "single_task"),
-    *("whitened", "logistic", "lda"),
-)
-
-
-def style(method: str) -> dict[str, Any]:
-    """The colour and marker that a method shares with its pooled variant, in every figure."""
-    key = describe(method).fit_key
-    if key == "euclidean":
-        return {"color": SOFT, "marker": "x", "markersize": 5}
-    keys = list(
-        dict.fromkeys([*_COLOUR_ORDER, *(describe(m).fit_key for m in method_names()), key])
-    )
-    keys.remove("euclidean")
-    at = keys.index(key)
-    marker = MARKERS[(at + at // len(PALETTE)) % len(MARKERS)]
-    return {"color": PALETTE[at % len(PALETTE)], "marker": marker, "markersize": 4.5}
 
 
 def error_figure(results: Results) -> Figure:
-    """Error against training ratio, or a ranking when there is one ratio."""
-    name = f"{results.dataset} error"
+    """The deciding measure against the training size, or a ranking when there is one size."""
+    name, measure = f"{results.dataset} error", Measure(results.measure)
     if len(results.ratios) == 1:
-        caption = f"{results.dataset}: test error with its 95% interval over repeats."
+        caption = f"{results.title}: {measure.title} with its 95% interval."
         height = 0.8 + 0.27 * len(results.methods)
-        return Figure(name, caption, svg(lambda c: _ranking(c.subplots(), results), height, 8))
+        return Figure(name, caption, svg(lambda c: _ranking(c.subplots(), results), height, 4.6))
 
     groups = _method_groups(results)
 
@@ -55,37 +39,80 @@ def error_figure(results: Results) -> Figure:
         for axes, (title, methods) in zip(all_axes, groups.items(), strict=True):
             error_curves(axes, results, methods)
             axes.set_title(title)
-            axes.legend(loc="upper left", bbox_to_anchor=(0, -0.17), fontsize=8.5)
-        all_axes[0].set_ylabel("test error, %")
+            legend(axes)
+        all_axes[0].set_ylabel(measure.with_unit)
 
     height = 3.9 + 0.19 * max(map(len, groups.values()))
-    caption = f"{results.dataset}: test error against training ratio. Bands are 95% intervals."
-    return Figure(name, caption, svg(draw, height, min(drawing.WIDTH, 3 + 3.8 * len(groups))))
+    caption = f"{results.title}: {measure.title} against training size. Bands are 95% intervals."
+    return Figure(name, caption, svg(draw, height, min(drawing.WIDTH, 0.8 + 3.8 * len(groups))))
 
 
 def error_curves(axes: Axes, results: Results, methods: list[str]) -> None:
-    """A line with its confidence band for each method. Pooled ones are dashed."""
-    ratios = 100 * np.array(results.ratios)
+    """A line with its confidence band for each method."""
+    is_share, ratios = results.unit == SHARE, results.ratios
+    places = 100 * np.array(ratios) if is_share else np.arange(len(ratios))
     for name in methods:
-        mean, width = 100 * np.array([results.interval(name, r) for r in results.ratios]).T
-        method, look = describe(name), style(name)
-        axes.plot(ratios, mean, "--" if method.pooled else "-", label=method.title, **look)
-        axes.fill_between(ratios, mean - width, mean + width, color=look["color"], alpha=0.13, lw=0)
-    if len(ratios) <= 8:
-        axes.set_xticks(ratios, [share(ratio) for ratio in results.ratios])
-    axes.set_xlabel("share of rows trained on")
+        intervals = np.array([results.interval(name, ratio) for ratio in ratios])
+        (mean, width), look = Measure(results.measure).scale * intervals.T, style(results, name)
+        axes.plot(places, mean, label=drawing.label(results.name(name)), **look)
+        axes.fill_between(places, mean - width, mean + width, color=look["color"], alpha=0.13, lw=0)
+    if len(ratios) <= 8 or not is_share:
+        axes.set_xticks(places, [results.size(ratio) for ratio in ratios])
+    counted = f"labelled {results.unit.replace('_', ' ')}"
+    axes.set_xlabel("share of rows trained on" if is_share else counted)
     axes.grid(axis="y")
+
+
+def legend(axes: Axes, columns: int = 1) -> None:
+    """Below the axes, which leaves their width to a narrow screen."""
+    lines = list(axes.lines)  # Named outright, since Matplotlib hides a label that begins with _.
+    names = [str(line.get_label()) for line in lines]
+    axes.legend(
+        lines, names, loc="upper left", bbox_to_anchor=(0, -0.17), fontsize=8, ncols=columns
+    )
+
+
+def time_figure(results: Results, ratio: float) -> Figure | None:
+    """The deciding measure against each method's time."""
+    methods, measure = results.ranked(ratio, among=results.present(ratio)), Measure(results.measure)
+    if len(results.present(ratio)) < 2 or results.left_out:
+        return None
+
+    def draw(canvas: Canvas) -> None:
+        axes = canvas.subplots()
+        for name in methods:
+            mean, width = measure.scale * np.array(results.interval(name, ratio))
+            seconds = max(results.seconds(name, ratio), 1e-3)
+            look = style(results, name, **DOT)
+            axes.vlines(seconds, mean - width, mean + width, color=look["color"], lw=1, alpha=0.4)
+            axes.plot(seconds, mean, label=drawing.label(results.name(name), 28), **look)
+        drawing.log_scale(axes, "x")
+        axes.set(xlabel="seconds", ylabel=measure.with_unit)
+        axes.grid()
+        legend(axes, 2)
+
+    return Figure(
+        f"{results.dataset} time {results.size(ratio)}",
+        f"{results.where(ratio)}: {measure.title}, with its 95% interval, against the median time "
+        "to tune, fit and test on one split, in one thread.",
+        svg(draw, 3.7 + 0.1 * len(methods), 4.6),
+    )
 
 
 def tuning_figure(results: Results, ratio: float) -> Figure | None:
     """The validation error over each grid that was searched, averaged over the repeats."""
     searches: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
+    measure = Measure("error")
     for name in results.methods:
         for stages in results.details(name, ratio, "tuning"):
             for stage in stages:
-                searches[stage["method"], *stage["axes"], np.shape(stage["error"])].append(stage)
+                measure = Measure(stage.get("scoring", "error"))
+                loss = stage["error"] if "error" in stage else np.negative(stage["score"])
+                searches[stage["method"], *stage["axes"], np.shape(loss)].append(
+                    stage | {"error": loss}
+                )
     maps = [(key[0], _mean_search(stages)) for key, stages in searches.items()]
-    return _heat_maps(results, ratio, "tuning", "validation", maps)
+    return _heat_maps(results, ratio, "tuning", "validation", maps, measure)
 
 
 def grid_figure(results: Results, ratio: float) -> Figure | None:
@@ -98,7 +125,7 @@ def grid_figure(results: Results, ratio: float) -> Figure | None:
             points = pd.DataFrame([json.loads(text) for text in errors.index])
             points = points.loc[:, points.astype(str).nunique() > 1]
             maps.append((name, points.assign(error=errors.to_numpy())))
-    return _heat_maps(results, ratio, "grid", "test", maps)
+    return _heat_maps(results, ratio, "grid", "test", maps, Measure("error"))
 
 
 def convergence_figure(results: Results, ratio: float) -> Figure | None:
@@ -114,16 +141,17 @@ def convergence_figure(results: Results, ratio: float) -> Figure | None:
         for axes, (name, curves) in zip(all_axes, histories.items(), strict=True):
             for curve in curves:
                 gaps = np.maximum(curve["gap"], 1e-8)
-                axes.plot(curve["round"], gaps, ".-", color=style(name)["color"], lw=1, alpha=0.6)
+                axes.plot(
+                    curve["round"], gaps, ".-", color=style(results, name)["color"], lw=1, alpha=0.6
+                )
             drawing.round_axis(axes)
-            axes.set_title(describe(name).title)
+            axes.set_title(results.name(name))
         drawing.log_scale(all_axes[0])
         all_axes[0].set_ylabel("relative duality gap")
 
     return Figure(
         f"{results.dataset} convergence",
-        f"{results.dataset}, {share(ratio)} training: the proven distance from the optimum. Each "
-        "line is one repeat.",
+        f"{results.where(ratio)}: the proven distance from the optimum. Each line is one repeat.",
         svg(draw, 2.5 * -(-len(histories) // columns), min(drawing.WIDTH, 3 + 2 * columns)),
     )
 
@@ -136,9 +164,9 @@ def geometry_figure(results: Results, ratio: float) -> Figure | None:
         if results.scores(name, ratio, "geometry").notna().any():
             rows = [results.interval(name, ratio, "geometry", task) for task in range(len(tasks))]
             means, widths = np.array(rows).T
-            series[describe(name).title], styles[describe(name).title] = (
+            series[results.name(name)], styles[results.name(name)] = (
                 (means, widths),
-                style(name),
+                style(results, name),
             )
     if not series:
         return None
@@ -151,9 +179,8 @@ def geometry_figure(results: Results, ratio: float) -> Figure | None:
 
     scope = "" if tasks == results.tasks else f", for the first {MOST_TASKS} tasks"
     return Figure(
-        f"{results.dataset} geometry {share(ratio)}",
-        f"{results.dataset}, {share(ratio)} training: {', '.join(series)}, "
-        f"with 95% intervals{scope}.",
+        f"{results.dataset} geometry {results.size(ratio)}",
+        f"{results.where(ratio)}: {', '.join(series)}, with 95% intervals{scope}.",
         svg(draw, 1.1 + (0.18 + 0.07 * len(series)) * len(tasks), 8.5),
     )
 
@@ -163,12 +190,14 @@ def _mean_search(stages: list[dict[str, Any]]) -> pd.DataFrame:
     axes = stages[0]["axes"]
     errors = np.mean([stage["error"] for stage in stages], axis=0)
     points = pd.DataFrame(product(*axes.values()), columns=list(axes))
-    return points.assign(error=errors.ravel())
+    return points.assign(error=np.where(np.isfinite(errors), errors, np.nan).ravel())
 
 
 def _own_fits(results: Results) -> list[str]:
     """The methods, without pooled variants whose plain twin is there."""
-    return [m for m in results.methods if describe(m).fit_key not in set(results.methods) - {m}]
+    return [
+        m for m in results.methods if results.describe(m).fit_key not in set(results.methods) - {m}
+    ]
 
 
 def _method_groups(results: Results) -> dict[str, list[str]]:
@@ -176,9 +205,10 @@ def _method_groups(results: Results) -> dict[str, list[str]]:
         return {"": results.methods}
     groups: dict[str, list[str]] = defaultdict(list)
     for name in results.methods:
-        method = describe(name)
+        method = results.describe(name)
         own = "Neighbours from all tasks" if method.pooled else "Neighbours from the same task"
-        groups[own if method.family == "metric" else "Plain classifiers"].append(name)
+        other = "Other estimators" if method.family == "own" else "Plain classifiers"
+        groups[own if method.family == "metric" else other].append(name)
     for methods in groups.values():
         if results.reference not in methods:
             methods.append(results.reference)
@@ -186,19 +216,27 @@ def _method_groups(results: Results) -> dict[str, list[str]]:
 
 
 def _ranking(axes: Axes, results: Results) -> None:
-    intervals = {name: results.interval(name, results.ratios[0]) for name in results.methods}
-    order = sorted(intervals, key=lambda name: intervals[name][0])
+    ratio, measure = results.ratios[0], Measure(results.measure)
+    order = results.ranked(ratio)
     for row, name in enumerate(order):
-        mean, width = 100 * np.array(intervals[name])
-        axes.errorbar(mean, row, xerr=width, lw=2, **{**style(name), "markersize": 7})
-    axes.set_yticks(range(len(order)), [describe(name).title for name in order])
-    axes.set(xlabel="test error, %", ylim=(len(order) - 0.5, -0.5))
+        mean, width = measure.scale * np.array(results.interval(name, ratio))
+        look = style(results, name, **DOT)
+        axes.errorbar(mean, row, xerr=width, lw=2, **look)
+    axes.set_yticks(range(len(order)), [drawing.label(results.name(name)) for name in order])
+    axes.set(xlabel=measure.with_unit, ylim=(len(order) - 0.5, -0.5))
     axes.grid(axis="x")
 
 
 def _heat_maps(
-    results: Results, ratio: float, name: str, rows: str, maps: list[tuple[str, pd.DataFrame]]
+    results: Results,
+    ratio: float,
+    name: str,
+    rows: str,
+    maps: list[tuple[str, pd.DataFrame]],
+    measure: Measure,
 ) -> Figure | None:
+    """The maps' "error" is lower where the measure is better."""
+    maps = [(method, points) for method, points in maps if points["error"].notna().any()]
     if not maps:
         return None
     tables = [(method, _error_grid(points)) for method, points in maps]
@@ -207,19 +245,24 @@ def _heat_maps(
     def draw(canvas: Canvas) -> None:
         all_axes = drawing.panels(canvas, len(tables), columns)
         for axes, (method, table) in zip(all_axes, tables, strict=True):
-            errors = 100 * table.to_numpy()
+            values = -measure.sign * measure.scale * table.to_numpy()
             down, across = ([setting(value) for value in axis] for axis in table.axes)
-            drawing.heat_map(axes, errors, down, across, colours="Blues_r", mark_lowest=True)
+            colours, best = (
+                ("Blues_r", np.nanargmin) if measure.sign < 0 else ("Blues", np.nanargmax)
+            )
+            digits = 1 if measure.is_share else 3
+            drawing.heat_map(axes, values, down, across, colours=colours, digits=digits, best=best)
             axes.set(xlabel=table.columns.name, ylabel=table.index.name)
-            axes.set_title(describe(method).title)
+            axes.set_title(results.name(method))
             if len(table) == 1 < len(tables):
                 axes.set(box_aspect=0.15, anchor="N")
 
     height = (1.1 + 0.27 * max(len(table) for _, table in tables)) * -(-len(tables) // columns)
     return Figure(
-        f"{results.dataset} {name} {share(ratio)}",
-        f"{results.dataset}, {share(ratio)} training: mean {rows} error in %. Darker is lower, and "
-        "the lowest is boxed. With more than two parameters, a cell shows the best of the others.",
+        f"{results.dataset} {name} {results.size(ratio)}",
+        f"{results.where(ratio)}: mean {rows} {measure.with_unit.removeprefix('test ')}. Darker is "
+        "better, and the best is boxed. "
+        "With more than two parameters, a cell shows the best of the others.",
         svg(draw, height, min(drawing.WIDTH, 2 + 3.5 * columns)),
     )
 

@@ -1,10 +1,13 @@
 """A run's main results, in sentences."""
 
+import json
+
 import numpy as np
 
+from mtml.experiments.protocol import SHARE
 from mtml.tasks import listing
-from mtml_flows.report.formats import share
-from mtml_flows.report.results import Results, describe
+from mtml_flows.report.measures import Measure
+from mtml_flows.report.results import Results
 
 _SHARING = ("von_neumann", "frobenius", "mtlmnn", "task_relationship", "common_subspace")
 
@@ -19,7 +22,7 @@ def sharing_method(results: Results) -> str | None:
 def named(results: Results, method: str) -> str:
     """A method with its score at the smallest ratio."""
     mean, _ = results.interval(method, results.ratios[0])
-    return f"{describe(method).title} ({100 * mean:.1f}%)"
+    return f"{results.name(method)} ({Measure(results.measure).in_words(mean)})"
 
 
 def versus(results: Results, first: str, second: str) -> str:
@@ -28,10 +31,9 @@ def versus(results: Results, first: str, second: str) -> str:
         return f"{named(results, first)} cannot be told from {named(results, second)}."
     doubt = ", by the plain t-test only" if test.side else ", which may be chance"
     side = "worse" if _loss(results, test.mean) > 0 else "better"
-    return (
-        f"{named(results, first)} is {100 * abs(test.mean):.1f} ± {100 * test.half_width:.1f} "
-        f"points {side} than {named(results, second)}{'' if test.is_clear else doubt}."
-    )
+    gap = Measure(results.measure).gap_in_words(test.mean, test.half_width)
+    ending = "." if test.is_clear else f"{doubt}."
+    return f"{named(results, first)} is {gap} {side} than {named(results, second)}{ending}"
 
 
 def harmed_tasks(results: Results, method: str, instead_of: str) -> list[str]:
@@ -46,31 +48,70 @@ def harmed_tasks(results: Results, method: str, instead_of: str) -> list[str]:
 def against_plain(results: Results) -> list[str]:
     """The best learned metric against the best plain classifier, if the run has both."""
     ratio = results.ratios[0]
-    present = [name for name in results.methods if len(results.select(name, ratio))]
-    plain = [name for name in present if describe(name).family == "baseline"]
-    learned = [n for n in present if n not in plain and describe(n).fit_key != "euclidean"]
+    present = results.present(ratio)
+    plain = [name for name in present if results.describe(name).family == "baseline"]
+    learned = [n for n in present if n not in (*plain, *results.own_methods)]
+    learned = [name for name in learned if results.describe(name).fit_key != "euclidean"]
     if not (plain and learned):
         return []
     first, second = (results.best(ratio, among=group) for group in (learned, plain))
     return [f"Would a plain classifier do? Of the best of each, {versus(results, first, second)}"]
 
 
+def own_against_built_in(results: Results) -> list[str]:
+    """The best of a user's estimators against the best built-in method."""
+    ratio = results.ratios[0]
+    own = [name for name in results.present(ratio) if name in results.own_methods]
+    ours = [name for name in results.present(ratio) if name not in own]
+    if not (own and ours):
+        return []
+    return [versus(results, *(results.best(ratio, among=group) for group in (own, ours)))]
+
+
 def findings(results: Results) -> list[str]:
     """Who is best at the smallest ratio, and then how sharing and plain classifiers fare there."""
     ratio = results.ratios[0]
-    present = [name for name in results.methods if len(results.select(name, ratio))]
+    present = results.present(ratio)
     best = results.best(ratio)
-    lead = f"On {results.dataset}, trained on {share(ratio)} of the rows, the lowest test error is "
-    lead += f"that of {named(results, best)}"
+    if not present:
+        return [f"On {results.title}, no method has a result with {results.training(ratio)}."]
+    measure = Measure(results.measure)
+    rows = (
+        f"{results.size(ratio)} of the rows" if results.unit == SHARE else results.training(ratio)
+    )
+    lead = f"On {results.title}, trained on {rows}{' of a new task' if results.left_out else ''}, "
+    lead += f"the {measure.top} {measure.title} is that of {named(results, best)}"
     against = "euclidean" in present and best != "euclidean"
     sentences = [f"{lead}, against {named(results, 'euclidean')}." if against else f"{lead}."]
     if (method := sharing_method(results)) and {method, "single_task"} <= set(present):
         harmed = harmed_tasks(results, method, "single_task")
         harm = f"It harms {listing(harmed)}." if harmed else "No task is measurably harmed."
         sentences.append(f"Does sharing help? {versus(results, method, 'single_task')} {harm}")
-    return sentences + against_plain(results)
+    return sentences + against_plain(results) + own_against_built_in(results)
 
 
 def _loss(results: Results, difference: float) -> float:
     """Above zero if a difference in the deciding measure is for the worse."""
-    return difference if "error" in results.measure else -difference
+    return -Measure(results.measure).sign * difference
+
+
+def missing_scores(*all_results: Results) -> list[str]:
+    """Why scores are NaN, with what holds alike for several scores or data sets said once."""
+    found: dict[tuple[str, str], tuple[dict[str, None], dict[str, None]]] = {}
+    for results in all_results:
+        methods: dict[tuple[str, str], dict[str, None]] = {}
+        for method, text in zip(
+            results.cells["method"], results.cells.get("details", ()), strict=False
+        ):
+            for note in json.loads(text).get("notes", {}).items() if '"notes"' in text else ():
+                methods.setdefault(note, {})[results.name(method)] = None
+        for (score, reason), names in methods.items():
+            whose = listing(list(names)) if len(names) <= 4 else f"{len(names)} methods"
+            scores, titles = found.setdefault((whose, reason), ({}, {}))
+            scores[score] = titles[results.title] = None
+    notes = []
+    for (whose, reason), (scores, titles) in found.items():
+        what = "there is no result" if "error" in scores else f"{' or '.join(scores)} is NaN"
+        place = f" on {', '.join(titles)}" if len(titles) < len(all_results) else ""
+        notes.append(f"For {whose}{place}, {what} where {reason}. Means leave that out.")
+    return notes

@@ -26,12 +26,17 @@ _LATEX = {
 }
 
 
-def percent(mean: float, half_width: float = math.nan, *, sign: str = "") -> str:
-    """A fraction in percent, with its interval if there is one."""
+def number(mean: float, half_width: float = math.nan, digits: int = 2, sign: str = "") -> str:
+    """With its interval if there is one."""
     if math.isnan(mean):
         return MISSING
-    value = f"{100 * mean:{sign}.2f}"
-    return value if math.isnan(half_width) else f"{value} ± {100 * half_width:.2f}"
+    value = f"{mean:{sign}.{digits}f}"
+    return value if math.isnan(half_width) else f"{value} ± {half_width:.{digits}f}"
+
+
+def percent(mean: float, half_width: float = math.nan, *, sign: str = "") -> str:
+    """A fraction in percent."""
+    return number(100 * mean, 100 * half_width, sign=sign)
 
 
 def p_value(value: float) -> str:
@@ -89,21 +94,24 @@ def markdown_text(text: str) -> str:
     return text.replace("&", "&amp;").replace("<", "&lt;")
 
 
-def markdown(frame: pd.DataFrame, bold: Positions = ()) -> str:
+def markdown(frame: pd.DataFrame, bold: Positions = (), note: str = "") -> str:
     """A GitHub table."""
     header, *body = [[markdown_text(cell) for cell in line] for line in rows(frame)]
     for row, column in bold:
         body[row][column] = f"**{body[row][column]}**"
     rule = ["---:" if is_number else "---" for is_number in number_columns(frame)]
-    return "".join(f"| {' | '.join(line)} |\n" for line in (header, rule, *body))
+    table = "".join(f"| {' | '.join(line)} |\n" for line in (header, rule, *body))
+    return f"{table}\n{markdown_text(note)}\n" if note else table
 
 
-def latex(frame: pd.DataFrame, bold: Positions = ()) -> str:
-    """A `tabular` that needs no package."""
-    header, *body = [[cell.translate(str.maketrans(_LATEX)) for cell in row] for row in rows(frame)]
+def latex(frame: pd.DataFrame, bold: Positions = (), note: str = "") -> str:
+    """A `tabular` that needs no package, with the note in small type below it."""
+    escapes = str.maketrans(_LATEX)
+    header, *body = [[cell.translate(escapes) for cell in row] for row in rows(frame)]
     for row, column in bold:
         body[row][column] = rf"\textbf{{{body[row][column]}}}"
     alignment = "".join("r" if is_number else "l" for is_number in number_columns(frame))
     head, *lines = [" & ".join(line) + r" \\" for line in (header, *body)]
     parts = [rf"\begin{{tabular}}{{{alignment}}}", r"\hline", head, r"\hline", *lines, r"\hline"]
-    return "\n".join([*parts, r"\end{tabular}", ""])
+    below = [rf"\par{{\footnotesize {one_line(note).translate(escapes)}\par}}"] if note else []
+    return "\n".join([*parts, r"\end{tabular}", *below, ""])

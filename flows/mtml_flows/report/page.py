@@ -29,13 +29,21 @@ class Facts:
 
 @dataclass(frozen=True)
 class Table:
-    """Cells as shown, the (row, column) positions in `bold`, and the unrounded `data` for CSV."""
+    """Cells as shown, and the unrounded `data` for CSV.
+
+    `bold` has (row, column) positions. Wherever they are shown, so is what they mean.
+    """
 
     name: str
     caption: str
     frame: pd.DataFrame
     bold: frozenset[tuple[int, int]] = frozenset()
     data: pd.DataFrame | None = None
+    bold_means: str = ""
+
+    @property
+    def note(self) -> str:
+        return f"Bold: {self.bold_means}." if self.bold else ""
 
     def files(self) -> dict[str, str]:
         """The table's text by file suffix."""
@@ -43,8 +51,8 @@ class Table:
 
         return {
             "csv": csv_text(self.frame if self.data is None else self.data),
-            "md": formats.markdown(self.frame, self.bold),
-            "tex": formats.latex(self.frame, self.bold),
+            "md": formats.markdown(self.frame, self.bold, self.note),
+            "tex": formats.latex(self.frame, self.bold, self.note),
         }
 
 
@@ -55,6 +63,12 @@ class Figure:
     name: str
     caption: str
     svg: str
+
+    @property
+    def least_width(self) -> str:
+        """In CSS. Any narrower, and its text would be too small to read."""
+        points = float(re.findall(r'width="([\d.]+)pt"', self.svg[:500])[0])
+        return f"{0.75 * points:.0f}pt"
 
     def files(self) -> dict[str, str]:
         """The figure's text by file suffix."""
@@ -69,7 +83,14 @@ class Folded:
     blocks: Sequence["Block"]
 
 
-Block = Text | Facts | Table | Figure | Folded
+@dataclass(frozen=True)
+class Row:
+    """Small figures, side by side where there is room."""
+
+    blocks: Sequence["Block"]
+
+
+Block = Text | Facts | Table | Figure | Folded | Row
 
 
 @dataclass(frozen=True)
@@ -122,7 +143,7 @@ class Page:
 
 def _exhibits(blocks: Sequence[Block]) -> Iterator[Table | Figure]:
     for block in blocks:
-        if isinstance(block, Folded):
+        if isinstance(block, Folded | Row):
             yield from _exhibits(block.blocks)
         elif isinstance(block, Table | Figure):
             yield block

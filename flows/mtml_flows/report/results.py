@@ -1,7 +1,7 @@
 """The one summary of a run: every mean, interval and difference that a command prints."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,20 +11,19 @@ import pandas as pd
 
 from mtml.exceptions import InputError
 from mtml.experiments.methods import Method, get_method
+from mtml.experiments.protocol import SHARE
 from mtml.experiments.statistics import mean_interval, paired_test, pooled_errors
+from mtml_flows.report.formats import share
+from mtml_flows.report.measures import Measure
 
 SIGNIFICANCE = 0.05
-MEASURES = {
-    "error": "test error",
-    "balanced_error": "balanced test error",
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-}
+REFERENCES = ("von_neumann", "tml_nn")
 _PER_TASK = ("error", "balanced_error", "n_train", "n_test", "geometry")
+_ERRORS = {None: "error", "accuracy": "error", "balanced_accuracy": "balanced_error"}
 
 
 def describe(name: str) -> Method:
-    """A run's method, also one that this release does not know."""
+    """A built-in method, also one that this release does not know."""
     try:
         return get_method(name)
     except InputError:
@@ -72,6 +71,36 @@ class Results:
     folds: int | None = None
     #: The measure that decides which method is better.
     measure: str = "error"
+    title: str = ""
+    #: What a ratio is, as in `Protocol`.
+    unit: str = SHARE
+    #: If tasks are left out in turn, how many. They, and not the repeats, are then the sample.
+    left_out: int = 0
+    further_scores: Sequence[str] = ()
+    own_methods: Collection[str] = ()
+
+    def describe(self, method: str) -> Method:
+        if method in self.own_methods:
+            return Method(method, method, estimator=None, family="own")
+        return describe(method)
+
+    def name(self, method: str) -> str:
+        return self.describe(method).title
+
+    def size(self, ratio: float) -> str:
+        return share(ratio) if self.unit == SHARE else f"{ratio:g}"
+
+    def training(self, ratio: float) -> str:
+        """As in "10% training" or "5 rows per class"."""
+        words = "training" if self.unit == SHARE else self.unit.replace("_", " ")
+        return f"{self.size(ratio)} {words.replace('rows', 'row') if ratio == 1 else words}"
+
+    def where(self, ratio: float) -> str:
+        return f"{self.title}, {self.training(ratio)}"
+
+    def present(self, ratio: float, measure: str | None = None) -> list[str]:
+        """The methods that have a result."""
+        return [name for name in self.methods if self.scores(name, ratio, measure).notna().any()]
 
     @cached_property
     def methods(self) -> list[str]:
@@ -90,7 +119,11 @@ class Results:
     @cached_property
     def reference(self) -> str:
         """The method that the others are tested against: fixed in advance if possible."""
-        preferred = (name for name in ("von_neumann", "tml_nn") if name in self.methods)
+        preferred = (
+            name
+            for name in (*REFERENCES, *self.method_order[: bool(self.own_methods)])
+            if name in self.methods
+        )
         return next(preferred, None) or self.best(self.ratios[0])
 
     def select(self, method: str, ratio: float) -> pd.DataFrame:
@@ -102,15 +135,17 @@ class Results:
     ) -> pd.Series:
         """A measure by repeat, for one task or averaged over all."""
         cells, measure = self.select(method, ratio), measure or self.measure
-        stored = measure.replace("accuracy", "error")
+        stored = Measure(measure).stored
         values = cells[stored] if task is None else self.per_task[stored][cells.index, task]
         scores = pd.Series(np.asarray(values, dtype=float), index=cells["repeat"].to_numpy())
+        if self.left_out and task is None:
+            scores = scores.groupby(scores.index % self.left_out).mean()
         return scores if measure == stored else 1 - scores
 
     def interval(
         self, method: str, ratio: float, measure: str | None = None, task: int | None = None
     ) -> Estimate:
-        return self.estimate(self.scores(method, ratio, measure, task), ratio, task)
+        return self.estimate(self.scores(method, ratio, measure, task), ratio, task, measure)
 
     def compare(
         self,
@@ -124,13 +159,17 @@ class Results:
         a, b = (self.scores(method, ratio, measure, task) for method in (first, second))
         a, b = a.align(b, "inner")
         plain, corrected = (paired_test(a, b, r).p_value for r in (0.0, self.test_to_train(ratio)))
-        return Difference(*self.estimate(a - b, ratio, task), plain, corrected)
+        return Difference(*self.estimate(a - b, ratio, task, measure), plain, corrected)
 
-    def estimate(self, values: Any, ratio: float, task: int | None = None) -> Estimate:
+    def estimate(
+        self, values: Any, ratio: float, task: int | None = None, measure: str | None = None
+    ) -> Estimate:
         """Of values by repeat. Folds test the same rows again, so their interval is corrected."""
         if not self.folds:
             return Estimate(*mean_interval(values))
         mean, half_width = mean_interval(values, test_to_train=self.test_to_train(ratio))
+        if not Measure(measure or self.measure).is_share:
+            return Estimate(mean, half_width)
         # The rule of three: n rows without an error still allow an error rate of 3 / n.
         rows = (self.per_task["n_train"] + self.per_task["n_test"]).max(axis=0)
         least = 3 / max(rows.sum() if task is None else rows[task], 1)
@@ -138,8 +177,12 @@ class Results:
 
     def complete(self, repeats: int) -> "Results":
         """Without the methods that lack a split, since the rest would flatter them."""
-        whole = [m for m in self.methods if len(self.select(m, self.ratios[0])) >= repeats]
-        return replace(self, cells=self.cells[self.cells["method"].isin(whole)])
+        return self.without(
+            [m for m in self.methods if len(self.select(m, self.ratios[0])) < repeats]
+        )
+
+    def without(self, methods: Collection[str]) -> "Results":
+        return replace(self, cells=self.cells[~self.cells["method"].isin(list(methods))])
 
     def test_to_train(self, ratio: float) -> float:
         """Test rows per training row."""
@@ -147,10 +190,21 @@ class Results:
         return float(cells["n_test"].sum() / cells["n_train"].sum())
 
     def best(self, ratio: float, measure: str | None = None, among: list[str] | None = None) -> str:
-        """The method with the lowest mean error, or the highest accuracy."""
-        measure = (measure or self.measure).replace("accuracy", "error")
+        return self.ranked(ratio, measure, among)[0]
+
+    def ranked(
+        self, ratio: float, measure: str | None = None, among: list[str] | None = None
+    ) -> list[str]:
+        """From the best mean down."""
+        sign = Measure(measure or self.measure).sign
         means = {name: self.scores(name, ratio, measure).mean() for name in among or self.methods}
-        return min(means, key=lambda name: np.nan_to_num(means[name], nan=np.inf))
+        return sorted(means, key=lambda name: np.nan_to_num(-sign * means[name], nan=np.inf))
+
+    def seconds(self, method: str, ratio: float) -> float:
+        """A cell's median time. A pooled variant is charged for the fits that it took over."""
+        described = self.describe(method)
+        twins = {method, described.fit_key} if described.fixed.get("pooled") else {method}
+        return float(np.nanmax([self.select(name, ratio)["seconds"].median() for name in twins]))
 
     def details(self, method: str, ratio: float, key: str) -> list[Any]:
         """One entry of the cells' details, for each repeat that has it."""
@@ -172,8 +226,9 @@ def read_results(
     run: Any, *, details: bool = False, keys: Collection[str] | None = None
 ) -> tuple[list[Results], pd.DataFrame]:
     """The results of each data set that has some, and the cells that failed: of `keys`, or all."""
-    folds = run.config["protocol"]["folds"]
-    table = run.cells(details=details or bool(folds))
+    protocol, methods = run.config["protocol"], run.attributes["settings"]["methods"]
+    folds, stored = protocol["folds"], (*_PER_TASK, *run.scores)
+    table = run.cells(details=details or bool(folds or run.scores or protocol.get("leave_out")))
     if keys is not None:
         table = table.isel(cell=pd.Index(table["key"].values).isin(keys))
     flat = {name: table[name].values for name in table.variables if table[name].dims == ("cell",)}
@@ -186,13 +241,25 @@ def read_results(
         if not len(rows):
             continue
         columns = [all_tasks[task] for task in facts["tasks"]]
-        per_task = {key: table[key].values[rows][:, columns] for key in _PER_TASK}
+        per_task = {key: table[key].values[rows][:, columns] for key in stored}
         own = cells.iloc[rows].reset_index(drop=True)
         if folds:
             per_task |= _pooled(own, per_task, folds)
-        own = own.assign(**{key: pd.DataFrame(per_task[key]).mean(axis=1) for key in _PER_TASK})
+        own = own.assign(**{key: pd.DataFrame(per_task[key]).mean(axis=1) for key in stored})
         order = list(dict.fromkeys([*run.config["methods"], *own["method"]]))
-        results.append(Results(name, list(facts["tasks"]), order, own, per_task, folds))
+        own_keys = run.attributes["settings"].get("by_dataset", {}).get(name, {})
+        scoring = own_keys.get("scoring", protocol["scoring"])
+        results.append(
+            Results(
+                *(name, list(facts["tasks"]), order, own, per_task, folds),
+                measure=_ERRORS.get(scoring, scoring),
+                title=run.title(name),
+                unit=protocol.get("unit", SHARE),
+                left_out=len(facts.get("left_out", ())),
+                further_scores=run.scores,
+                own_methods=[method for method in methods if "estimator" in methods[method]],
+            )
+        )
     return results, cells[~finished]
 
 

@@ -1,19 +1,23 @@
 """The report of a run: which sections it has, and what they say."""
 
+import json
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from mtml_flows.report import figures, tables, verdict
-from mtml_flows.report.findings import findings, sharing_method
+from mtml_flows.report import across, figures, tables, verdict
+from mtml_flows.report.diagnostics import prediction_blocks
+from mtml_flows.report.findings import findings, missing_scores, sharing_method
 from mtml_flows.report.formats import share
 from mtml_flows.report.page import Block, Facts, Folded, Page, Section, Table, Text
 from mtml_flows.report.results import Results, read_results
-from mtml_flows.report.summary import optimism_warnings
+from mtml_flows.report.summary import HOLDS_LABELS, optimism_warnings
 from mtml_storage import read_run
 from mtml_storage.datasets import credit, dataset_names
+from mtml_storage.runs.reader import ratios_of
 
 _TESTS = (
     "Every method saw the same splits, so differences are tested in pairs. Splits of one data set "
@@ -47,17 +51,21 @@ def run_page(store: str | Path) -> Page:
     config = run.config
 
     def per_dataset(blocks_of: Callable[[Results], Sequence[Any]], intro: str = "") -> list[Block]:
-        blocks = _first_open({results.dataset: blocks_of(results) for results in all_results})
+        blocks = _first_open({results.title: blocks_of(results) for results in all_results})
         return [Text(intro, "note"), *blocks] if blocks and intro else blocks
 
     def per_ratio(blocks_of: Callable[[Results, float], Sequence[Any]]) -> Any:
-        return lambda r: _first_open({f"{share(x)} training": blocks_of(r, x) for x in r.ratios})
+        return lambda r: _first_open({r.training(x): blocks_of(r, x) for x in r.ratios})
 
     rankings = tables.ranking_tables(all_results) if config["protocol"]["folds"] else {}
+    overview: list[Any] = [*across.ratio_tables(all_results), across.rank_figure(all_results)]
     sections = [
         Section("Summary", _summary(run, all_results, failed)),
-        Section("Ranking", list(rankings.values())),
+        Section("Ranking", [*filter(None, overview), *rankings.values()]),
         Section("Error", per_dataset(_errors)),
+        Section("Scores", per_dataset(_scores)),
+        Section("Time", per_dataset(per_ratio(lambda *a: [figures.time_figure(*a)]))),
+        Section("Predictions", per_dataset(per_ratio(partial(prediction_blocks, run)))),
         Section("Paired tests", per_dataset(per_ratio(_paired), _TESTS)),
         Section("Tasks", per_dataset(per_ratio(_tasks))),
         Section("Parameter grid", per_dataset(per_ratio(lambda *a: [figures.grid_figure(*a)]))),
@@ -92,6 +100,8 @@ def _summary(run: Any, all_results: list[Results], failed: pd.DataFrame) -> list
     elif not _is_complete(run, all_results):
         warnings.append("Some results are missing, so methods may rest on different repeats.")
     blocks: list[Block] = [Text(warning, "warning") for warning in warnings]
+    if run.keeps_predictions:
+        blocks.append(Text(HOLDS_LABELS, "note"))
     if evaluation := verdict.evaluation_of(run, all_results):
         lead, *rest = verdict.verdict(evaluation)
         scores = [verdict.method_table(evaluation), *verdict.task_tables(evaluation)]
@@ -104,20 +114,31 @@ def _summary(run: Any, all_results: list[Results], failed: pd.DataFrame) -> list
 
 
 def _is_complete(run: Any, all_results: list[Results]) -> bool:
+    plan = run.attributes["plans"][run.attributes["plan"]]
     return len(all_results) == len(run.datasets) and all(
         len(results.select(method, ratio)) >= run.config["repeats"]
         for results in all_results
         for method in results.method_order
-        for ratio in run.config["ratios"] or results.ratios
+        for ratio in ratios_of(plan, results.dataset)
     )
 
 
 def _errors(results: Results) -> list[Block]:
     balanced: Block = tables.error_table(results, "balanced_error")
     skew = (results.cells["balanced_error"] - results.cells["error"]).abs().mean()
-    if skew < 0.01:
+    if skew < 0.01 and results.measure != "balanced_error":
         balanced = Folded("Balanced error, in which every class counts alike", [balanced])
-    return [figures.error_figure(results), tables.error_table(results), balanced]
+    notes = (Text(note, "note") for note in missing_scores(results) if not results.further_scores)
+    return [figures.error_figure(results), tables.error_table(results, "error"), balanced, *notes]
+
+
+def _scores(results: Results) -> list[Block]:
+    if not results.further_scores:
+        return []
+    return [
+        *tables.score_tables(results),
+        *(Text(note, "note") for note in missing_scores(results)),
+    ]
 
 
 def _paired(results: Results, ratio: float) -> list[Block]:
@@ -129,7 +150,7 @@ def _tasks(results: Results, ratio: float) -> list[Block]:
         return []
     by_task = tables.task_table(results, ratio)
     if method := sharing_method(results):
-        every_method = Folded(f"Every method at {share(ratio)} training", [by_task])
+        every_method = Folded(f"Every method with {results.training(ratio)}", [by_task])
         return [tables.sharing_table(results, method, ratio), every_method]
     return [by_task]
 
@@ -165,6 +186,8 @@ def _protocol(run: Any) -> list[Block]:
     splits = "random draws of the training rows"
     if protocol["folds"]:
         splits = f"repeated {protocol['folds']}-fold"
+    elif protocol.get("leave_out"):
+        splits = "each task in turn is left out, given some labelled rows, and tested on others"
     elif protocol["test_share"]:
         splits += f", with {share(protocol['test_share'])} of the rows set aside for testing"
     facts = {
@@ -174,8 +197,17 @@ def _protocol(run: Any) -> list[Block]:
     }
     if protocol["tuning"] not in ("none", "fit"):
         facts["Grids"] = f"{'reduced' if protocol['quick'] else 'full'}, by {protocol['scoring']}"
+    for name, keys in (run.config.get("by_dataset") or {}).items():
+        own = (f"{key} = {value}" for key, value in keys.items() if value not in (None, []))
+        facts[f"On {name}"] = ", ".join(own)
     data = [
-        (name, f"{about['rows']:,}", about["features"], len(about["tasks"]), about["checksum"][:16])
+        (
+            run.title(name),
+            f"{about['rows']:,}",
+            about["features"],
+            len(about["tasks"]),
+            about["checksum"][:16],
+        )
         for name, about in run.datasets.items()
     ]
     frame = pd.DataFrame(data, columns=["Data set", "Rows", "Features", "Tasks", "SHA-256"])
@@ -185,4 +217,18 @@ def _protocol(run: Any) -> list[Block]:
         Facts(facts),
         Table("data", "A row counts once for each task that uses it.", frame),
         *(Text(line, "note") for line in credits),
+        *estimator_tables(run),
     ]
+
+
+def estimator_tables(run: Any) -> list[Table]:
+    """What the record says of users' estimators."""
+    rows = []
+    for name, rules in run.attributes["settings"]["methods"].items():
+        if own := rules.get("estimator"):
+            packages = (f"{package} {version}" for package, version in own["packages"].items())
+            code = ", ".join([*packages, f"checksum {own['checksum'][:12]}"])
+            settings = (json.dumps(own[key]) if own[key] else "" for key in ("parameters", "tune"))
+            rows.append([name, own["class"], own["tasks"], *settings, code])
+    frame = pd.DataFrame(rows, columns=["Method", "Class", "Tasks", "Parameters", "Tuned", "Code"])
+    return [Table("estimators", "The estimators that are not built in.", frame)] if rows else []

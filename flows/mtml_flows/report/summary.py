@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from mtml_flows.report import formats, verdict
+from mtml_flows.report.across import ratio_tables
+from mtml_flows.report.findings import missing_scores
 from mtml_flows.report.page import Table
 from mtml_flows.report.results import Results, read_results
-from mtml_flows.report.tables import error_table, ranking_tables
+from mtml_flows.report.tables import error_table, ranking_tables, score_tables
 from mtml_storage import read_run
 
 RESPLIT_WARNING = (
@@ -19,7 +21,10 @@ GRID_WARNING = (
     "Each method is shown at the setting with its lowest test error, "
     "so these errors are optimistic."
 )
-_HEADING = "Test error in %, mean ± 95% interval over repeats"
+HOLDS_LABELS = (
+    "The run's store holds each test row's label, prediction and probabilities, so guard it like "
+    "the data."
+)
 
 
 def plain_summary(store: str | Path) -> str:
@@ -28,16 +33,26 @@ def plain_summary(store: str | Path) -> str:
     all_results, _ = read_results(run)
     if evaluation := verdict.evaluation_of(run, all_results):
         return plain_evaluation(evaluation)
-    tables, warnings = _summary(run, all_results)
-    parts = [f"{formats.one_line(title)}\n{formats.plain(t.frame)}" for title, t in tables.items()]
-    return "\n\n".join([*parts, *warnings])
+    return _plain(*_summary(run, all_results))
 
 
-def plain_evaluation(results: Results, more: Sequence[Table] = ()) -> str:
+def plain_evaluation(results: Results, curve: Results | None = None) -> str:
     """An evaluation's tables, and then its verdict."""
-    tables = [verdict.method_table(results), *verdict.task_tables(results), *more]
-    parts = [f"{table.caption}\n{formats.plain(table.frame)}" for table in tables]
-    return "\n\n".join([*parts, "\n".join(map(formats.one_line, verdict.verdict(results)))])
+    tables = [verdict.method_table(results), *verdict.task_tables(results)]
+    tables += [error_table(curve)] if curve else []
+    return _plain(
+        tables,
+        [
+            *missing_scores(results),
+            *(missing_scores(curve) if curve else ()),
+            *verdict.verdict(results),
+        ],
+    )
+
+
+def _plain(tables: Sequence[Table], lines: Sequence[str]) -> str:
+    parts = [f"{formats.one_line(t.caption)}\n{formats.plain(t.frame)}" for t in tables]
+    return "\n\n".join(filter(None, [*parts, "\n".join(map(formats.one_line, lines))]))
 
 
 def post_table(store: str | Path) -> None:
@@ -47,22 +62,25 @@ def post_table(store: str | Path) -> None:
     run = read_run(store)
     tables, warnings = _summary(run, read_results(run)[0])
     parts = [
-        f"### {formats.markdown_text(title)}\n\n{formats.markdown(table.frame, table.bold)}"
-        for title, table in tables.items()
+        f"{formats.markdown_text(t.caption)}\n\n{formats.markdown(t.frame, t.bold, t.note)}"
+        for t in tables
     ]
     words = re.findall(r"[a-z0-9]+", str(run.config["name"]).lower())
     create_markdown_artifact(
-        "\n".join([*parts, *warnings]), key="-".join(["mtml", *words])[:80], description=_HEADING
+        "\n".join([*parts, *map(formats.markdown_text, warnings)]),
+        key="-".join(["mtml", *words])[:80],
+        description="Test results, mean ± 95% interval",
     )
 
 
-def _summary(run: Any, all_results: list[Results]) -> tuple[dict[str, Table], list[str]]:
+def _summary(run: Any, all_results: list[Results]) -> tuple[list[Table], list[str]]:
     if not all_results:
-        return {}, ["No cell has finished."]
-    rankings = ranking_tables(all_results) if run.config["protocol"]["folds"] else {}
-    tables = {f"{_HEADING}: {family}": table for family, table in rankings.items()}
-    tables = tables or {f"{_HEADING}: {r.dataset}": error_table(r) for r in all_results}
-    return tables, optimism_warnings(run, any(results.has_grid for results in all_results))
+        return [], ["No cell has finished."]
+    tables = list(ranking_tables(all_results).values()) if run.config["protocol"]["folds"] else []
+    for results in all_results if run.scores or not tables else ():
+        tables += score_tables(results)
+    warnings = optimism_warnings(run, any(results.has_grid for results in all_results))
+    return [*tables, *ratio_tables(all_results)], missing_scores(*all_results) + warnings
 
 
 def optimism_warnings(run: Any, has_grid: bool) -> list[str]:

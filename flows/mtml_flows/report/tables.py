@@ -1,60 +1,86 @@
 """The tables of a run: errors, paired tests, tasks that sharing harms, and the ranking."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mtml.experiments.statistics import ranking_points
-from mtml_flows.report.formats import p_value, percent, setting, share
+from mtml_flows.report.formats import p_value, setting
+from mtml_flows.report.measures import Measure
 from mtml_flows.report.page import Table
-from mtml_flows.report.results import MEASURES, SIGNIFICANCE, Difference, Results, describe
+from mtml_flows.report.results import SIGNIFICANCE, Difference, Results
 
 _FAMILIES = {
     "metric": "nearest-neighbour methods",
     "svm": "support vector machines",
     "baseline": "plain classifiers",
+    "own": "other estimators",
 }
-_BOLD = "Bold: the lowest, and those that a paired t-test at 5% cannot tell from it."
+_LEADERS = "the best, and those that a paired t-test at 5% cannot tell from it"
 
 
-def error_table(results: Results, measure: str = "error") -> Table:
-    """Methods down, training ratios across."""
-    shown = {"Method": [describe(name).title for name in results.methods]}
+def error_table(results: Results, measure: str | None = None) -> Table:
+    """Methods down, training sizes across."""
+    shown = Measure(measure or results.measure)
+    columns = {results.training(ratio): (ratio, shown.name) for ratio in results.ratios}
+    table = _by_method(results, columns, f"{shown.name} table", shown.with_unit)
+    assert table.data is not None
+    return replace(
+        table, data=table.data.drop(columns="measure").rename(columns={"mean": shown.name})
+    )
+
+
+def score_tables(results: Results) -> list[Table]:
+    """The deciding measure and every further score: in one table if there is one size."""
+    (ratio, *others), names = results.ratios, [results.measure, *results.further_scores]
+    if others or not results.further_scores:
+        return [error_table(results, name) for name in dict.fromkeys(names)]
+    columns = {m.heading + " in %" * m.is_share: (ratio, m.name) for m in map(Measure, names)}
+    return [_by_method(results, columns, "scores", f"scores with {results.training(ratio)}")]
+
+
+def _by_method(
+    results: Results, columns: dict[str, tuple[float, str]], name: str, what: str
+) -> Table:
+    shown = {"Method": [results.name(method) for method in results.methods]}
     bold, data = set(), []
-    for column, ratio in enumerate(results.ratios, start=1):
-        intervals = [results.interval(name, ratio, measure) for name in results.methods]
-        shown[f"{share(ratio)} training"] = [percent(*interval) for interval in intervals]
+    for column, (heading, (ratio, measure)) in enumerate(columns.items(), start=1):
+        intervals = [results.interval(method, ratio, measure) for method in results.methods]
+        shown[heading] = [Measure(measure).text(*interval) for interval in intervals]
         bold |= {(row, column) for row in _leaders(results, ratio, measure)}
         data += [
-            (results.dataset, name, ratio, len(results.select(name, ratio)), *interval)
-            for name, interval in zip(results.methods, intervals, strict=True)
+            (results.dataset, method, ratio, len(results.select(method, ratio)), measure, *interval)
+            for method, interval in zip(results.methods, intervals, strict=True)
         ]
+    over = "averaged over tasks, with the 95% interval over repeats"
+    if results.left_out:
+        over = "on a task that was left out, with the 95% interval over those tasks"
+    labels = ["dataset", "method", "ratio", "repeats", "measure", "mean", "half_width"]
     return Table(
-        f"{results.dataset} {measure} table",
-        f"{results.dataset}: {MEASURES[measure]} in %, averaged over tasks, with the 95% interval "
-        f"over repeats. {_BOLD}",
+        f"{results.dataset} {name}",
+        f"{results.title}: {what}, {over}.",
         pd.DataFrame(shown),
         frozenset(bold),
-        pd.DataFrame(
-            data, columns=["dataset", "method", "ratio", "repeats", measure, "half_width"]
-        ),
+        pd.DataFrame(data, columns=labels),
+        _LEADERS,
     )
 
 
 def paired_table(results: Results, ratio: float) -> Table:
     """Every other method against the reference, with both t-tests."""
-    reference, rows, data = results.reference, [], []
+    reference, measure, rows, data = results.reference, Measure(results.measure), [], []
     for name in (name for name in results.methods if name != reference):
         test = results.compare(name, reference, ratio)
-        rows.append((describe(name).title, *_tested(test, "worse", "better")))
+        rows.append((results.name(name), *_tested(test, measure, "worse", "better")))
         data.append((results.dataset, ratio, name, reference, *test))
     columns = ["dataset", "ratio", "method", "reference", "difference", "half_width", "p_value"]
     return Table(
-        f"{results.dataset} paired tests {share(ratio)}",
-        f"{results.dataset}, {share(ratio)} training: each method's error minus that of "
-        f"{describe(reference).title} on the same splits, in percentage points.",
+        f"{results.dataset} paired tests {results.size(ratio)}",
+        f"{results.where(ratio)}: each method's {measure.title} minus that of "
+        f"{results.name(reference)} on the same splits{', in points' * measure.is_share}.",
         pd.DataFrame(rows, columns=["Method", "Difference", "p", "Corrected p", "Verdict"]),
         data=pd.DataFrame(data, columns=[*columns, "corrected_p_value"]),
     )
@@ -62,39 +88,45 @@ def paired_table(results: Results, ratio: float) -> Table:
 
 def task_table(results: Results, ratio: float) -> Table:
     """Tasks down, methods across."""
-    tasks = range(len(results.tasks))
+    tasks, measure = range(len(results.tasks)), Measure(results.measure)
     intervals = {
-        name: [results.interval(name, ratio, "error", task) for task in tasks]
+        name: [results.interval(name, ratio, task=task) for task in tasks]
         for name in results.methods
     }
-    shown = {describe(name).title: [percent(*i) for i in intervals[name]] for name in intervals}
+    shown = {results.name(name): [measure.text(*i) for i in intervals[name]] for name in intervals}
     means = np.array([[mean for mean, _ in column] for column in intervals.values()]).T
-    lowest = np.argwhere(means == np.fmin.reduce(means, axis=1, keepdims=True))
+    means *= measure.sign
+    best = np.argwhere(means == np.fmax.reduce(means, axis=1, keepdims=True))
     data = [
         (results.dataset, ratio, name, task, *interval)
         for name, column in intervals.items()
         for task, interval in zip(results.tasks, column, strict=True)
     ]
     return Table(
-        f"{results.dataset} tasks {share(ratio)}",
-        f"{results.dataset}, {share(ratio)} training: test error in % by task. Bold: the lowest.",
+        f"{results.dataset} tasks {results.size(ratio)}",
+        f"{results.where(ratio)}: {measure.with_unit} by task.",
         pd.DataFrame({"Task": results.tasks, **shown}),
-        frozenset((int(row), int(column) + 1) for row, column in lowest),
-        pd.DataFrame(data, columns=["dataset", "ratio", "method", "task", "error", "half_width"]),
+        frozenset((int(row), int(column) + 1) for row, column in best),
+        pd.DataFrame(
+            data, columns=["dataset", "ratio", "method", "task", measure.name, "half_width"]
+        ),
+        f"the {measure.top}",
     )
 
 
 def sharing_table(results: Results, method: str, ratio: float) -> Table:
     """What sharing does to each task: a multi-task method against Single Task."""
-    rows = []
+    rows, measure = [], Measure(results.measure)
     for task, name in enumerate(results.tasks):
-        test = results.compare(method, "single_task", ratio, "error", task)
-        errors = (results.interval(m, ratio, "error", task) for m in ("single_task", method))
-        rows.append((name, *(percent(*e) for e in errors), *_tested(test, "harmed", "helped")))
-    titles = [describe(m).title for m in ("single_task", method)]
+        test = results.compare(method, "single_task", ratio, task=task)
+        errors = (results.interval(m, ratio, task=task) for m in ("single_task", method))
+        rows.append(
+            (name, *(measure.text(*e) for e in errors), *_tested(test, measure, "harmed", "helped"))
+        )
+    titles = [results.name(m) for m in ("single_task", method)]
     return Table(
-        f"{results.dataset} sharing {share(ratio)}",
-        f"{results.dataset}, {share(ratio)} training: test error in % without and with sharing.",
+        f"{results.dataset} sharing {results.size(ratio)}",
+        f"{results.where(ratio)}: {measure.with_unit} without and with sharing.",
         pd.DataFrame(rows, columns=["Task", *titles, "Difference", "p", "Corrected p", "Verdict"]),
     )
 
@@ -105,12 +137,12 @@ def chosen_table(results: Results, ratio: float) -> Table | None:
     for name in results.methods:
         if choices := results.details(name, ratio, "chosen"):
             values = {key: [c[key] for c in choices if key in c] for key in choices[0]}
-            rows.append({"Method": describe(name).title} | {k: _middle(values[k]) for k in values})
+            rows.append({"Method": results.name(name)} | {k: _middle(values[k]) for k in values})
     if not rows:
         return None
     return Table(
-        f"{results.dataset} chosen {share(ratio)}",
-        f"{results.dataset}, {share(ratio)} training: the median of the values that tuning chose.",
+        f"{results.dataset} chosen {results.size(ratio)}",
+        f"{results.where(ratio)}: the median of the values that tuning chose.",
         pd.DataFrame(rows).fillna(""),
     )
 
@@ -123,11 +155,11 @@ def solver_table(results: Results) -> Table:
         gaps = cells["duality_gap"].dropna()
         proof = [f"{gaps.median():.1e}", f"{gaps.max():.1e}"] if len(gaps) else ["n/a", "n/a"]
         rows.append(
-            (describe(name).title, len(cells), f"{cells['fit_seconds'].median():.2f}", *proof)
+            (results.name(name), len(cells), f"{cells['fit_seconds'].median():.2f}", *proof)
         )
     return Table(
         f"{results.dataset} solver",
-        f"{results.dataset}: the final fits, without tuning.",
+        f"{results.title}: the final fits, without tuning.",
         pd.DataFrame(rows, columns=["Method", "Fits", "Median seconds", "Median gap", "Worst gap"]),
     )
 
@@ -136,7 +168,7 @@ def ranking_tables(all_results: Sequence[Results]) -> dict[str, Table]:
     """A ranking over several data sets for each family of methods."""
     families: dict[str, list[str]] = {}
     for name in dict.fromkeys(name for results in all_results for name in results.methods):
-        families.setdefault(_FAMILIES[describe(name).family], []).append(name)
+        families.setdefault(_FAMILIES[all_results[0].describe(name).family], []).append(name)
     return {
         family: _ranking_table(all_results, methods, family)
         for family, methods in families.items()
@@ -149,12 +181,12 @@ def _ranking_table(all_results: Sequence[Results], methods: list[str], family: s
     rows, bold = [], set()
     points = {corrected: pd.Series(0.0, index=methods) for corrected in (False, True)}
     for row, results in enumerate(all_results):
-        ratio = results.ratios[0]
-        errors = pd.DataFrame({name: results.scores(name, ratio) for name in methods})
+        ratio, measure = results.ratios[0], Measure(results.measure)
+        errors = -measure.sign * pd.DataFrame({m: results.scores(m, ratio) for m in methods})
         for corrected, total in points.items():
             overlap = results.test_to_train(ratio) if corrected else 0.0
             total += pd.Series(ranking_points(dict(errors.items()), overlap, SIGNIFICANCE))
-        rows.append([results.dataset, *(percent(*results.interval(m, ratio)) for m in methods)])
+        rows.append([results.title, *(measure.text(*results.interval(m, ratio)) for m in methods)])
         if errors.notna().any(axis=None):
             bold.add((row, 1 + methods.index(results.best(ratio, among=methods))))
     for corrected, total in points.items():
@@ -163,32 +195,38 @@ def _ranking_table(all_results: Sequence[Results], methods: list[str], family: s
         rows.append([f"Points, {test}", *(f"{value:g}" for value in total)])
     return Table(
         f"ranking {family}",
-        f"Test error in % of the {family}. On each data set and for each pair of methods, the "
-        "significantly better one gets 1 point and the other 0, or else both get 0.5.",
-        pd.DataFrame(rows, columns=["Data set", *(describe(name).title for name in methods)]),
+        f"The {measures_of(all_results)} of the {family}. On each data set and for each pair of "
+        "methods, the significantly better one gets 1 point and the other 0, or else both get 0.5.",
+        pd.DataFrame(rows, columns=["Data set", *(results.name(name) for name in methods)]),
         frozenset(bold),
+        bold_means="the best of each row",
     )
 
 
+def measures_of(all_results: Sequence[Results]) -> str:
+    return " or ".join(dict.fromkeys(Measure(results.measure).with_unit for results in all_results))
+
+
 def _leaders(results: Results, ratio: float, measure: str) -> list[int]:
-    best = results.best(ratio, measure)
+    best, present = results.best(ratio, measure), results.present(ratio, measure)
     return [
         row
         for row, name in enumerate(results.methods)
-        if name == best or results.compare(name, best, ratio, measure).p_value >= SIGNIFICANCE
+        if name in present
+        and (name == best or results.compare(name, best, ratio, measure).p_value >= SIGNIFICANCE)
     ]
 
 
-def _tested(test: Difference, above: str, below: str) -> list[str]:
+def _tested(test: Difference, measure: Measure, worse: str, better: str) -> list[str]:
     """The difference, both p-values and the verdict."""
-    side = above if test.mean > 0 else below
+    side = worse if measure.sign * test.mean < 0 else better
     if np.isnan(test.p_value):
         side = "too few repeats"
     elif not test.is_clear:
         is_plain = test.p_value < SIGNIFICANCE
         side = f"{side}, by the plain test only" if is_plain else "no clear difference"
     p_values = map(p_value, (test.p_value, test.corrected_p_value))
-    return [percent(test.mean, test.half_width, sign="+"), *p_values, side]
+    return [measure.text(test.mean, test.half_width, sign="+"), *p_values, side]
 
 
 def _middle(values: list[Any]) -> str:

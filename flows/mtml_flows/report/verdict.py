@@ -2,21 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mtml_flows.report.findings import against_plain, harmed_tasks, versus
-from mtml_flows.report.formats import percent
+from mtml.tuning.scores import ACCURACIES
+from mtml_flows.report.findings import against_plain, harmed_tasks, own_against_built_in, versus
+from mtml_flows.report.measures import Measure
 from mtml_flows.report.page import Table
-from mtml_flows.report.results import MEASURES, Results, describe
+from mtml_flows.report.results import Results
 from mtml_storage.tables.names import listing
 
 #: The name of the runs that `mtml evaluate` makes.
 EVALUATION = "evaluate"
 SHARED, ALONE, ONE_METRIC, UNLEARNED = "von_neumann", "single_task", "unique_task", "euclidean"
-_ACCURACIES = ("accuracy", "balanced_accuracy")
+_COLUMNS = 5
 
 
 def evaluation_of(run: Any, all_results: Sequence[Results]) -> Results | None:
@@ -25,8 +27,17 @@ def evaluation_of(run: Any, all_results: Sequence[Results]) -> Results | None:
     if run.config["name"] != EVALUATION or not protocol["folds"] or len(all_results) != 1:
         return None
     results = all_results[0].complete(run.config["repeats"])
-    measure = protocol["scoring"] or _ACCURACIES[run.datasets[results.dataset]["skewed"]]
-    return replace(results, measure=measure) if SHARED in results.methods else None
+    return judged(run, results) if results.methods else None
+
+
+def judged(run: Any, results: Results) -> Results:
+    """By the scoring that was asked for, or else by balanced accuracy if classes are skewed."""
+    usual = ACCURACIES[run.datasets[results.dataset].get("skewed", False)]
+    return replace(results, measure=run.config["protocol"]["scoring"] or usual)
+
+
+def measures(results: Results) -> list[Measure]:
+    return list(map(Measure, dict.fromkeys([*ACCURACIES, *results.further_scores])))
 
 
 def verdict(results: Results) -> list[str]:
@@ -34,43 +45,41 @@ def verdict(results: Results) -> list[str]:
     methods, ratio, sentences = results.methods, results.ratios[0], []
     if len(results.tasks) < 2:
         sentences.append("There is one task, so nothing to share: name the tasks with --task.")
-    elif ALONE in methods:
+    elif {SHARED, ALONE} <= set(methods):
         answers = {1: "Sharing helps.", -1: "Sharing harms.", 0: "Sharing has no clear effect."}
         answer = answers[results.compare(SHARED, ALONE, ratio).side]
         sentences += [f"{answer} {versus(results, SHARED, ALONE)}", _harm(results)]
     tested = zip(results.tasks, results.per_task["n_test"].sum(axis=0), strict=True)
     if untested := [task for task, rows in tested if not rows]:
         sentences.append(f"Not tested, for having one row or group only: {listing(untested)}.")
-    if UNLEARNED in methods:
-        sentences.append(versus(results, SHARED, UNLEARNED))
+    if UNLEARNED in methods and results.reference != UNLEARNED:
+        sentences.append(versus(results, results.reference, UNLEARNED))
     for method, what in (
         (ONE_METRIC, "One metric for all"),
         (f"{SHARED}_pooled", "Pooling the rows"),
     ):
-        if method in methods and (harmed := harmed_tasks(results, method, SHARED)):
+        if {method, SHARED} <= set(methods) and (harmed := harmed_tasks(results, method, SHARED)):
             sentences.append(f"{what}, in place of multi-task, would harm {listing(harmed)}.")
     best = results.best(ratio)
-    highest = f"Highest score: {describe(best).title} (mtml fit --method {best})."
-    return [*sentences, *against_plain(results), highest]
+    command = "" if best in results.own_methods else f" (mtml fit --method {best})"
+    highest = f"Highest score: {results.name(best)}{command}."
+    return [*sentences, *against_plain(results), *own_against_built_in(results), highest]
 
 
 def method_table(results: Results) -> Table:
-    ratio, methods = results.ratios[0], results.methods
-    data = [
-        (m, measure, *results.interval(m, ratio, measure))
-        for m in methods
-        for measure in _ACCURACIES
-    ]
-    shown = {"Method": [describe(name).title for name in methods]} | {
-        MEASURES[measure].capitalize(): [percent(*row[2:]) for row in data if row[1] == measure]
-        for measure in _ACCURACIES
+    ratio, methods, columns = results.ratios[0], results.methods, measures(results)
+    data = [(m, c.name, *results.interval(m, ratio, c.name)) for m in methods for c in columns]
+    shown = {"Method": [results.name(name) for name in methods]} | {
+        c.heading: [c.text(*row[2:]) for row in data if row[1] == c.name] for c in columns
     }
+    deciding = Measure(results.measure)
     return Table(
         "methods",
-        "On held-out rows, in %, averaged over tasks, ± the 95% interval",
+        "On held-out rows, averaged over tasks, ± the 95% interval; accuracies in %.",
         pd.DataFrame(shown),
-        frozenset({(methods.index(results.best(ratio)), 1 + _ACCURACIES.index(results.measure))}),
+        frozenset({(methods.index(results.best(ratio)), 1 + columns.index(deciding))}),
         pd.DataFrame(data, columns=["method", "measure", "mean", "half_width"]),
+        f"the highest {deciding.title}",
     )
 
 
@@ -79,16 +88,19 @@ def task_tables(results: Results) -> list[Table]:
         return []
     metrics = [m for m in results.methods if m in (UNLEARNED, ALONE, ONE_METRIC, SHARED)]
     others = [m for m in results.methods if m not in metrics]
-    tables = [_task_table(results, metrics, "tasks", "By task")]
+    parts = [metrics, *(others[at : at + _COLUMNS] for at in range(0, len(others), _COLUMNS))]
+    parts = [results.methods] if len(results.methods) <= _COLUMNS else list(filter(None, parts))
+    names = chain([("tasks", "By task")], repeat(("tasks other methods", "By task, continued")))
+    tables = [_task_table(results, part, *name) for part, name in zip(parts, names, strict=False)]
     if {SHARED, ALONE} <= set(metrics):
         words = {1: "helps", -1: "harms", 0: "unclear"}
         gains = sharing_gains(results).values()
-        tables[0].frame["Gain"] = [percent(*gain[:2], sign="+") for gain in gains]
+        tables[0].frame["Gain"] = [
+            Measure(results.measure).text(*gain[:2], sign="+") for gain in gains
+        ]
         tables[0].frame["Sharing"] = [
             "untested" if np.isnan(gain.mean) else words[gain.side] for gain in gains
         ]
-    if others:
-        tables.append(_task_table(results, others, "tasks other methods", "By task, continued"))
     return tables
 
 
@@ -101,18 +113,21 @@ def sharing_gains(results: Results) -> dict[str, Any]:
 def _task_table(results: Results, methods: Sequence[str], name: str, caption: str) -> Table:
     """Tasks down, these methods across."""
     data = [
-        (task, method, measure, *results.interval(method, results.ratios[0], measure, at))
+        (task, method, measure.name, *results.interval(method, results.ratios[0], measure.name, at))
         for at, task in enumerate(results.tasks)
         for method in methods
-        for measure in _ACCURACIES
+        for measure in measures(results)
     ]
+    deciding = Measure(results.measure)
     shown = {
-        describe(m).title: [percent(*row[3:]) for row in data if row[1:3] == (m, results.measure)]
+        results.name(m): [
+            deciding.text(*row[3:]) for row in data if row[1:3] == (m, results.measure)
+        ]
         for m in methods
     }
     return Table(
         name,
-        f"{caption}: {MEASURES[results.measure]} in %",
+        f"{caption}: {deciding.with_unit}",
         pd.DataFrame({"Task": results.tasks, **shown}),
         data=pd.DataFrame(data, columns=["task", "method", "measure", "mean", "half_width"]),
     )

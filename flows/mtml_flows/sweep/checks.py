@@ -4,42 +4,90 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from mtml.exceptions import InputError
+import numpy as np
+
+from mtml.estimators.base import Estimator
+from mtml.examples import count_rows
+from mtml.exceptions import InputError, suggestion
 from mtml.experiments.dataset import Dataset
-from mtml.experiments.methods import get_method
+from mtml.experiments.evaluation import PER_TASK, SCALARS
+from mtml.experiments.method import Method
+from mtml.experiments.protocol import PER_CLASS, SHARE, Protocol
 from mtml.experiments.splits import make_split, tuning_draws
+from mtml.tuning.scores import get_score
 from mtml_flows.experiment import Experiment
+from mtml_storage.runs.schema import BOOKKEEPING, CELL_LABELS
 
 MOST_CELLS = 10_000_000
 MOST_SETTINGS = 1_000_000
+MOST_KEPT = 20_000_000  # rows times classes
+_TAKEN = {*CELL_LABELS, *BOOKKEEPING, *PER_TASK, *SCALARS, "task", "seconds"}
 
 
 def check_experiment(experiment: Experiment, datasets: Sequence[Dataset]) -> None:
-    _check_size(experiment, len(datasets))
-    for method in experiment.methods:
+    names = [dataset.name for dataset in datasets]
+    for name in (name for name in experiment.by_dataset if name not in names):
+        raise InputError(f"by_dataset: there is no data set {name!r}: {suggestion(name, names)}")
+    for name in _TAKEN.intersection([*experiment.grid, *experiment.distributions]):
+        raise InputError(
+            f"results have a {name!r} of their own, so it cannot vary; give one estimator for "
+            "each value"
+        )
+    _check_size(experiment, sum(len(experiment.sizes_for(name)) for name in names))
+    methods = [experiment.method(name) for name in experiment.methods]
+    for method in methods:
         for parameters in _values_to_try(experiment, method):
-            _check_values(method, parameters)
+            _check_method(experiment, method, parameters)
     for dataset in datasets:
-        for method in experiment.methods:
-            if (
-                get_method(method).pooled
-                and not get_method(method).tasks
-                and not dataset.label_compatible
-            ):
-                raise InputError(
-                    f"{method} lets other tasks' rows vote, but the tasks of {dataset.name} "
-                    f"have different labels; use {get_method(method).fit_key}"
-                )
-        for ratio in experiment.ratios:
-            make_split(dataset, experiment.protocol, ratio, 0)
-            if experiment.protocol.tuning == "holdout":
-                tuning_draws(dataset, experiment.protocol, ratio)
+        protocol = experiment.protocol_for(dataset.name)
+        _check_labels(dataset, protocol, methods)
+        for size in experiment.sizes_for(dataset.name):
+            _check_split(dataset, protocol, size)
 
 
-def _check_size(experiment: Experiment, datasets: int) -> None:
+def can_keep_predictions(dataset: Dataset) -> bool:
+    return len(dataset.X) * len(dataset.classes) <= MOST_KEPT
+
+
+def _check_labels(dataset: Dataset, protocol: Protocol, methods: list[Method]) -> None:
+    for method in methods:
+        if method.pooled and not (method.tasks or dataset.label_compatible):
+            raise InputError(
+                f"{method.name} lets other tasks' rows vote, but the tasks of {dataset.name} "
+                f"have different labels; use {method.fit_key}"
+            )
+    if protocol.scoring:
+        get_score(protocol.scoring).check_labels(dataset.label_codes, dataset.task_codes)
+    if protocol.keep_predictions and not can_keep_predictions(dataset):
+        raise InputError(
+            f"{dataset.name} has more than {MOST_KEPT:,} rows times classes; leave "
+            "keep_predictions out, and name every score beforehand"
+        )
+
+
+def _check_split(dataset: Dataset, protocol: Protocol, size: float) -> None:
+    train = make_split(dataset, protocol, size, 0).train
+    if protocol.tuning == "holdout":
+        tuning_draws(dataset, protocol, size)
+    if not size and not dataset.label_compatible:
+        raise InputError(
+            f"the tasks of {dataset.name} have different labels, so one that is left out needs "
+            f"rows of its own; give {protocol.unit} without 0"
+        )
+    if protocol.unit != SHARE:
+        shape = dataset.class_sizes.shape
+        drawn = count_rows(dataset.task_codes[train], dataset.label_codes[train], shape)
+        if (most := np.max(drawn if protocol.unit == PER_CLASS else drawn.sum(axis=1))) < size:
+            raise InputError(
+                f"{protocol.unit} is {size:g}, but {dataset.name} can spare at most {most:g} for "
+                "training; give fewer"
+            )
+
+
+def _check_size(experiment: Experiment, sizes: int) -> None:
     settings = math.prod(len(values) for values in experiment.grid.values())
     settings *= len(experiment.methods) * (experiment.random.draws if experiment.random else 1)
-    cells = settings * datasets * len(experiment.ratios) * experiment.repeats
+    cells = settings * sizes * experiment.repeats
     if settings > MOST_SETTINGS or cells > MOST_CELLS:
         raise InputError(
             f"the experiment has up to {cells:,} cells, {settings:,} on each split, and the limits "
@@ -48,10 +96,10 @@ def _check_size(experiment: Experiment, datasets: int) -> None:
         )
 
 
-def _values_to_try(experiment: Experiment, method: str) -> Iterator[dict[str, Any]]:
+def _values_to_try(experiment: Experiment, method: Method) -> Iterator[dict[str, Any]]:
     """The fixed values, then with them each value of the grid and each end of a distribution."""
-    own = experiment.method_parameters.get(method, {})
-    takes = set(get_method(method).parameter_names()) - own.keys()
+    own = experiment.method_parameters.get(method.name, {})
+    takes = set(method.parameter_names()) - own.keys()
     fixed = {name: value for name, value in experiment.parameters.items() if name in takes} | own
     yield fixed
     varied = dict(experiment.grid)
@@ -62,9 +110,22 @@ def _values_to_try(experiment: Experiment, method: str) -> Iterator[dict[str, An
         yield from (fixed | {name: value} for value in varied[name])
 
 
-def _check_values(method: str, parameters: dict[str, Any]) -> None:
-    try:
-        built = get_method(method).build(parameters)
-        getattr(built, "estimator", built)._check_parameters()
-    except InputError as error:
-        raise InputError(f"{method}: {error}") from None
+def _check_method(experiment: Experiment, method: Method, parameters: dict[str, Any]) -> None:
+    built = method.build(parameters)
+    if isinstance(inner := getattr(built, "estimator", built), Estimator):
+        try:
+            inner._check_parameters()
+        except InputError as error:
+            raise InputError(f"{method.name}: {error}") from None
+    aims = {experiment.protocol_for(name).scoring for name in ("", *experiment.by_dataset)}
+    for score in map(get_score, experiment.protocol.scores):
+        if not score.suits(built) and score.name in aims:
+            fix = "leave the method out, or choose another scoring"
+        elif not score.suits(built) and method.name not in experiment.partly_scored:
+            fix = f"leave out one of them, or accept NaN with partly_scored = [{method.name!r}]"
+        else:
+            continue
+        key = "scoring" if score.name in aims else "scores"
+        raise InputError(
+            f"{key}: {score.name} needs {score.needs.words}, and {method.name} gives none; {fix}"
+        )

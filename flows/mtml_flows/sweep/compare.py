@@ -93,8 +93,8 @@ def _rows(first: Results, second: Results) -> Iterator[tuple]:
     pairs = first.cells.merge(second.cells[["key", "error"]], on="key")
     for (method, ratio), own in pairs.groupby(_GROUP[1:], sort=False):
         by_repeat = own.groupby("repeat")[["error_x", "error_y"]].mean()
-        change = first.estimate(by_repeat["error_y"] - by_repeat["error_x"], ratio)
-        yield first.dataset, method, ratio, len(own), *100 * np.array([*by_repeat.mean(), *change])
+        change = first.estimate(by_repeat["error_y"] - by_repeat["error_x"], ratio, measure="error")
+        yield first.title, method, ratio, len(own), *100 * np.array([*by_repeat.mean(), *change])
 
 
 def _notes(first: Run, second: Run) -> Iterator[str]:

@@ -2,9 +2,11 @@
 
 import json
 import pkgutil
+import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -12,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from mtml.exceptions import InputError
 from mtml.experiments.evaluation import Outcome
 from mtml.experiments.methods import get_method
+from mtml.experiments.training import forget
 from mtml.solvers import solving
 from mtml_flows.sweep.jobs import Cell, Checkpoint, Job, Result, Snapshot, Workload
 
@@ -19,11 +22,14 @@ Emit = Callable[[Result | Checkpoint], None]
 _MESSAGE_LENGTH = 1000
 
 
-def one_thread(workload: Workload) -> threadpool_limits:
+@contextmanager
+def ready_for(workload: Workload) -> Iterator[None]:
     """Load the methods' libraries, and hold them to one thread: sums depend on the number."""
-    for method in workload.fixed:
+    for method in workload.fixed.keys() - workload.own_methods.contents.keys():
         get_method(method).parameter_names()
-    return threadpool_limits(1)
+    forget()
+    with threadpool_limits(1), workload.own_methods.code.importable():
+        yield
 
 
 def compute(
@@ -37,14 +43,14 @@ def compute(
         on_start(cell)
         started, failure = time.perf_counter(), ""
         parameters = workload.fixed[cell.method] | json.loads(cell.parameters)
+        own = workload.own_methods.contents.get(cell.method)
+        aside = redirect_stdout(sys.stderr) if own else nullcontext()
         try:
-            with warnings.catch_warnings(action="ignore"), solving(checkpoint=checkpoints):
-                data = workload.datasets[cell.dataset]
-                trial = trial or new_trial(
-                    data, workload.protocol, cell.ratio, cell.repeat, job.split
-                )
-                values = _values(trial.evaluate(cell.method, parameters))
-        except Exception as error:
+            with warnings.catch_warnings(action="ignore"), solving(checkpoint=checkpoints), aside:
+                data, protocol = workload.datasets[cell.dataset], workload.protocols[cell.dataset]
+                trial = trial or new_trial(data, protocol, cell.ratio, cell.repeat, job.split)
+                values = _values(trial.evaluate(own or cell.method, parameters), job)
+        except (Exception, SystemExit) as error:
             if error is checkpoints.error:
                 raise  # The store has failed, not the fit.
             values, failure = {}, describe_failure(error)
@@ -60,9 +66,14 @@ def describe_failure(error: BaseException) -> str:
     return described[:_MESSAGE_LENGTH] or kind
 
 
-def _values(outcome: Outcome) -> dict[str, Any]:
-    details = json.dumps(outcome.details, separators=(",", ":"), default=lambda v: v.tolist())
-    return {**outcome.per_task, **outcome.scalars, "details": details}
+def _values(outcome: Outcome, job: Job) -> dict[str, Any]:
+    details = json.dumps(outcome.details, separators=(",", ":"), default=_plain)
+    kept = {"predictions": (job.split.test, outcome.predictions)} if outcome.predictions else {}
+    return {**outcome.per_task, **outcome.scalars, "details": details, **kept}
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else getattr(value, "__name__", str(value))
 
 
 class _Relay:

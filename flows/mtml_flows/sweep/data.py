@@ -1,7 +1,7 @@
 """Loads the data that an experiment names, and records where it was."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,15 @@ from typing import Any
 from mtml.experiments.dataset import Dataset
 from mtml_flows.experiment import Data, Experiment
 from mtml_storage.datasets import load_dataset
+from mtml_storage.runs.reader import files_title
 from mtml_storage.store.locations import Folder, Location, PackedFile
+from mtml_storage.tables import ReadOptions, read_table
+from mtml_storage.tables.source import path_text
 
 
 def load_data(data: Data, note: Callable[[str], None]) -> list[Dataset]:
     if data.names:
         return [load_dataset(name, data.dir) for name in data.names]
-    from mtml_storage.tables import ReadOptions, read_table
-
     options = ReadOptions(
         **{field.name: getattr(data, field.name) for field in fields(ReadOptions)}
     )
@@ -34,7 +35,13 @@ def load_data(data: Data, note: Callable[[str], None]) -> list[Dataset]:
         note(text)
     # One name for every table, so that a file may be renamed or moved between two runs.
     columns = (table.X, table.labels, table.tasks, table.groups)
-    return [Dataset("table", *columns, feature_names=table.feature_names)]
+    return [
+        Dataset("table", *columns, feature_names=table.feature_names, title=title_of(data.table))
+    ]
+
+
+def title_of(tables: Sequence[str]) -> str:
+    return files_title([path_text(Path(table).resolve().name) for table in tables])
 
 
 def portable_config(experiment: Experiment, location: Location | None) -> dict[str, Any]:

@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from mtml.experiments.protocol import SHARE
 from mtml_flows.experiment import Experiment
+from mtml_flows.report.formats import one_line
 from mtml_flows.sweep.jobs import Cell
 from mtml_flows.sweep.plan import Schedule
 from mtml_storage.runs.reader import Run, read_run
@@ -21,6 +23,8 @@ _REASONS_SHOWN = 5
 
 def describe_plan(experiment: Experiment, found: "Summary") -> str:
     lines = {"methods": ", ".join(experiment.methods), **_extent(experiment.model_dump())}
+    if experiment.estimators:
+        lines["own"] = _own({n: own.record for n, own in experiment.own_methods.items()})
     text = f"{experiment.name}: {found.planned} fits\n{_aligned(lines)}"
     if experiment.protocol.tuning != "none":
         text += "\nEach is tuned first, which takes further fits that depend on the method."
@@ -41,12 +45,15 @@ def describe_run(target: Target) -> str:
     cells = f"{done} of {len(planned)} done, {failed} failed, {pending} pending"
     if others := len(status) - done - failed:
         cells += f"; {others} more from other grids"
+    own = {n: r for n, r in run.attributes["settings"]["methods"].items() if "estimator" in r}
     lines = {
         "state": f"running, in {writer}" if writer else state,
         "cells": cells,
-        "data": "; ".join(_data(name, data) for name, data in run.datasets.items()),
+        "data": "; ".join(_data(run.title(name), data) for name, data in run.datasets.items()),
         "methods": ", ".join(run.methods),
+        "own": _own({name: rules["estimator"] for name, rules in own.items()}),
         **_extent(run.config),
+        "holds": "each test row's label, prediction and probabilities" * run.keeps_predictions,
         **_versions(run.attributes),
     }
     parts = [f"Run {run.config['name']} in {location}\n{_aligned(lines)}"]
@@ -87,11 +94,24 @@ def _data(name: str, data: Mapping[str, Any]) -> str:
     return f"{name} ({size}, sha256 {data['checksum'][:12]})"
 
 
+def _own(records: Mapping[str, Mapping[str, Any]]) -> str:
+    return "; ".join(
+        f"{name} is {r['class']} ({r['checksum'][:12]})" for name, r in records.items()
+    )
+
+
 def _extent(config: Mapping[str, Any]) -> dict[str, str]:
     drawn = dict(config["random"] or {})
     draws = drawn.pop("draws", 0)
+    unit = config["protocol"].get("unit", SHARE)
+    sizes = ", ".join(f"{size:g}" for size in config[unit])
+    special = [name for name, keys in config.get("by_dataset", {}).items() if keys[unit]]
+    sizes += unit.removeprefix("rows").replace("_", " ") * (unit != SHARE)
     return {
-        "ratios": ", ".join(f"{ratio:g}" for ratio in config["ratios"]),
+        "ratios" if unit == SHARE else "rows": sizes
+        + f"; others for {', '.join(special)}" * bool(special),
+        "left out": "each task in turn" * bool(config["protocol"].get("leave_out")),
+        "scores": ", ".join(config["protocol"].get("scores", ())),
         "repeats": f"{config['repeats']}, from seed {config['protocol']['seed']}",
         "grid": " x ".join(f"{name} ({len(values)})" for name, values in config["grid"].items()),
         "draws": f"{draws} of {', '.join(drawn)}" if draws else "",
@@ -111,4 +131,4 @@ def _versions(record: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _aligned(lines: Mapping[str, str]) -> str:
-    return "\n".join(f"  {name:<9}{text}" for name, text in lines.items() if text)
+    return "\n".join(f"  {name:<9}{one_line(text)}" for name, text in lines.items() if text)

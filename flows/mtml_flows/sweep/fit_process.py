@@ -28,6 +28,8 @@ def main() -> None:
     end_with_parent()
     events = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    jobs = os.fdopen(os.dup(sys.stdin.fileno()), "rb")  # Out of a user's estimator's reach too.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
     with suppress(OSError):  # Short of memory, Linux should end the fit and not the worker.
         Path("/proc/self/oom_score_adj").write_text("1000")
     lock = threading.Lock()
@@ -38,14 +40,14 @@ def main() -> None:
             events.flush()
 
     from mtml.solvers import SOLVER_VERSION
-    from mtml_flows.sweep.compute import compute, one_thread
+    from mtml_flows.sweep.compute import compute, ready_for
 
     send(Ready(version("mtml"), SOLVER_VERSION))
-    workload = pickle.loads(pickle.load(sys.stdin.buffer))
+    workload = pickle.loads(pickle.load(jobs))
     _report_compiling(send)
-    with one_thread(workload):
+    with ready_for(workload):
         while True:
-            job = pickle.loads(pickle.load(sys.stdin.buffer))
+            job = pickle.loads(pickle.load(jobs))
             compute(job, workload, send, on_start=send)
             send(None)
 

@@ -7,20 +7,23 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.evaluation import PER_TASK, SCALARS
-from mtml.experiments.splits import make_split
+from mtml.experiments.splits import left_out_tasks, make_split
 from mtml.solvers import SOLVER_VERSION
+from mtml.tasks import listing
 from mtml_flows.experiment import Experiment
+from mtml_flows.own_estimators import shipment
 from mtml_flows.runtime.cluster import check_choice
 from mtml_flows.runtime.progress import progress_bar
 from mtml_flows.runtime.services import run_flow, step
 from mtml_flows.sweep import record
 from mtml_flows.sweep.checks import check_experiment
-from mtml_flows.sweep.compute import compute, one_thread
+from mtml_flows.sweep.compute import compute, ready_for
 from mtml_flows.sweep.data import load_data
 from mtml_flows.sweep.fit_process import Ready
 from mtml_flows.sweep.jobs import Checkpoint, Job, Result, Workload
@@ -97,7 +100,7 @@ class Sweep:
         datasets: Sequence[Dataset] | None = None,
         progress: bool = False,
     ) -> None:
-        self._experiment, self._progress = experiment, progress
+        self.experiment, self._progress = experiment, progress
         if (datasets is None) == (experiment.data is None):
             raise InputError(
                 'an experiment needs one source of data: a [data] section, such as name = "digits"'
@@ -107,12 +110,18 @@ class Sweep:
         self._datasets = {dataset.name: dataset for dataset in found}
         if len(self._datasets) != len(found) or not found:
             raise InputError("give at least one data set, and each under its own name")
-        check_experiment(experiment, found)
+        if experiment.protocol.leave_out and "repeats" not in experiment.model_fields_set:
+            each_once = max(len(left_out_tasks(data, experiment.protocol)) for data in found)
+            self.experiment = experiment.model_copy(update={"repeats": each_once})
+        check_experiment(self.experiment, found)
+        self._own_methods = shipment(experiment.own_methods)
+        if files := [Path(file.path).name for file in self._own_methods.code.files.values()]:
+            self._note(f"note: the experiment runs the code of {listing(files)}")
 
     def count(self, out: Target | None, retry_failed: bool = False) -> Summary:
         """What a run would find, without writing or fitting anything."""
         location = None if out is None else locate(out)
-        described, run = record.new_record(self._experiment, self._datasets, location), None
+        described, run = record.new_record(self.experiment, self._datasets, location), None
         if location is not None:
             describe = partial(record.continued, new=described, location=location)
             run = stored_run(location, describe)
@@ -125,10 +134,16 @@ class Sweep:
         is_here = workers == 0 and scheduler is None
         if not is_here:
             check_choice(workers, scheduler)
+        if not is_here or self._has_limits:
+            self._check_shipment()
         location = locate(out)
-        new = record.new_record(self._experiment, self._datasets, location)
+        new = record.new_record(self.experiment, self._datasets, location)
         describe = partial(record.continued, new=new, location=location)
-        with write_run(location, describe, PER_TASK, SCALARS) as writer:
+        protocol = self.experiment.protocol
+        with write_run(location, describe, (*PER_TASK, *protocol.scores), SCALARS) as writer:
+            if writer.keeps_predictions != protocol.keep_predictions:
+                how = "with" if writer.keeps_predictions else "without"
+                self._note(f"{location} was begun {how} predictions and labels, and goes on so")
             if writer.damage:
                 self._note(
                     f"repaired {location}: {writer.damage[0]}; "
@@ -152,7 +167,7 @@ class Sweep:
                 return summary
 
             self._note("Starting Prefect and Dask" if not scheduler else "Starting Prefect")
-            about = {"experiment": self._experiment.name, "cells": before.missing}
+            about = {"experiment": self.experiment.name, "cells": before.missing}
             return run_flow(
                 "mtml-sweep", body, workers=workers, scheduler=scheduler, parameters=about
             )
@@ -168,7 +183,7 @@ class Sweep:
         step("split", partial(self._split, writer, schedule))
         writer.set_attributes(record.with_execution(writer.attributes, before.missing))
         writer.reserve(before.missing)
-        with progress_bar(self._experiment.name, before.planned, self._progress) as bar:
+        with progress_bar(self.experiment.name, before.planned, self._progress) as bar:
             recorder = Recorder(writer, bar, before.kept + before.failed)
             jobs = _jobs(writer, schedule, parents)
             try:
@@ -184,25 +199,25 @@ class Sweep:
         return Summary(before.planned, before.kept, recorder.computed, failed)
 
     def _split(self, writer: RunWriter, schedule: Schedule) -> None:
-        protocol = record.protocol_of(writer.attributes)
+        protocols = record.protocols_of(writer.attributes)
 
         def make(dataset: str, ratio: float, repeat: int) -> Any:
-            return make_split(self._datasets[dataset], protocol, ratio, repeat)
+            return make_split(self._datasets[dataset], protocols[dataset], ratio, repeat)
 
         writer.add_splits(schedule.splits(), make)
 
     def _evaluate(
         self, run: Run, jobs: Iterator[Job], recorder: Recorder, client: "Client | None"
     ) -> None:
-        experiment, limits = self._experiment, self._experiment.limits
+        experiment, limits = self.experiment, self.experiment.limits
         rules = run.attributes["settings"]["methods"]
         fixed = {method: rules[method]["fixed"] for method in experiment.methods}
-        protocol = record.protocol_of(run.attributes)
+        protocols, interval = record.protocols_of(run.attributes), experiment.checkpoint_seconds
         workload = Workload(
-            self._datasets, protocol, fixed, experiment.checkpoint_seconds, self.trial
+            self._datasets, protocols, fixed, self._own_methods, interval, self.trial
         )
-        if client is None and not (limits.seconds or limits.memory):
-            with one_thread(workload):
+        if client is None and not self._has_limits:
+            with ready_for(workload):
                 _one_by_one(jobs, recorder, lambda job, emit: compute(job, workload, emit))
             return
         versions = Ready(version("mtml"), SOLVER_VERSION)
@@ -215,6 +230,19 @@ class Sweep:
             from mtml_flows.sweep.dispatch import Dispatcher
 
             Dispatcher(client, terms, recorder, run.attributes["id"]).run(jobs)
+
+    @property
+    def _has_limits(self) -> bool:
+        return bool(self.experiment.limits.seconds or self.experiment.limits.memory)
+
+    def _check_shipment(self) -> None:
+        try:
+            pickle.dumps(self._own_methods)
+        except Exception as error:
+            raise InputError(
+                f"an estimator cannot be sent to another process ({error}); define it in a module "
+                "of its own, or use workers=0 without limits"
+            ) from error
 
     def _note(self, text: str) -> None:
         if self._progress:
@@ -241,10 +269,11 @@ def _jobs(run: Run, schedule: Schedule, parents: Parents) -> Iterator[Job]:
 def _parents(run: Run, retry_failed: bool) -> Parents:
     """The cells that are settled: each with its parent's key, or with None if it failed."""
     stored = zip(*run.columns("key", "parent", "status").values(), strict=True)
+    incomplete = run.without_predictions()
     return {
         key: parent if status == OK else None
         for key, parent, status in stored
-        if status == OK or not retry_failed
+        if (status == OK or not retry_failed) and key not in incomplete
     }
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import Split
+from mtml_flows.own_code import Shipment
 
 Snapshot = dict[str, np.ndarray]
 
@@ -86,7 +87,8 @@ class Workload:
     """What all jobs of a run share. It goes to each worker once."""
 
     datasets: dict[str, Dataset]
-    protocol: Protocol
+    protocols: dict[str, Protocol]  # Each data set's.
     fixed: dict[str, dict[str, Any]]  # Each method's parameters that do not vary.
+    own_methods: Shipment = field(default_factory=Shipment)
     checkpoint_seconds: float = float("inf")
     trial: str = "mtml.experiments.evaluation:Trial"

@@ -9,7 +9,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import product
 from typing import Any
@@ -17,7 +17,7 @@ from typing import Any
 from mtml.experiments.methods import get_method
 from mtml.tuning import PATH_PARAMETERS, PREDICTION_PARAMETERS
 from mtml_flows.sweep.jobs import Cell, Setting, Step
-from mtml_storage.runs.reader import SplitName
+from mtml_storage.runs.reader import SplitName, ratios_of
 from mtml_storage.runs.schema import NO_DRAW
 
 # Longer paths save little more, leave workers idle, and cost more to take up after a crash.
@@ -35,6 +35,10 @@ class Plan:
     repeats: int
     grid: dict[str, list[Any]]
     draws: int
+    own_ratios: dict[str, list[float]] = field(default_factory=dict)  # By data set.
+
+    def ratios_of(self, dataset: str) -> list[float]:
+        return ratios_of(vars(self), dataset)
 
 
 class Schedule:
@@ -43,6 +47,7 @@ class Schedule:
     def __init__(self, record: Mapping[str, Any]) -> None:
         self._rules = record["settings"]
         self._datasets = list(record["datasets"])
+        self._left_out = max(len(data.get("left_out", ())) for data in record["datasets"].values())
         self._plans = [Plan(**plan) for plan in record["plans"]]
         self._plan = self._plans[record["plan"]]
         self._settings = [self._settings_of(plan) for plan in self._plans]
@@ -50,14 +55,17 @@ class Schedule:
         self._chains = cache(self._chains_for)
 
     def __len__(self) -> int:
-        plan = self._plan
-        return len(self._datasets) * len(plan.ratios) * plan.repeats * len(self.settings)
+        sizes = sum(len(self._plan.ratios_of(dataset)) for dataset in self._datasets)
+        return sizes * self._plan.repeats * len(self.settings)
 
     def splits(self) -> Iterator[SplitName]:
-        """Repeat by repeat, so that a run in progress has something on everything."""
-        for repeat in range(self._plan.repeats):
-            for dataset, ratio in product(self._datasets, self._plan.ratios):
-                yield dataset, ratio, repeat
+        """Repeat by repeat, so that a run in progress has something on everything.
+
+        The repeats that leave out one task come together, since one fit serves them all.
+        """
+        for repeat in sorted(range(self._plan.repeats), key=lambda r: r % (self._left_out or 1)):
+            for dataset in self._datasets:
+                yield from ((dataset, ratio, repeat) for ratio in self._plan.ratios_of(dataset))
 
     def cells(self) -> Iterator[Cell]:
         return (Cell(*split, *setting) for split in self.splits() for setting in self.settings)
@@ -66,7 +74,7 @@ class Schedule:
         """The chains with work left. `parents` has the settled cells, with None if one failed."""
         wanted = {_identity(setting) for setting in self.settings}
         for dataset, ratio, repeat in self.splits():
-            plans = tuple(ratio in p.ratios and repeat < p.repeats for p in self._plans)
+            plans = tuple(ratio in p.ratios_of(dataset) and repeat < p.repeats for p in self._plans)
             for chain in self._chains(plans):
                 cells = [(Cell(dataset, ratio, repeat, *s), name in wanted) for name, s in chain]
                 yield from filter(None, map(_up_to_last_pending, _stretches(cells, parents)))
@@ -83,9 +91,11 @@ class Schedule:
     def _in_chains(self, settings: Sequence[Setting]) -> Iterator[list[Setting]]:
         paths: dict[str, dict[Point, list[Setting]]] = defaultdict(lambda: defaultdict(list))
         for setting in settings:
-            values = self._rules["methods"][setting.method]["fixed"] | json.loads(
-                setting.parameters
-            )
+            rules = self._rules["methods"][setting.method]
+            if "estimator" in rules:  # There a gamma may be anything.
+                yield [setting]
+                continue
+            values = rules["fixed"] | json.loads(setting.parameters)
             others = {name: values[name] for name in values.keys() - _CHEAP_TO_CHANGE}
             on_path = sorted(values.keys() & PATH_PARAMETERS, reverse=True)
             path = json.dumps([get_method(setting.method).fit_key, on_path, others], sort_keys=True)

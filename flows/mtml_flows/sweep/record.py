@@ -17,9 +17,10 @@ from typing import Any
 
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
-from mtml.experiments.methods import get_method
 from mtml.experiments.protocol import Format1Protocol, Protocol
+from mtml.experiments.splits import left_out_tasks
 from mtml.solvers import SOLVER_VERSION
+from mtml.tuning.scores import get_score
 from mtml_flows.experiment import Experiment
 from mtml_flows.sweep.data import portable_config
 from mtml_flows.sweep.plan import Plan
@@ -36,15 +37,19 @@ def new_record(
     experiment: Experiment, datasets: Mapping[str, Dataset], location: Location | None
 ) -> Record:
     draws = experiment.random.draws if experiment.random else 0
-    plan = Plan(experiment.methods, experiment.ratios, experiment.repeats, experiment.grid, draws)
+    own = {name: keys.sizes for name, keys in experiment.by_dataset.items() if keys.sizes}
+    plan = Plan(
+        experiment.methods, experiment.sizes, experiment.repeats, experiment.grid, draws, own
+    )
     record = {
         "id": uuid.uuid4().hex,
         "solver_version": SOLVER_VERSION,
         "config": portable_config(experiment, location),
-        "datasets": {name: _describe_data(dataset) for name, dataset in datasets.items()},
+        "datasets": {n: _describe_data(data, experiment.protocol) for n, data in datasets.items()},
         "tasks": sorted({task for dataset in datasets.values() for task in dataset.tasks}),
         "settings": {
             "protocol": asdict(experiment.protocol),
+            "by_dataset": {n: keys.protocol_keys for n, keys in experiment.by_dataset.items()},
             "warm_start": experiment.warm_start,
             "methods": {name: _method_settings(experiment, name) for name in experiment.methods},
         },
@@ -69,21 +74,35 @@ def continued(stored: Record | None, new: Record, location: Location) -> Record:
             f"{location} was made with {difference}. Results are never mixed: undo the change, "
             "or give another --out"
         )
-    plan = new["plans"][0]
-    plans = stored["plans"] if plan in stored["plans"] else [*stored["plans"], plan]
+    kept = stored["settings"]["protocol"].get("keep_predictions", False)
+    for name in new["config"]["protocol"]["scores"]:
+        is_stored = name in stored["settings"]["protocol"].get("scores", ())
+        if not is_stored and (not kept or get_score(name).needs_the_model):
+            raise InputError(
+                f"{location} was made without the score {name}, and has no predictions to compute "
+                "it from: leave the score out, or give another --out"
+            )
+    plan, known = Plan(**new["plans"][0]), [Plan(**plan) for plan in stored["plans"]]
+    titles = {name: {"title": data["title"]} for name, data in new["datasets"].items()}
     methods = stored["settings"]["methods"] | new["settings"]["methods"]
     return stored | {
-        "config": new["config"],
+        "config": new["config"]
+        | {"protocol": new["config"]["protocol"] | {"keep_predictions": kept}},
+        "datasets": {name: data | titles[name] for name, data in stored["datasets"].items()},
         "settings": stored["settings"] | {"methods": methods},
-        "plans": plans,
-        "plan": plans.index(plan),
+        "plans": stored["plans"] + new["plans"] * (plan not in known),
+        "plan": [*known, plan].index(plan),
     }
 
 
-def protocol_of(record: Record) -> Protocol:
-    """The protocol that a stored run goes on by."""
-    kind = Format1Protocol if record["format_version"] == 1 else Protocol
-    return kind(**record["settings"]["protocol"])
+def protocols_of(record: Record) -> dict[str, Protocol]:
+    """The protocol that a stored run goes on by, for each data set."""
+    kind, settings = (
+        Format1Protocol if record["format_version"] == 1 else Protocol,
+        record["settings"],
+    )
+    own = settings.get("by_dataset", {})
+    return {name: kind(**settings["protocol"] | own.get(name, {})) for name in record["datasets"]}
 
 
 def _is_evaluation_by_its_own_tuner(stored: Record) -> bool:
@@ -124,8 +143,9 @@ def with_execution(record: Record, cells: int) -> Record:
     return record | {"executions": [*record["executions"], execution]}
 
 
-def _describe_data(dataset: Dataset) -> Record:
-    return {
+def _describe_data(dataset: Dataset, protocol: Protocol) -> Record:
+    about = {
+        "title": dataset.title,
         "checksum": dataset.checksum,
         "rows": dataset.X.shape[0],
         "features": dataset.X.shape[1],
@@ -133,12 +153,17 @@ def _describe_data(dataset: Dataset) -> Record:
         "label_compatible": dataset.label_compatible,
         "skewed": dataset.is_skewed,
     }
+    if protocol.leave_out:
+        about["left_out"] = [dataset.tasks[task] for task in left_out_tasks(dataset, protocol)]
+    return about | ({"classes": dataset.classes} if protocol.keep_predictions else {})
 
 
 def _method_settings(experiment: Experiment, method: str) -> Record:
     own = experiment.method_parameters.get(method, {})
-    takes = set(get_method(method).parameter_names()) - own.keys()
+    takes = set(experiment.method(method).parameter_names()) - own.keys()
+    estimator = experiment.own_methods.get(method)
     return {
+        **({"estimator": estimator.record} if estimator else {}),
         "fixed": {name: v for name, v in experiment.parameters.items() if name in takes} | own,
         "grid": sorted(takes.intersection(experiment.grid)),
         "random": {n: d.model_dump() for n, d in experiment.distributions.items() if n in takes},
@@ -148,15 +173,22 @@ def _method_settings(experiment: Experiment, method: str) -> Record:
 def _flat_settings(settings: Record, methods: list[str]) -> Record:
     # A store from before a protocol key existed was made with that key's default.
     flat = asdict(Protocol()) | settings["protocol"] | {"warm_start": settings["warm_start"]}
+    del flat["scores"], flat["keep_predictions"]  # They change no result.
+    for dataset, keys in settings.get("by_dataset", {}).items():
+        flat |= {f"{name} of {dataset}": value for name, value in keys.items()}
     for method in methods:
         rules = settings["methods"][method]
         drawn = {n: {k: v for k, v in d.items() if v} for n, d in rules["random"].items()}
         values = rules["fixed"] | dict.fromkeys(rules["grid"], "on the grid")
         values |= {name: f"drawn from {json.dumps(d)}" for name, d in drawn.items()}
         flat |= {f"{name} of {method}": value for name, value in values.items()}
+        words = {"checksum": "checksum of the code and parameters", "tune": "grid to tune"}
+        own = rules.get("estimator", {}).items()
+        flat |= {f"the {words.get(key, key)} of {method}": value for key, value in own}
     return flat
 
 
+@cache
 def _installed(package: str) -> str | None:
     try:
         return version(package)

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from mtml.exceptions import InputError, suggestion
 from mtml.experiments.dataset import Dataset
-from mtml_storage.datasets import multi_task, single_task
+from mtml_storage.datasets import few_rows, multi_task, single_task
 
 __all__ = ["credit", "dataset_names", "load_dataset"]
 
 _UCI = "UCI Machine Learning Repository, CC BY 4.0"
+_VOWEL = f"Vowel recognition: Deterding. {_UCI}."
+_LETTERS = "Handwritten letters: collected by Kassel at MIT, prepared by Taskar."
 
 
 class _Entry(NamedTuple):
@@ -24,10 +26,8 @@ _CATALOGUE = {
     "digits": _Entry(
         multi_task.digits, f"Handwritten digits: Alpaydin and Kaynak, as in scikit-learn. {_UCI}."
     ),
-    "vowel": _Entry(multi_task.vowel, f"Vowel recognition: Deterding. {_UCI}."),
-    "letters": _Entry(
-        multi_task.letters, "Handwritten letters: collected by Kassel at MIT, prepared by Taskar."
-    ),
+    "vowel": _Entry(multi_task.vowel, _VOWEL),
+    "letters": _Entry(multi_task.letters, _LETTERS),
     "usps": _Entry(multi_task.usps, "USPS handwritten digits: Le Cun and colleagues."),
     "isolet": _Entry(multi_task.isolet, f"Isolet spoken letters: Cole and Fanty. {_UCI}."),
     **{
@@ -38,6 +38,28 @@ _CATALOGUE = {
         )
         for first, last in multi_task.COIL_TARGETS
     },
+    "vowel-speakers": _Entry(few_rows.vowel_speakers, _VOWEL),
+    "letter-pairs": _Entry(few_rows.letter_pairs, _LETTERS),
+    "heart": _Entry(
+        few_rows.heart, f"Heart disease: Janosi, Steinbrunn, Pfisterer and Detrano. {_UCI}."
+    ),
+    "gas-drift": _Entry(
+        few_rows.gas_drift,
+        f"Gas sensor array drift: Vergara and colleagues, 2012. {_UCI}. Eight of ten batches.",
+    ),
+    "landmine": _Entry(
+        few_rows.landmine,
+        "Landmines: Xue, Liao, Carin and Krishnapuram, 2007. No licence is stated.",
+    ),
+    "school": _Entry(
+        few_rows.school,
+        "Exam scores: Inner London Education Authority, as in MALSAR. The pass mark is ours.",
+    ),
+    "penguins": _Entry(few_rows.penguins, "Palmer penguins: Gorman, Palmer Station LTER. CC0."),
+    "clinc": _Entry(
+        few_rows.clinc,
+        "CLINC150 intents: Larson and colleagues, 2019. CC BY 3.0. Embedded by all-MiniLM-L6-v2.",
+    ),
     "iris": _Entry(single_task.IRIS, f"Iris: Fisher. {_UCI}."),
     "wine": _Entry(single_task.WINE, f"Wine: Aeberhard and Forina. {_UCI}."),
     "breast-cancer": _Entry(

@@ -4,12 +4,14 @@ import gzip
 import hashlib
 import io
 import os
+import re
 import tempfile
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -19,6 +21,10 @@ UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases/"
 CACHE_VARIABLE = "MTML_DATA_CACHE"
 MIRROR_VARIABLE = "MTML_DATA_MIRROR"
 TIMEOUT_SECONDS = 30
+
+
+class NoDownloadError(InputError):
+    """A file is not at hand, and is published nowhere."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,11 @@ class DataFile:
         target = (data_dir or cache_folder()) / self.path
         if target.is_file():
             return self._checked(target, f"{target}", "replace it or delete it")
+        if self.url is None and (data_dir or not os.environ.get(MIRROR_VARIABLE)):
+            raise NoDownloadError(
+                f"{target} is missing, and has no public download: pass --data-dir with a folder "
+                f"that holds {self.path}"
+            )
         if data_dir is not None:
             raise InputError(f"{target} is missing: put a copy of {self.url} there")
         return self._download(target)
@@ -66,7 +77,7 @@ class DataFile:
         content = file.read_bytes()
         try:
             table = self.parse(_unpacked(content))
-        except (ValueError, LookupError, EOFError, OSError, zlib.error) as error:
+        except (ValueError, LookupError, EOFError, OSError, zlib.error, BadZipFile) as error:
             raise InputError(f"{origin} is damaged, so it fails its checksum: {remedy}") from error
         if table_checksum(table) != self.checksum:
             raise InputError(f"{origin} fails its checksum, so it is other data: {remedy}")
@@ -87,14 +98,24 @@ def table_checksum(table: np.ndarray) -> str:
 
 
 def parse_numbers(content: bytes, words: tuple[str, ...] = ()) -> np.ndarray:
-    """Lines of numbers between commas or blanks. `words` count from 0, and "?" is missing."""
+    """Lines of numbers between commas or blanks. `words` count from 0, and a gap is "?"."""
     text = content.decode("ascii")
     for number, word in enumerate(words):
         text = text.replace(word, str(number))
     if not text.strip():
         raise ValueError("the file is empty")
-    text = text.replace(",", " ").replace("?", "nan")
+    text = re.sub(",(?=,)", ",?", text).replace(",", " ").replace("?", "nan")
     return np.loadtxt(io.StringIO(text), comments=("%", "@"), ndmin=2)
+
+
+def parse_matlab(content: bytes) -> dict[str, np.ndarray]:
+    from scipy.io import loadmat
+    from scipy.io.matlab import MatReadError
+
+    try:
+        return loadmat(io.BytesIO(content))
+    except (MatReadError, TypeError) as error:
+        raise ValueError("not a MATLAB file") from error
 
 
 def _unpacked(content: bytes) -> bytes:

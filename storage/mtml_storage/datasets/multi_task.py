@@ -9,7 +9,7 @@ from string import ascii_lowercase, ascii_uppercase
 import numpy as np
 
 from mtml.experiments.dataset import Dataset
-from mtml_storage.datasets.files import UCI, DataFile, parse_numbers
+from mtml_storage.datasets.files import UCI, DataFile, parse_matlab, parse_numbers
 
 LETTER_PAIRS = ("ce", "gy", "mn", "ag", "ij", "ao", "ft", "hn")
 DIGIT_PAIRS = ("01", "23", "45", "67", "89")
@@ -35,13 +35,7 @@ def _parse_isolet_text(content: bytes, sizes: Sequence[int]) -> np.ndarray:
 
 
 def _parse_isolet_matlab(content: bytes) -> np.ndarray:
-    from scipy.io import loadmat
-    from scipy.io.matlab import MatReadError
-
-    try:
-        variables = loadmat(io.BytesIO(content))
-    except (MatReadError, TypeError) as error:
-        raise ValueError("not a MATLAB file") from error
+    variables = parse_matlab(content)
     return _in_canonical_order(np.column_stack([variables["fea"], variables["gnd"]]))
 
 
@@ -127,13 +121,13 @@ def letters(name: str, data_dir: Path | None) -> Dataset:
     """Eight pairs of letters. The rows of a, g and n serve two tasks each."""
     table = LETTERS.read(data_dir)
     letter = np.array(list(ascii_lowercase))[table[:, 0].astype(int)]
-    return _pairs_as_tasks(name, table[:, 1:], letter, LETTER_PAIRS)
+    return pairs_as_tasks(name, table[:, 1:], letter, LETTER_PAIRS)
 
 
 def usps(name: str, data_dir: Path | None) -> Dataset:
     """Five pairs of digits."""
     table = USPS.read(data_dir)
-    return _pairs_as_tasks(name, table[:, 1:], table[:, 0].astype(int).astype(str), DIGIT_PAIRS)
+    return pairs_as_tasks(name, table[:, 1:], table[:, 0].astype(int).astype(str), DIGIT_PAIRS)
 
 
 def coil(name: str, data_dir: Path | None, first: int, last: int) -> Dataset:
@@ -167,7 +161,7 @@ def isolet(name: str, data_dir: Path | None) -> Dataset:
     return Dataset(name, table[:, :-1], letter, group)
 
 
-def _pairs_as_tasks(name: str, X: np.ndarray, y: np.ndarray, pairs: Sequence[str]) -> Dataset:
+def pairs_as_tasks(name: str, X: np.ndarray, y: np.ndarray, pairs: Sequence[str]) -> Dataset:
     members = [np.flatnonzero(np.isin(y, list(pair))) for pair in pairs]
     rows = np.concatenate(members)
     task = np.repeat(["/".join(pair) for pair in pairs], [len(part) for part in members])

@@ -1,26 +1,30 @@
 """A run as labelled arrays: its flat table of cells laid out along the experiment's axes."""
 
 import json
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from mtml.experiments.protocol import SHARE
 from mtml_storage.runs import schema
-from mtml_storage.runs.reader import Run, read_run
+from mtml_storage.runs.reader import Run, ratios_of, read_run
 from mtml_storage.store.locations import Target
 
 _NOT_IN_THE_CUBE = ("message", "parent")
 
 
-def open_run(target: Target) -> xr.Dataset:
+def open_run(target: Target, scores: Sequence[str] = ()) -> xr.Dataset:
     """Open a run, finished or not, as an xarray Dataset.
 
     Parameters
     ----------
     target : str or Path
         A folder, an ``s3://`` address or a packed file.
+    scores : sequence of str
+        Further scorers' names, to compute from the predictions that the run has kept.
 
     Returns
     -------
@@ -28,10 +32,11 @@ def open_run(target: Target) -> xr.Dataset:
         Over `method`, `ratio`, `repeat` and `task`, then each parameter of the grid, and `draw`
         for random draws. `dataset` comes first if there are several. `error` is the share of test
         rows that were misclassified; it is NaN unless `status` is "ok". A method's result is
-        repeated along the parameters that it does not take.
+        repeated along the parameters that it does not take. Each score is a variable under its
+        name, and `rows_per_task` or `rows_per_class` takes the place of `ratio` if it was given.
     """
     run = read_run(target)
-    cells, axes = run.cells(), _axes(run)
+    cells, axes = run.cells(scores=scores), _axes(run)
     rows = _rows_by_position(cells, axes)
     variables = {
         name: _spread(variable, rows, list(axes))
@@ -42,6 +47,8 @@ def open_run(target: Target) -> xr.Dataset:
     cube = xr.Dataset(variables, {**coordinates, "task": run.tasks}, _attributes(run))
     cube = cube.assign_coords(_drawn_values(run, cells, len(axes.get("draw", ()))))
     cube = cube.transpose("dataset", "method", "ratio", "repeat", "task", ...)
+    if (unit := run.config["protocol"].get("unit", SHARE)) != SHARE:
+        cube = cube.assign_coords(ratio=cube.ratio.astype(int)).rename(ratio=unit)
     return cube.squeeze("dataset") if len(run.datasets) == 1 else cube
 
 
@@ -51,7 +58,9 @@ def _axes(run: Run) -> dict[str, list[Any]]:
     axes: dict[str, list[Any]] = {
         "dataset": list(run.datasets),
         "method": run.methods,
-        "ratio": sorted({ratio for plan in plans for ratio in plan["ratios"]}),
+        "ratio": sorted(
+            {r for plan in plans for name in run.datasets for r in ratios_of(plan, name)}
+        ),
         "repeat": list(range(max(plan["repeats"] for plan in plans))),
     }
     for name in dict.fromkeys(name for plan in plans for name in plan["grid"]):

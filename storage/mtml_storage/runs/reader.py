@@ -1,14 +1,20 @@
 """Reads a run as of its last commit, also while it is being written."""
 
+import json
 import time
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
-from mtml.exceptions import InputError
+from mtml.exceptions import InputError, suggestion
 from mtml.experiments.splits import Split
-from mtml_storage.runs import schema
+from mtml.tuning.held_out import HeldOut
+from mtml.tuning.scores import get_score, score_tasks
+from mtml_storage.runs import predictions, schema
 from mtml_storage.runs.table import Rows, Table
 from mtml_storage.store import lease
 from mtml_storage.store.locations import Location, Target, locate
@@ -29,6 +35,8 @@ class Run:
         self._files = files
         self._cells = Table(files, "cells")
         self._splits = Table(files, "splits")
+        kept = enumerate(self.datasets if self.keeps_predictions else ())
+        self._predictions = {name: Table(files, f"{schema.PREDICTIONS}/{at}") for at, name in kept}
         self._roles: tuple[int, np.ndarray] | None = None
 
     @property
@@ -55,12 +63,35 @@ class Run:
         """Every method that was ever planned, in the order given."""
         return list(self.attributes["settings"]["methods"])
 
-    def cells(self, details: bool = False) -> "xr.Dataset":
-        """One row for each cell, over (cell, task), in an order that scheduling cannot change."""
+    @property
+    def keeps_predictions(self) -> bool:
+        """If so, the run holds its test rows' labels."""
+        return self.attributes["settings"]["protocol"].get("keep_predictions", False)
+
+    @property
+    def scores(self) -> list[str]:
+        """The scores beside the errors: those stored, and any that the experiment added later."""
+        protocols = (self.attributes["settings"]["protocol"], self.config["protocol"])
+        return list(dict.fromkeys(name for p in protocols for name in p.get("scores", ())))
+
+    def title(self, dataset: str) -> str:
+        """What to call a data set: a table goes by the name of its file."""
+        files = (self.config.get("data") or {}).get("table")
+        return self.datasets[dataset].get("title") or (files_title(files) if files else dataset)
+
+    def cells(self, details: bool = False, scores: Sequence[str] = ()) -> "xr.Dataset":
+        """One row for each cell, over (cell, task), in an order that scheduling cannot change.
+
+        Further `scores` are computed from the kept predictions.
+        """
         import xarray as xr
 
         columns = self._cells.layout.columns
         rows = self.columns(*(name for name in columns if details or name != "details"))
+        wanted = dict.fromkeys([*self.scores, *([scores] if isinstance(scores, str) else scores)])
+        if added := [name for name in wanted if name not in columns]:
+            self._add_scores(rows, added)
+            columns = columns | dict.fromkeys(added, columns["error"])
         position = {name: at for at, name in enumerate([*self.methods, *self.datasets])}
         ranks = [np.array([position[n] for n in rows[column]]) for column in ("method", "dataset")]
         within = (rows["parameters"].astype(str), rows["draw"], rows["repeat"], rows["ratio"])
@@ -76,6 +107,66 @@ class Run:
         latest = dict(zip(rows["key"][successes_last], successes_last, strict=True))
         kept = np.sort(np.fromiter(latest.values(), int, len(latest)))
         return {name: rows[name][kept] for name in names}
+
+    def predictions(self, **labels: Any) -> pd.DataFrame:
+        """A row for each cell and test row, of all cells or those with these labels.
+
+        As in ``predictions(method="forest", repeat=0)``. `row` counts the data set's rows from 0.
+        """
+        self._require_predictions("to read")
+        cells = self.cells()
+        cells = pd.DataFrame({name: cells[name].values for name in schema.CELL_LABELS})
+        for name, value in labels.items():
+            if name not in cells:
+                raise InputError(f"cells have no label {name!r}: {suggestion(name, cells)}")
+            cells = cells[cells[name] == value]
+        frames = [
+            predictions.as_frame(rows, self.datasets[name]).assign(key=key)
+            for name, table in self._predictions.items()
+            for key, rows in predictions.read_cells(table, set(cells["key"])).items()
+        ]
+        return cells.merge(pd.concat(frames or [cells[["key"]][:0]]), on="key")
+
+    def held_out(self, dataset: str, keys: Collection[str]) -> dict[str, HeldOut]:
+        """The kept predictions of those of a data set's cells that have some."""
+        found = predictions.read_cells(self._predictions[dataset], set(keys))
+        return {key: predictions.as_held_out(found[key], self.datasets[dataset]) for key in found}
+
+    def without_predictions(self) -> set[str]:
+        """The keys of the cells that have lost some of theirs to damage."""
+        if not self.keeps_predictions:
+            return set()
+        cells = self.columns("key", "n_test", "error")
+        tested = np.where(np.isnan(cells["error"]), 0, cells["n_test"]).sum(axis=1)
+        missing = dict(zip(cells["key"], tested, strict=True))
+        for table in self._predictions.values():
+            for key, rows in predictions.read_cells(table, missing, ()).items():
+                missing[key] -= len(rows["row"])
+        return {key for key, count in missing.items() if count > 0}
+
+    def _add_scores(self, rows: Rows, names: list[str]) -> None:
+        if any(get_score(name).needs_the_model for name in names):
+            raise InputError(f"predictions do not suffice for {names}; run the experiment with it")
+        self._require_predictions(f"to compute {names[0]} from")
+        rows |= {name: np.full(rows["error"].shape, np.nan) for name in names}
+        place = {key: at for at, key in enumerate(rows["key"]) if rows["status"][at] == schema.OK}
+        for dataset, about in self.datasets.items():
+            own = [self.tasks.index(task) for task in about["tasks"]]
+            for key, held in self.held_out(dataset, place).items():
+                scores, notes = score_tasks(names, held, len(own))
+                for name, values in scores.items():
+                    rows[name][place[key], own] = values
+                if notes and "details" in rows:
+                    details = json.loads(rows["details"][place[key]])
+                    details["notes"] = details.get("notes", {}) | notes
+                    rows["details"][place[key]] = json.dumps(details)
+
+    def _require_predictions(self, purpose: str) -> None:
+        if not self.keeps_predictions:
+            raise InputError(
+                f"{self._files.location} has no predictions {purpose}; run the experiment into "
+                "another store, with keep_predictions = true under [protocol]"
+            )
 
     def split(self, dataset: str, ratio: float, repeat: int) -> Split:
         """The numbers of the training and the test rows."""
@@ -96,6 +187,16 @@ class Run:
             names = zip(*(label.tolist() for label in labels), strict=True)
             places |= {name: (block, row) for row, name in enumerate(names)}
         return places
+
+
+def ratios_of(plan: Mapping[str, Any], dataset: str) -> list[float]:
+    """The training sizes that a stored plan has for a data set."""
+    return plan.get("own_ratios", {}).get(dataset, plan["ratios"])
+
+
+def files_title(files: Sequence[str]) -> str:
+    more = f" and {len(files) - 1} more" if len(files) > 1 else ""
+    return PurePosixPath(files[0]).name + more
 
 
 def read_run(target: Target) -> Run:

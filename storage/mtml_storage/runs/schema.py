@@ -10,7 +10,7 @@ OK, FAILED = "ok", "failed"
 UNUSED, TRAIN, TEST = 0, 1, 2
 NO_DRAW = -1
 BLOCK_ROWS = 4096  # 100,000 cells take 25 files a column.
-CHECKPOINTS = "checkpoints"
+CHECKPOINTS, PREDICTIONS = "checkpoints", "predictions"
 
 _TEXT = "object"
 _SPLIT_LABELS = {
@@ -42,3 +42,14 @@ def split_layout(n_rows: int) -> Layout:
     block_rows = max(1, min(BLOCK_ROWS, CHUNK_BYTES // n_rows))
     columns = {**_SPLIT_LABELS, "role": Column("int8", {"row": n_rows})}
     return Layout("splits/", "split", block_rows, columns)
+
+
+def prediction_layout(number: int, n_classes: int) -> Layout:
+    """Of the run's data set with that number: a row for each cell and test row."""
+    columns = {
+        "key": Column(_TEXT, is_label=True),
+        **dict.fromkeys(("row", "task_code", "label", "prediction"), Column("int64")),
+        **dict.fromkeys(("probability", "decision"), Column("float64", {"class": n_classes})),
+    }
+    block_rows = max(1, min(4 * BLOCK_ROWS, CHUNK_BYTES // (32 * n_classes)))
+    return Layout(f"{PREDICTIONS}/{number}/", "test_row", block_rows, columns)

@@ -7,6 +7,7 @@ number of blocks, not of commits.
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import lru_cache
 from operator import index
 from typing import Any
 
@@ -72,17 +73,21 @@ class Layout:
     def column_metadata(self, name: str, length: int) -> bytes:
         column = self.columns[name]
         labels = " ".join(other for other in self.columns if self.columns[other].is_label)
-        return array_metadata(
-            (length, *column.axes.values()),
-            column.dtype,
-            (self.dimension, *column.axes),
-            self.block_rows,
-            {} if column.is_label else {"coordinates": labels},  # How xarray finds the labels.
-        )
+        shape, dimensions = (length, *column.axes.values()), (self.dimension, *column.axes)
+        labels = "" if column.is_label else labels
+        return _metadata(shape, column.dtype, dimensions, self.block_rows, labels)
 
     def blank(self, name: str, rows: int) -> np.ndarray:
         column = self.columns[name]
         return np.full((rows, *column.axes.values()), fill_value(column.dtype), column.dtype)
+
+
+@lru_cache(256)  # Zarr takes milliseconds for each, and many columns are alike.
+def _metadata(
+    shape: tuple[int, ...], dtype: str, dimensions: tuple[str, ...], block_rows: int, labels: str
+) -> bytes:
+    attributes = {"coordinates": labels} if labels else {}  # How xarray finds the labels.
+    return array_metadata(shape, dtype, dimensions, block_rows, attributes)
 
 
 class Table:

@@ -10,8 +10,9 @@ import numpy as np
 
 from mtml.exceptions import InputError
 from mtml.experiments.splits import Split
-from mtml_storage.runs import schema
+from mtml_storage.runs import predictions, schema
 from mtml_storage.runs.reader import Run, SplitName
+from mtml_storage.runs.table import Layout
 from mtml_storage.store import lease
 from mtml_storage.store.arrays import METADATA, group_attributes, group_metadata
 from mtml_storage.store.checkpoints import Checkpoints
@@ -57,7 +58,14 @@ class RunWriter(Run):
         self._cells.reserve(cells)
 
     def add_cells(self, records: Sequence[Mapping[str, Any]]) -> None:
-        """Commit cells. A value per task comes in the order of its data set's tasks."""
+        """Commit cells. A value per task comes in the order of its data set's tasks.
+
+        "predictions" are a cell's test lines and their `HeldOut`.
+        """
+        for name, table in self._predictions.items():
+            own_cells = (r for r in records if r["dataset"] == name and "predictions" in r)
+            if parts := [predictions.as_rows(r["key"], *r["predictions"]) for r in own_cells]:
+                table.append(predictions.joined(parts))
         layout = self._cells.layout
         position = {task: at for at, task in enumerate(self.tasks)}
         own = {name: [position[t] for t in data["tasks"]] for name, data in self.datasets.items()}
@@ -99,9 +107,13 @@ class RunWriter(Run):
             files.settle(damage)
             self.set_attributes(self.attributes)
             self._splits.repair(damage)
-            self.cells_lost = self._cells.repair(damage)
+            for table in self._predictions.values():
+                table.repair(damage)
+            self.cells_lost = self._cells.repair(damage) + len(self.without_predictions())
             self.damage = list(damage.values())
-        layouts = (self._cells.layout, self._splits.layout)
+        layouts = [
+            table.layout for table in (self._cells, self._splits, *self._predictions.values())
+        ]
         chunks = tuple(f"{t.folder}{name}/c/" for t in layouts for name in t.columns)
         unlisted = set(location.find()) - files.manifest.files.keys()
         strays = (
@@ -159,12 +171,25 @@ def _create(
 ) -> None:
     cells = schema.cell_layout(len(attributes["tasks"]), per_task, scalars)
     splits = schema.split_layout(max(data["rows"] for data in attributes["datasets"].values()))
-    tables = {"cells": asdict(cells), "splits": asdict(splits)}
-    contents = _fixed_files(attributes) | cells.metadata() | splits.metadata()
+    layouts = {"cells": cells, "splits": splits} | _prediction_layouts(attributes)
+    tables, contents = {}, _fixed_files(attributes)
+    for name, layout in layouts.items():
+        tables[name], contents = asdict(layout), contents | layout.metadata()
     files.commit(contents, {"attributes": attributes, "tables": tables})
 
 
 def _fixed_files(attributes: Attributes) -> dict[str, bytes]:
     tasks = {"task": (("task",), np.array(attributes["tasks"], dtype=object))}
-    root = {METADATA: group_metadata(attributes), f"splits/{METADATA}": group_metadata()}
-    return encode_store(schema.KIND, tasks, {}) | root
+    kept = list(_prediction_layouts(attributes))
+    groups = ["splits", *kept, *[schema.PREDICTIONS] * bool(kept)]
+    root = {f"{group}/{METADATA}": group_metadata() for group in groups}
+    return encode_store(schema.KIND, tasks, {}) | {METADATA: group_metadata(attributes)} | root
+
+
+def _prediction_layouts(attributes: Attributes) -> dict[str, Layout]:
+    if not attributes["settings"]["protocol"].get("keep_predictions"):
+        return {}
+    return {
+        f"{schema.PREDICTIONS}/{at}": schema.prediction_layout(at, len(data["classes"]))
+        for at, data in enumerate(attributes["datasets"].values())
+    }

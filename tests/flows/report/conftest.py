@@ -31,7 +31,7 @@ def run_store(tmp_path_factory, table):
         methods=["euclidean", "single_task", "von_neumann", "von_neumann_pooled", "lda"],
         ratios=[0.2, 0.4],
         repeats=3,
-        protocol=Protocol(tuning="resplit", tuning_folds=1, quick=True),
+        protocol=Protocol(tuning="resplit", tuning_folds=1, quick=True, keep_predictions=True),
     )
     assert run_experiment(experiment, store, datasets=[table], workers=0).failed == 0
     return store

@@ -6,7 +6,10 @@ from mtml_flows.report import write_report
 
 sync_api = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH"),
+]
 QUIET = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
@@ -46,7 +49,7 @@ def test_every_section_is_there_and_its_figures_are_drawn(page):
         headings
     )
     boxes = [figure.bounding_box() for figure in page.locator("section > figure svg").all()]
-    assert len(boxes) == 4
+    assert len(boxes) == 6
     assert all(box["width"] > 400 and box["height"] > 100 for box in boxes)
     page.get_by_role("link", name="Convergence").click()
     sync_api.expect(page.get_by_role("heading", name="Convergence")).to_be_in_viewport(
@@ -75,3 +78,5 @@ def test_a_folded_table_opens_and_downloads(page, report):
 def test_the_page_fits_a_phone(page):
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 390
+    curves = page.locator("section > .row svg").all()
+    assert len(curves) == 3 and all(300 < svg.bounding_box()["width"] < 390 for svg in curves)

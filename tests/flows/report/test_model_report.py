@@ -64,7 +64,7 @@ def test_a_fitted_table_is_reported_under_its_own_names(table, tmp_path, method)
     ("flags", "message"),
     [
         ("--scoring roc-auc", "did you mean 'roc_auc'"),
-        ("--scoring roc_auc", "for two classes"),
+        ("--scoring roc_auc", "more than two classes"),
         ("--scoring neg_log_loss --method svm", "needs probabilities, and svm gives none"),
     ],
 )

@@ -1,17 +1,23 @@
-import shutil
 from dataclasses import replace
 from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.metrics import confusion_matrix, roc_auc_score
+from sklearn.naive_bayes import GaussianNB
 
+from mtml.experiments.methods import method_names
 from mtml.experiments.protocol import Protocol
 from mtml_flows.cli import main
 from mtml_flows.experiment import Experiment
-from mtml_flows.report import formats, summary_text, write_report
+from mtml_flows.report import diagnostics, formats, summary_text, write_report
+from mtml_flows.report.across import ratio_tables
+from mtml_flows.report.results import Results, read_results
+from mtml_flows.report.styles import style
 from mtml_flows.sweep import run_experiment
-from mtml_storage import open_run
+from mtml_storage import open_run, read_run
 
 
 @pytest.fixture(scope="module")
@@ -72,14 +78,48 @@ def test_bold_cells_and_alignment():
     assert r"a & \textbf{1.0 $\pm$ 0.1} \\" in formats.latex(frame, {(0, 1)})
 
 
+def test_bold_is_explained_wherever_it_is_shown(exported):
+    texts = [path.read_text(encoding="utf-8") for path in exported.glob("*.[tm][ed]*")]
+    bold = [text for text in texts if "**" in text or r"\textbf" in text]
+    assert len(bold) > 4 and all("Bold: the " in text for text in bold)
+
+
+def test_no_two_methods_of_a_run_share_a_colour():
+    names = [*method_names(), "mine"]
+    results = Results("t", [], names, pd.DataFrame(), {}, own_methods=["mine"])
+    assert len({style(results, name)["color"] for name in names}) == len(names)
+
+
+def test_confusions_and_curves_are_those_of_the_kept_predictions(run_store, exported):
+    run = read_run(run_store)
+    rows = run.predictions(method="lda", ratio=0.2)
+    counts = pd.read_csv(exported / "sites-confusions-20.csv").query("method == 'lda'")
+    found = counts.pivot_table("rows", "label", "prediction", "sum", fill_value=0)
+    assert found.to_numpy().tolist() == confusion_matrix(rows["label"], rows["prediction"]).tolist()
+    figures = {path.stem for path in exported.glob("*.svg")}
+    kinds = ("roc", "precision-recall", "calibration", "confusion", "roc-by-task", "time")
+    assert {f"sites-{kind}-20" for kind in kinds} <= figures
+
+    lines = diagnostics._lines(diagnostics._joined(run, read_results(run)[0][0], "lda", 0.2))
+    own = rows[rows["task"] == run.tasks[1]]
+    for part, drawn in ((rows, lines[-1]), (own, lines[1])):
+        grades = part.filter(like="probability").to_numpy()
+        area = roc_auc_score(pd.get_dummies(part["label"]), grades, average="micro")
+        assert np.trapezoid(*drawn["ROC"][::-1]) == pytest.approx(area, abs=2e-3)
+        stated, observed = np.mean(drawn["calibration"], axis=1)
+        expected = grades.max(axis=1).mean(), (part["label"] == part["prediction"]).mean()
+        assert (stated, observed) == pytest.approx(expected, abs=0.01)
+
+
 def test_tuning_that_saw_test_rows_is_labelled(run_store):
     text = summary_text(run_store)
     assert "MT von Neumann, pooled" in text
     assert "Tuning has seen the test rows" in text
 
 
-def test_the_page_goes_beside_the_store_and_replaces_nothing(run_store, tmp_path, capsys):
-    store = shutil.copytree(run_store, tmp_path / "my.run.zarr")
+def test_the_page_goes_beside_the_store_and_replaces_nothing(table, tmp_path, capsys):
+    store = tmp_path / "my.run.zarr"
+    run_experiment(Experiment(methods="lda", ratios=0.3), store, datasets=[table], workers=0)
     page = tmp_path / "my.run.html"
     page.write_text("mine")
     assert main(["report", str(store)]) == 2
@@ -100,12 +140,14 @@ def test_a_sweep_shows_its_grid_and_says_that_the_best_setting_flatters(tmp_path
     assert pd.read_csv(tmp_path / "files/sites-error-table.csv")["error"][0] == pytest.approx(best)
 
 
+@pytest.mark.slow
 def test_random_draws_are_mapped_in_ranges(tmp_path, table):
     random = {"draws": 20, "C": {"low": 1e-3, "high": 1e3, "log": True}}
     report_of(tmp_path, [table], methods=["logistic"], ratios=[0.3], random=random)
     assert ">C</text>" in (tmp_path / "files/sites-grid-30.svg").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_several_data_sets_in_folds_are_ranked(tmp_path, table):
     datasets = [replace(table, name=name) for name in ("one", "two")]
     methods = ["euclidean", "whitened_pooled", "lda_pooled"]
@@ -113,6 +155,25 @@ def test_several_data_sets_in_folds_are_ranked(tmp_path, table):
     ranking = pd.read_csv(tmp_path / "files/ranking-plain-classifiers.csv", index_col=0)
     assert ranking.index[-2:].tolist() == ["Points, paired t-test", "Points, corrected t-test"]
     assert ranking.iloc[-2:].astype(float).sum(axis=1).tolist() == [2, 2]
+    assert ">rank (1 is best)<" in (tmp_path / "files/ranks.svg").read_text(encoding="utf-8")
+
+
+def test_a_ratio_is_to_the_rival_that_turned_out_best(tmp_path, table):
+    datasets = [table, replace(table, name="other", X=table.X[:, 1:])]
+    experiment = Experiment(
+        methods=[GaussianNB(), "euclidean", "lda"],
+        ratios=0.2,
+        repeats=4,
+        protocol={"scores": "neg_log_loss"},
+    )
+    run_experiment(experiment, tmp_path / "run.zarr", datasets=datasets, workers=0)
+    tables = ratio_tables(read_results(read_run(tmp_path / "run.zarr"))[0])
+    cube = open_run(tmp_path / "run.zarr")
+    for shown, name in zip(tables, ("error", "neg_log_loss"), strict=True):
+        means = abs(cube[name].mean(["ratio", "repeat", "task"]).values)
+        ratios = means[:, 0] / means[:, 1:].min(axis=1)
+        assert shown.data["ratio"].tolist() == pytest.approx([*ratios, stats.gmean(ratios)])
+        assert (shown.data["low"] < shown.data["ratio"]).all()
 
 
 @pytest.mark.parametrize("methods", [["single_task"], ["single_task", "von_neumann", "euclidean"]])

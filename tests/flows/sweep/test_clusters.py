@@ -62,6 +62,7 @@ def at_a_random_moment():
     time.sleep(random.uniform(0, 0.6))
 
 
+@pytest.mark.slow
 def test_workers_are_killed_and_all_leave_and_return(
     stand_in, out, processes, uninterrupted, wait_for, stored_cells, assert_same_run, monkeypatch
 ):

@@ -67,6 +67,7 @@ def test_a_cell_is_what_the_estimator_gives(study):
     assert cell.objective == pytest.approx(model.objective_)
 
 
+@pytest.mark.slow
 def test_two_workers_give_the_same_run_and_no_chatter(here, processes, assert_same_run):
     home = here / "home"
     processes.environment["PREFECT_HOME"] = str(home)
@@ -80,6 +81,7 @@ def test_two_workers_give_the_same_run_and_no_chatter(here, processes, assert_sa
     assert_same_run(here / "run.zarr", here / "cluster.zarr")
 
 
+@pytest.mark.slow
 def test_a_fit_goes_on_from_its_checkpoint(here, monkeypatch, assert_same_run):
     experiment = load_experiment("clinic.toml").model_copy(update={"checkpoint_seconds": 0})
     take, saved = Recorder.take, []
@@ -184,6 +186,7 @@ def test_an_absent_scheduler_is_one_line(here, monkeypatch, capsys):
         assert "cannot reach a Dask scheduler" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_demo(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main(["demo", "--workers", "0"]) == 0

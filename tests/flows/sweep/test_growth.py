@@ -104,7 +104,9 @@ def test_without_warm_starts_a_grown_grid_equals_a_fresh_one(stand_in, tmp_path,
     assert_same_run(tmp_path / "grown", tmp_path / "fresh")
 
 
-@pytest.mark.parametrize("stop_after", [1, 4, 7])
+@pytest.mark.parametrize(
+    "stop_after", [4, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 7))]
+)
 def test_an_interrupted_growth_ends_like_an_uninterrupted_one(
     stand_in, tmp_path, monkeypatch, assert_same_run, stop_after
 ):

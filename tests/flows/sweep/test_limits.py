@@ -12,6 +12,7 @@ def messages(store):
     return dict(zip(cells.parameters.values, cells.message.values, strict=True))
 
 
+@pytest.mark.slow
 def test_a_hang_is_stopped_and_recorded(stand_in, out):
     keys = {"grid": {"gamma": [1, stand_in.HANGS]}, "repeats": 1, "limits": {"seconds": 2}}
     summary = stand_in.sweep(out, **keys)

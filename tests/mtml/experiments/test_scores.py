@@ -83,7 +83,10 @@ def test_tasks_with_their_own_two_classes_have_a_roc_auc():
     values, _ = get_score("roc_auc").of(asked(model, X, y, shares_labels=False), 2)
     rows, labels = X[60:, :-1], y[60:]
     assert values[1] == get_scorer("roc_auc")(SVC().fit(rows, labels), rows, labels)
-    assert get_score("neg_log_loss").of(asked(model, X, y), 2)[1] == "there are no probabilities"
+    assert (
+        get_score("neg_log_loss").of(asked(model, X, y), 2)[1]
+        == "the method gives no probabilities"
+    )
 
 
 @pytest.mark.parametrize(

@@ -116,3 +116,48 @@ def test_a_class_that_is_rare_in_every_task_is_spread_over_the_folds(rows_per_gr
     ):
         assert [data.label_codes[test].sum() for test in tests] == [4] * 5
         assert all(np.bincount(data.task_codes[test]).tolist() == [6] * 10 for test in tests)
+
+
+def counts(data, rows):
+    return np.bincount(3 * data.task_codes[rows] + data.label_codes[rows], minlength=6).tolist()
+
+
+def test_a_number_of_rows_is_exact_as_far_as_a_class_has_them():
+    data = dataset(y=np.select([LINES % 120 < 4, LINES % 120 < 40], [0, 1], 2))
+
+    def drawn(unit, size):
+        return make_split(data, Protocol(unit=unit), size, 0)
+
+    assert counts(data, drawn("rows_per_class", 30).train) == [3, 30, 30] * 2
+    assert counts(data, drawn("rows_per_task", 30).train) == [2, 9, 19] * 2
+    assert counts(data, drawn("rows_per_task", 3).train) == [1, 1, 1] * 2
+    assert set(drawn("rows_per_task", 12).train) < set(drawn("rows_per_task", 30).train)
+    assert sorted(np.concatenate(drawn("rows_per_task", 30))) == LINES.tolist()
+
+
+def test_a_number_of_rows_comes_from_half_of_the_speakers_and_the_others_are_tested():
+    data = dataset(groups=LINES // 20)
+    for size, speakers in ((45, 6), (90, 10)):
+        train, test = make_split(data, Protocol(unit="rows_per_task"), size, 0)
+        assert counts(data, train) == [size // 3] * 6
+        assert len(set(data.groups[train])) == 12 - len(set(data.groups[test])) == speakers
+
+
+def test_each_task_is_left_out_in_turn_and_its_test_patients_are_never_learned_from():
+    data = dataset(task=LINES // 80, groups=np.where(LINES < 30, LINES + 81, LINES))
+    protocol, tested = Protocol(leave_out="task", unit="rows_per_class"), []
+    for repeat in range(6):
+        (none, test), (five, same) = (make_split(data, protocol, n, repeat) for n in (0, 5))
+        (task,) = set(data.task[test])
+        assert test.tolist() == same.tolist() and task not in data.task[none]
+        assert np.bincount(data.label_codes[np.setdiff1d(five, none)]).tolist() == [5] * 3
+        assert not set(data.groups[five]) & set(data.groups[test])
+        assert len(none) == ((data.task != task) & ~np.isin(data.groups, data.groups[test])).sum()
+        tested.append(task)
+    assert tested[:3] == tested[3:] and sorted(tested[:3]) == data.tasks
+
+
+def test_one_long_label_does_not_swell_the_others():
+    labels = np.array(["x" * 20_000, *"abc"], dtype=object)[LINES.clip(max=3)]
+    assert dataset(y=labels).y.nbytes < 10_000
+    assert dataset(y=labels).checksum == dataset(y=labels.astype(str)).checksum

@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from mtml.experiments.statistics import mean_interval, paired_test, ranking_points
+from mtml.experiments.statistics import (
+    mean_interval,
+    nemenyi_distance,
+    paired_test,
+    ranking_points,
+    relative_deviations,
+)
 
 A, B = np.random.default_rng(0).normal([[0.2], [0.25]], 0.05, size=(2, 12))
 
@@ -36,3 +42,19 @@ def test_missing_values_are_left_out_and_degenerate_samples_give_no_false_certai
 def test_ranking_gives_a_point_for_a_win_and_half_for_a_draw():
     points = ranking_points({"a": A, "same": A[::-1], "bad": A + B})
     assert points == {"a": 1.5, "same": 1.5, "bad": 0}
+
+
+def test_a_ratios_interval_covers_the_true_ratio_as_often_as_it_should():
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(400):
+        a, b = [[0.2], [0.25]] * (1 + 0.2 * rng.normal(size=10) + 0.15 * rng.normal(size=(2, 10)))
+        _, half_width = mean_interval(relative_deviations(a, b))
+        covered += abs(np.log(a.mean() / b.mean() / 0.8)) < half_width
+    assert 0.92 < covered / 400 < 0.98
+
+
+def test_equal_methods_differ_by_nemenyis_distance_one_time_in_twenty():
+    ranks = stats.rankdata(np.random.default_rng(0).random((4000, 30, 5)), axis=2).mean(axis=1)
+    assert np.mean(np.ptp(ranks, axis=1) > nemenyi_distance(30, 5)) == pytest.approx(
+        0.05, abs=0.015
+    )

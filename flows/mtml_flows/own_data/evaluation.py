@@ -1,0 +1,97 @@
+"""Runs the evaluation of a table, for the command and for Python alike."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mtml.exceptions import InputError
+from mtml.experiments.dataset import Dataset
+from mtml_flows.own_data import comparison
+from mtml_flows.report import verdict
+from mtml_flows.report.results import Results, read_results
+from mtml_flows.sweep.flow import Sweep
+from mtml_flows.sweep.plan import Schedule
+from mtml_storage import read_run
+from mtml_storage.tables import TableData
+from mtml_storage.tables.names import count
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`curve` is that of a new task. `stores` are those that were asked for."""
+
+    run: Any
+    results: Results
+    curve: Results | None
+    facts: dict[str, str]
+    notes: list[str]
+    failures: list[str]
+    stores: list[str]
+
+
+@contextmanager
+def evaluating(
+    data: TableData,
+    title: str,
+    request: comparison.Request,
+    *,
+    out: str | Path | None,
+    workers: int | None,
+    scheduler: str | None,
+    progress: bool,
+) -> Iterator[Findings]:
+    """Without `out`, the run can be read only within the block."""
+    dataset = Dataset("table", data.X, data.labels, data.tasks, data.groups, title=title)
+    plans = [comparison.comparison, *[comparison.new_task] * request.leave_one_task_out]
+    sweeps = [Sweep(plan(dataset, request), [dataset], progress) for plan in plans]
+    workers = workers if workers or scheduler else 0
+    with tempfile.TemporaryDirectory(prefix="mtml-") as scratch:
+        first = str(out or Path(scratch, "run.zarr")).rstrip("/")
+        stores = [first, f"{first.removesuffix('.zarr')}-new-task.zarr"][: len(sweeps)]
+        for sweep, store in zip(sweeps[1:], stores[1:], strict=True):
+            sweep.count(store)  # A refusal should come before the work.
+        failures: list[str] = []
+
+        def finished(sweep: Sweep, store: str) -> tuple[Any, Results]:
+            sweep.run(store, workers=workers, scheduler=scheduler, retry_failed=True)
+            return _read(store, sweep.experiment.methods, failures, is_asked=bool(request.methods))
+
+        run, results = finished(sweeps[0], first)
+        curve = finished(sweeps[1], stores[1])[1] if sweeps[1:] else None
+        facts = _facts(run, dataset, data.schema.group)
+        yield Findings(run, results, curve, facts, data.notes, failures, stores * bool(out))
+
+
+def _read(
+    store: str, methods: list[str], failures: list[str], is_asked: bool
+) -> tuple[Any, Results]:
+    run = read_run(store)
+    wanted = [cell.key for cell in Schedule(run.attributes).cells()]
+    all_results, failed = read_results(run, details=True, keys=wanted)
+    reasons = dict(failed.drop_duplicates("method")[["method", "message"]].to_numpy())
+    is_curve = bool(run.config["protocol"]["leave_out"])
+    if verdict.SHARED in reasons and not (is_asked or is_curve):
+        problem = reasons[verdict.SHARED]
+        raise InputError(f"the multi-task model fails on a split's training rows: {problem}")
+    if len(reasons) == len(methods):
+        raise InputError(f"every method fails, {methods[0]} with: {reasons[methods[0]]}")
+    where = " of the curve" * is_curve
+    failures += [f"{name} failed and is left out{where}: {why}" for name, why in reasons.items()]
+    return run, verdict.judged(run, all_results[0].without(reasons))
+
+
+def _facts(run: Any, dataset: Dataset, group: str | None) -> dict[str, str]:
+    rows, features = dataset.X.shape
+    sizes = {"row": rows, "feature": features, "task": len(dataset.tasks)}
+    sizes["class"] = len(dataset.classes)
+    folds = run.config["protocol"]["folds"]
+    splits = f"{folds} folds, {count(run.config['repeats'] // folds, 'repeat')}"
+    if group is not None:
+        splits += f", each of the {dataset.group_codes.max() + 1:,} groups of {group!r} kept whole"
+    return {
+        "Data": ", ".join(count(size, noun) for noun, size in sizes.items()),
+        "Splits": f"{splits}; preprocessing and tuning see training rows only",
+    }

@@ -1,0 +1,135 @@
+"""`mtml evaluate` as one call on a DataFrame."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from html import escape
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from mtml.exceptions import InputError
+from mtml.experiments.protocol import Protocol
+from mtml_flows.own_data.comparison import Request
+from mtml_flows.own_data.evaluation import Findings, evaluating
+from mtml_flows.report import verdict
+from mtml_flows.report.findings import missing_scores
+from mtml_flows.report.results import Results
+from mtml_flows.report.tables import error_table
+from mtml_flows.sweep.data import title_of
+from mtml_storage.store.output import check_output, write_text
+from mtml_storage.tables import read_table
+
+OVERALL = "(all)"
+
+
+class Evaluation(pd.DataFrame):
+    """A row for each `method`, `task` and `score`, with its `mean` and 95% `half_width`.
+
+    The task "(all)" is the mean over the tasks. A notebook shows the verdict and a summary, and
+    whatever is derived from the table is a plain DataFrame.
+
+    Attributes
+    ----------
+    verdict, notes : list of str
+    new_task : DataFrame or None
+        With `leave_one_task_out`, the same columns and `rows_per_class`.
+    """
+
+    _metadata: ClassVar = ["verdict", "notes", "new_task", "_summary"]
+
+    def _repr_html_(self) -> str:
+        return self._summary
+
+
+def evaluate(
+    table: Any,
+    *,
+    label: str,
+    task: str | None = None,
+    group: str | None = None,
+    methods: Sequence[Any] | Mapping[str, Any] | None = None,
+    scoring: str | Sequence[str] | None = None,
+    folds: int | None = None,
+    repeats: int | None = None,
+    leave_one_task_out: bool = False,
+    features: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    standardize: bool = True,
+    center_tasks: bool = False,
+    l2_normalize: bool = False,
+    pca: int | float | None = None,
+    seed: int = 0,
+    keep_predictions: bool = True,
+    out: str | Path | None = None,
+    report: str | Path | None = None,
+    force: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = True,
+) -> Evaluation:
+    """Cross-validate methods on a DataFrame or file. The arguments are `mtml evaluate`'s flags.
+
+    `methods` holds names of built-in methods and scikit-learn classifiers. As a dict, it gives the
+    classifiers their names, and a value may be an experiment's section under `estimators`. Without
+    `report`, no page is written.
+    """
+    if report is not None:
+        check_output(Path(report), force=force)
+    if repeats is not None and not (isinstance(repeats, int) and repeats >= 1):
+        raise InputError(f"repeats must be a whole number of at least 1, not {repeats!r}")
+    steps = {"standardize": standardize, "center_tasks": center_tasks, "normalize": l2_normalize}
+    protocol = Protocol(seed=seed, pca=pca, keep_predictions=keep_predictions, **steps)  # type: ignore[arg-type]
+    methods = methods if isinstance(methods, Mapping) else _listed(methods)
+    request = Request(protocol, methods, _listed(scoring), folds, repeats, leave_one_task_out)
+    columns = {"features": features, "ignore": ignore, "categorical": categorical}
+    chosen: dict[str, Any] = {name: _listed(names) for name, names in columns.items()}
+    data = read_table(table, label=label, task=task, group=group, **chosen)
+    title = title_of([os.fspath(table)]) if isinstance(table, str | Path) else "the table"
+    cluster: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "progress": progress}
+    with evaluating(data, title, request, out=out, **cluster) as found:
+        if report is not None:
+            from mtml_flows.own_data.evaluation_page import evaluation_page
+
+            write_text(Path(report), evaluation_page(found).html(), force=force)
+    for failure in found.failures:
+        warnings.warn(failure, stacklevel=2)
+    evaluation = Evaluation(_tidy(found.results).drop(columns="rows_per_class"))
+    evaluation.verdict = verdict.verdict(found.results)
+    evaluation.notes = [*found.notes, *missing_scores(found.results), *found.failures]
+    evaluation.new_task = _tidy(found.curve) if found.curve else None
+    evaluation._summary = _html(found, evaluation.verdict, evaluation.notes)
+    return evaluation
+
+
+def _listed(given: Any) -> list[Any]:
+    is_one = isinstance(given, str) or hasattr(given, "fit")
+    return [given] if is_one else [] if given is None else list(given)
+
+
+def _tidy(results: Results) -> pd.DataFrame:
+    tasks = {OVERALL: None} | {t: at for at, t in enumerate(results.tasks) if results.tasks[1:]}
+    rows = [
+        (method, int(size), task, measure.name, *results.interval(method, size, measure.name, at))
+        for method in results.methods
+        for size in results.ratios
+        for task, at in tasks.items()
+        for measure in verdict.measures(results)
+    ]
+    columns = ["method", "rows_per_class", "task", "score", "mean", "half_width"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _html(found: Findings, sentences: list[str], notes: list[str]) -> str:
+    tables = [verdict.method_table(found.results), *verdict.task_tables(found.results)]
+    tables += [error_table(found.curve)] if found.curve else []
+    first, *others = (
+        f"<p>{escape(table.caption)}</p>{table.frame.to_html(index=False, border=0)}"
+        for table in tables
+    )
+    lead, *rest = map(escape, sentences)
+    more = "".join(others) + "".join(f"<p>{escape(note)}</p>" for note in notes)
+    details = f"<details><summary>By task, and notes</summary>{more}</details>" if more else ""
+    return f"<div><p><b>{lead}</b><br>{'<br>'.join(rest)}</p>{first}{details}</div>"

@@ -1,0 +1,175 @@
+"""A user's estimator in an experiment: its keys, its checks, and the method that it becomes."""
+
+import json
+import sys
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from inspect import signature
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_serializer, model_validator
+from sklearn.base import RegressorMixin, clone
+from sklearn.utils import get_tags
+
+from mtml.exceptions import InputError, suggestion
+from mtml.experiments.method import Method
+from mtml_flows.own_code import Code, Shipment, checksum, import_object
+
+
+class Estimator(BaseModel):
+    """`class` is "module:name" of a class, an estimator or a function that returns one.
+
+    In Python it may be that object, and an estimator may stand for the whole section.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+    source: Any = Field(alias="class")
+    tasks: Literal["separate", "pooled", "indicator", "column"] | None = None
+    parameters: dict[str, Any] = {}
+    tune: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    when_balanced: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _the_estimator_alone(cls, given: Any) -> Any:
+        return given if isinstance(given, dict | cls) else {"class": given}
+
+    @model_serializer
+    def _plain(self) -> dict[str, Any]:
+        source = self.source if hasattr(self.source, "__qualname__") else type(self.source)
+        name = f"{source.__module__}:{source.__qualname__}"
+        keys = {key: getattr(self, key) for key in ("tasks", "parameters", "tune", "when_balanced")}
+        keys = {"class": self.source if isinstance(self.source, str) else name, **keys}
+        return json.loads(json.dumps(keys, default=lambda v: type(v).__name__, skipkeys=True))
+
+
+@dataclass(frozen=True)
+class OwnMethod:
+    """`record` is what must be equal to add to its results."""
+
+    method: Method
+    code: Code
+    record: dict[str, Any]
+
+
+def shipment(own: Mapping[str, OwnMethod]) -> Shipment:
+    code = Code()
+    for each in own.values():
+        code.files |= each.code.files
+        code.packages |= each.code.packages
+    return Shipment({name: each.method for name, each in own.items()}, code)
+
+
+def default_name(source: Any) -> str:
+    if isinstance(source, str):
+        return source.rpartition(":")[2]
+    return getattr(source, "__name__", type(source).__name__)
+
+
+def load_estimator(name: str, section: Estimator, folder: Path) -> OwnMethod:
+    """This runs the code that the section names."""
+    code, key = Code(), f"estimators.{repr(name)[1:-1]}"
+    with redirect_stdout(sys.stderr):
+        source = _source(section, folder, code, key)
+        with code.importable():
+            estimator = _made(source, section.parameters, key)
+            method = _method(name, section, estimator, key)
+            made_of = [source, estimator, section.tune, section.when_balanced]
+            digest = checksum(made_of, code)
+    record = section.model_dump() | {"tasks": method.tasks or "column"}
+    return OwnMethod(method, code, record | {"packages": code.packages, "checksum": digest})
+
+
+def _source(section: Estimator, folder: Path, code: Code, key: str) -> Any:
+    if not isinstance(reference := section.source, str):
+        return reference
+    if ":" not in reference:
+        reference = ":".join(reference.rsplit(".", 1))
+    module, _, attribute = reference.partition(":")
+    module = module.removesuffix(".py")
+    if not all(part.isidentifier() for part in f"{module}.{attribute}".split(".")):
+        raise InputError(
+            f'{key}.class: write "module:Class", as in "sklearn.svm:SVC" or "mine:Model" for '
+            f"mine.py, not {section.source!r}"
+        )
+    try:
+        return import_object(f"{module}:{attribute}", folder, code)
+    except (Exception, SystemExit) as error:
+        fix = "mend its code"
+        if isinstance(error, ModuleNotFoundError):
+            fix = "install that package, or put its file beside the experiment"
+        elif isinstance(error, AttributeError) and module in sys.modules:
+            public = (name for name in vars(sys.modules[module]) if name[0] != "_")
+            fix = suggestion(attribute, public)
+        problem = str(error) if isinstance(error, InputError) else f"{_told(error)}; {fix}"
+        raise InputError(f"{key}.class: cannot import {section.source!r}: {problem}") from error
+
+
+def _made(source: Any, parameters: dict[str, Any], key: str) -> Any:
+    is_estimator = hasattr(source, "fit") and not isinstance(source, type)
+    try:
+        estimator = source if is_estimator or not callable(source) else source(**parameters)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, TypeError) and "unexpected keyword" in str(error):
+            _require_known(f"{key}.parameters", parameters, [*signature(source).parameters])
+        raise InputError(f"{key}: {_told(error)}; check `parameters`") from error
+    _require_classifier(estimator, key)
+    if is_estimator:
+        _require_known(f"{key}.parameters", parameters, list(estimator.get_params()))
+    try:
+        return clone(estimator).set_params(**parameters if is_estimator else {})
+    except Exception as error:
+        raise InputError(
+            f"{key}.class: scikit-learn cannot copy it ({_told(error)}); let __init__ only keep "
+            "each argument under its own name"
+        ) from error
+
+
+def _require_classifier(estimator: Any, key: str) -> None:
+    name = type(estimator).__name__
+    if lacking := [m for m in ("fit", "predict", "get_params") if not hasattr(estimator, m)]:
+        raise InputError(
+            f"{key}.class: {name} has no {lacking[0]}; give a classifier that derives from "
+            "scikit-learn's ClassifierMixin and BaseEstimator, and has fit and predict"
+        )
+    kind = get_tags(estimator).estimator_type if hasattr(estimator, "__sklearn_tags__") else None
+    kind = "regressor" if isinstance(estimator, RegressorMixin) else kind
+    if kind not in (None, "classifier"):
+        raise InputError(f"{key}.class: {name} is a {kind}; give a classifier")
+
+
+def _method(name: str, section: Estimator, estimator: Any, key: str) -> Method:
+    known = estimator.get_params()
+    has_column = bool(Method(name, name, estimator).named("task_column"))
+    tasks = section.tasks or ("column" if has_column else "separate")
+    if tasks == "column" and not has_column:
+        raise InputError(
+            f'{key}.tasks: "column" needs a parameter task_column, which '
+            f'{type(estimator).__name__} has not; use "separate" or "pooled"'
+        )
+    method = Method(
+        name,
+        name,
+        estimator,
+        fixed={name: known[name] for name in section.parameters if name in known},
+        search=(section.tune,) if section.tune else (),
+        when_balanced=section.when_balanced,
+        tasks="" if tasks == "column" else tasks,
+        family="own",
+    )
+    for twice in section.tune.keys() & section.parameters.keys():
+        raise InputError(f"{key}: {twice!r} is in both parameters and tune; keep one")
+    _require_known(f"{key}.tune", section.tune, method.parameter_names())
+    _require_known(f"{key}.when_balanced", section.when_balanced, list(known))
+    return method
+
+
+def _require_known(key: str, names: dict[str, Any], known: list[str]) -> None:
+    for name in (name for name in names if name not in known):
+        raise InputError(f"{key}: there is no parameter {name!r}: {suggestion(name, known)}")
+
+
+def _told(error: BaseException) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())

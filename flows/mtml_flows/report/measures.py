@@ -1,0 +1,66 @@
+"""What a run is measured by: each measure's name in reports, its direction and its digits."""
+
+import math
+from dataclasses import dataclass
+
+from mtml_flows.report.formats import number
+
+_SHARES = {
+    "error": "test error",
+    "balanced_error": "balanced test error",
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+}
+
+
+@dataclass(frozen=True)
+class Measure:
+    """An error or accuracy, shown in percent, or a score, which goes by its name."""
+
+    name: str
+
+    @property
+    def title(self) -> str:
+        return _SHARES.get(self.name, self.name)
+
+    @property
+    def heading(self) -> str:
+        return self.title.capitalize() if self.is_share else self.name
+
+    @property
+    def is_share(self) -> bool:
+        return self.name in _SHARES
+
+    @property
+    def stored(self) -> str:
+        """An accuracy is read from its error, which folds pool."""
+        return self.name.replace("accuracy", "error") if self.is_share else self.name
+
+    @property
+    def sign(self) -> int:
+        """1 if higher is better, and else -1."""
+        return -1 if self.name in ("error", "balanced_error") else 1
+
+    @property
+    def scale(self) -> int:
+        return 100 if self.is_share else 1
+
+    @property
+    def with_unit(self) -> str:
+        return f"{self.title} in %" if self.is_share else self.title
+
+    @property
+    def top(self) -> str:
+        return "highest" if self.sign > 0 else "lowest"
+
+    def text(self, mean: float, half_width: float = math.nan, *, sign: str = "") -> str:
+        """For a table."""
+        return number(self.scale * mean, self.scale * half_width, 2 if self.is_share else 3, sign)
+
+    def in_words(self, mean: float) -> str:
+        return f"{100 * mean:.1f}%" if self.is_share else f"{mean:.3f}"
+
+    def gap_in_words(self, mean: float, half_width: float) -> str:
+        if self.is_share:
+            return f"{100 * abs(mean):.1f} ± {100 * half_width:.1f} points"
+        return f"{number(abs(mean), half_width, 3)} in {self.name}"

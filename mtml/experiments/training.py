@@ -1,0 +1,146 @@
+"""Methods tuned and fitted on a split's training rows, by the protocol's rules."""
+
+from collections import OrderedDict
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from mtml.digest import digest
+from mtml.exceptions import NothingToLearnError
+from mtml.experiments.calibration import Refits
+from mtml.experiments.dataset import Dataset
+from mtml.experiments.method import Method
+from mtml.experiments.preparation import Rows, coded, fit_arguments, make_preprocessor, prepared
+from mtml.experiments.protocol import Protocol
+from mtml.experiments.splits import cross_validation, estimator_seed, tuning_draws
+from mtml.experiments.tuning import Choice, Recipe, Validation
+from mtml.preprocessing import Preprocessor
+from mtml.tuning import search
+from mtml.tuning.refitting import Refitter
+
+MOST_BASES = 8
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """`seconds` are those of the final fit. `refits` tell how `mtml fit` would grade its votes."""
+
+    estimator: Any
+    preprocessor: Preprocessor
+    choice: Choice
+    seconds: float
+    seed: int
+    refits: Refits | None = None
+
+
+#: The latest fits on all tasks but one. Each serves every number of that task's rows.
+_bases: OrderedDict[str, Fitted] = OrderedDict()
+
+
+def forget() -> None:
+    """Drop what earlier runs left in this process: a user's class may have changed since."""
+    _bases.clear()
+    search.forget()
+
+
+class Training:
+    """Lines of a data set, on which methods are fitted one after another.
+
+    A method and its pooled variant share their fits. When only `gamma` and `gamma0` differ from
+    the previous call, the fit starts from the previous one.
+    """
+
+    def __init__(
+        self, dataset: Dataset, protocol: Protocol, lines: np.ndarray, ratio: float, repeat: int
+    ) -> None:
+        self.dataset, self.protocol, self.lines = dataset, protocol, lines
+        self._ratio, self._seed = ratio, estimator_seed(protocol, ratio, repeat)
+        self._refitter = Refitter()
+
+    @cached_property
+    def rows(self) -> Rows:
+        return prepared(self.dataset, self.lines, self._preprocessor)
+
+    def fit(self, method: Method, given: dict[str, Any]) -> Fitted:
+        """Tune what `given` leaves open, and fit. The estimator is valid until the next call."""
+        protocol, rows, groups = self.protocol, self.rows, self.dataset.groups
+        groups = None if groups is None else groups[self.lines]
+        as_fit = protocol.tuning == "fit"
+        recipe = Recipe(method, given, protocol.scoring, protocol.seed if as_fit else self._seed)
+        can_pool = self.dataset.label_compatible and len(self.dataset.tasks) > 1
+        with search.remembering(pooled_too=can_pool):
+            if as_fit:
+                fresh, choice = recipe.configure(rows, groups)
+            else:
+                choice = self._validation.choose(method, given)
+                fresh = method.build(
+                    choice.params | given, seed=recipe.seed, scoring=recipe.scoring
+                )
+            # A tuned fit starts cold, so that it does not depend on which other methods are run.
+            warm, extra = not (choice.params or as_fit), fit_arguments(fresh, groups)
+            estimator = self._refitter.fit(
+                fresh, rows.for_method(method), rows.y, warm=warm, **extra
+            )
+        if method.tunes_itself and hasattr(estimator, "cv_results_"):
+            choice = _own_choice(method, estimator, protocol.scoring)
+        refits = recipe.refits(estimator, rows, groups) if as_fit and method.is_built_in else None
+        seconds = self._refitter.seconds
+        return Fitted(estimator, self._preprocessor, choice, seconds, recipe.seed, refits)
+
+    def fit_alone(self, method: Method, given: dict[str, Any], task: int) -> Fitted | None:
+        """On one task's rows, preprocessed with all, if there are enough of them."""
+        own = self.lines[self.dataset.task_codes[self.lines] == task]
+        alone = Training(self.dataset, self.protocol, own, self._ratio, 0)
+        alone._preprocessor = self._preprocessor
+        try:
+            return alone.fit(method, given) if len(own) else None
+        except NothingToLearnError:
+            return None
+
+    def fit_and_add(self, method: Method, given: dict[str, Any], task: int) -> Fitted:
+        """Fit without the rows of one task, and then give those to `add_task`."""
+        data, is_new = self.dataset, self.dataset.task_codes[self.lines] == task
+        others, new = self.lines[~is_new], self.lines[is_new]
+        key = digest(data.checksum, self.protocol, others, method.name, given)
+        if key not in _bases:
+            _bases[key] = Training(data, self.protocol, others, self._ratio, 0).fit(method, given)
+        _bases.move_to_end(key)
+        while len(_bases) > MOST_BASES:
+            _bases.popitem(last=False)
+        base = _bases[key]
+        if not len(new):
+            return base
+        preprocessor = deepcopy(base.preprocessor).add_task(coded(data, new))
+        rows, estimator = prepared(data, new, preprocessor), deepcopy(base.estimator)
+        started = perf_counter()
+        estimator.add_task(rows.X, rows.y)
+        seconds = perf_counter() - started
+        return replace(base, estimator=estimator, preprocessor=preprocessor, seconds=seconds)
+
+    @cached_property
+    def _preprocessor(self) -> Preprocessor:
+        return make_preprocessor(self.protocol).fit(coded(self.dataset, self.lines))
+
+    @cached_property
+    def _validation(self) -> Validation:
+        dataset, protocol, seed, splits = self.dataset, self.protocol, self._seed, []
+        if protocol.tuning == "cv":
+            splits = cross_validation(dataset, self.lines, protocol.tuning_folds, seed)
+        elif protocol.tuning != "none":
+            seed = estimator_seed(protocol, self._ratio, 0)
+            splits = tuning_draws(dataset, protocol, self._ratio)
+        return Validation(dataset, protocol, splits, seed)
+
+
+def _own_choice(method: Method, estimator: Any, scoring: str | None) -> Choice:
+    """What `MultiTaskLMNNCV` found, in the form of a stage."""
+    results = estimator.cv_results_
+    choice = Choice({"gamma": estimator.gamma_, "gamma0": estimator.gamma0_})
+    axes = {name: list(dict.fromkeys(results[name].tolist())) for name in choice.params}
+    scores = results["mean_test_score"].reshape(len(axes["gamma0"]), -1).T
+    choice.add(method, axes, scores, scoring)
+    return choice
