@@ -16,6 +16,7 @@ _HOMES = {
     "KernelLMNN": "splines.tml_nn",
     "LMNN": "estimators.lmnn",
     "MMC": "baselines.mmc",
+    "MultiTaskClassifier": "estimators.default",
     "MultiTaskLMNN": "estimators.multitask",
     "MultiTaskLMNNCV": "estimators.tuned",
     "PLML": "baselines.plml",

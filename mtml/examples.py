@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from mtml.linalg import Array
 
@@ -19,13 +20,28 @@ class Examples:
     tasks: Array
     n_classes: int
     n_tasks: int
+    #: What each row counts, 1 on average; None is 1 for all. A row of weight 0 is not there.
+    weights: Array | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, chosen: Array) -> "Examples":
         columns = {name: getattr(self, name)[chosen] for name in ("rows", "labels", "tasks")}
-        return replace(self, **columns)
+        weights = None if self.weights is None else self.weights[chosen]
+        return replace(self, **columns, weights=weights)
+
+    def with_rows(self, rows: Array) -> "Examples":
+        return replace(self, rows=rows)
+
+    @cached_property
+    def row_weights(self) -> Array:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @cached_property
+    def counted(self) -> Array:
+        """The positions of the rows whose weight is not 0."""
+        return np.flatnonzero(self.row_weights)
 
     @cached_property
     def strata(self) -> Array:
@@ -35,11 +51,26 @@ class Examples:
     @cached_property
     def class_sizes(self) -> Array:
         """The rows of each task (axis 0) in each class (axis 1)."""
-        return count_rows(self.tasks, self.labels, (self.n_tasks, self.n_classes))
+        shape = self.n_tasks, self.n_classes
+        return count_rows(self.tasks, self.labels, shape, self.row_weights > 0)
+
+    @cached_property
+    def class_masses(self) -> Array:
+        """Their weights."""
+        return count_rows(self.tasks, self.labels, self.class_sizes.shape, self.weights)
 
     @cached_property
     def shares_labels(self) -> bool:
         return share_labels(self.class_sizes)
+
+    def sample(self, most: int) -> Array:
+        """At most so many positions, always the same. Tasks go before they get too small."""
+        if len(self) <= most:
+            return np.arange(len(self))
+        rng, tasks = np.random.default_rng(0), [own for _, own in members(self.tasks)]
+        per_task = max(most // len(tasks), most // 20)
+        chosen = [rng.permutation(tasks[task])[:per_task] for task in rng.permutation(len(tasks))]
+        return np.sort(np.concatenate(chosen)[:most])
 
 
 def codes(values: Any) -> Array:
@@ -59,6 +90,14 @@ def members(keys: Array) -> Iterator[tuple[int, Array]]:
     return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)
 
 
+def means_by(rows: Array, keys: Array, count: int = 0, weights: Array | None = None) -> Array:
+    """The mean row for each code, of at least `count` codes; zero for a code without rows."""
+    weights = np.ones(len(keys)) if weights is None else weights
+    totals = np.bincount(keys, weights, minlength=count)
+    shares = weights / totals[keys], keys, np.arange(len(keys) + 1)
+    return csc_array(shares, shape=(len(totals), len(keys))) @ rows
+
+
 def count_rows(tasks: Array, labels: Array, shape: tuple[int, ...], weights: Any = None) -> Array:
     """The number of rows, or the sum of their weights, by task and class."""
     cells = np.ravel_multi_index((tasks, labels), shape)
@@ -74,4 +113,4 @@ def share_labels(class_sizes: Array) -> bool:
 
 def allowed_classes(class_sizes: Array) -> Array:
     """Which classes (T, C) a task's rows may be given: all if they are shared, else its own."""
-    return (class_sizes > 0) | share_labels(class_sizes)
+    return (class_sizes > 0) | (share_labels(class_sizes) & class_sizes.any(axis=0))

@@ -40,13 +40,23 @@ def nearest(
         slack = rounding * (np.einsum("ij,ij->i", shifted, shifted) + half_norms.max())
         kth = scores.min(axis=1) if k == 1 else np.partition(scores, k - 1, axis=1)[:, k - 1]
         query, row = np.divmod(np.flatnonzero(scores <= (kth + slack)[:, None]), len(rows))
-        squared = _squared_distances(block, query, rows, row)
+        squared = _paired_distances(block, query, rows, row)
         order = np.lexsort((squared, query))
         chosen = order[np.searchsorted(query, np.arange(len(block)))[:, None] + np.arange(k)]
         return np.sqrt(squared[chosen]), row[chosen]
 
     found = each(search, range(0, len(queries), height))
     return np.vstack([part[0] for part in found]), np.vstack([part[1] for part in found])
+
+
+def squared_distances(first: Array, second: Array) -> Array:
+    """Between all rows of the one and of the other, up to rounding."""
+    centre = second.mean(axis=0)
+    first, second = first - centre, second - centre
+    distances = (-2 * first) @ second.T
+    distances += np.einsum("ij,ij->i", first, first)[:, None]
+    distances += np.einsum("ij,ij->i", second, second)
+    return np.maximum(distances, 0, out=distances)
 
 
 def no_neighbors(n: int, k: int) -> tuple[Array, Array]:
@@ -56,7 +66,7 @@ def no_neighbors(n: int, k: int) -> tuple[Array, Array]:
     return np.full((n, k), np.inf), np.full((n, k), NO_TARGET)
 
 
-def _squared_distances(left: Array, first: Array, right: Array, second: Array) -> Array:
+def _paired_distances(left: Array, first: Array, right: Array, second: Array) -> Array:
     squared = np.empty(len(first))
     step = max(BLOCK_CELLS // max(left.shape[1], 1), 1)
     for start in range(0, len(first), step):
@@ -80,27 +90,30 @@ def target_neighbors(rows: Array, labels: Array, k: int) -> Array:
     return targets
 
 
-def vote_shares(voters: Array, labels: Array, n_classes: int) -> Array:
+def vote_shares(
+    voters: Array, labels: Array, n_classes: int, weights: Array | None = None
+) -> Array:
     """`vote`, from the voters' positions (n, k) in `labels`, with -1 past the last."""
     shares = np.empty((len(voters), n_classes))
     for count, own in members((voters >= 0).sum(axis=1)):
-        shares[own] = vote(labels[voters[own, :count]], n_classes)
+        near = voters[own, :count]
+        shares[own] = vote(labels[near], n_classes, 1 if weights is None else weights[near])
     return shares
 
 
-def vote(neighbor_classes: Array, n_classes: int) -> Array:
+def vote(neighbor_classes: Array, n_classes: int, weights: Array | int = 1) -> Array:
     """Each class's share of the votes, from class indices (n, k) with the nearest first.
 
     A tie goes to the class with the nearest row, whose share is raised by one rounding unit so
     that `argmax` finds it.
     """
-    n, k = neighbor_classes.shape
+    n = len(neighbor_classes)
     queries = np.arange(n)
     counts = np.zeros((n, n_classes))
-    np.add.at(counts, (queries[:, None], neighbor_classes), 1)
+    np.add.at(counts, (queries[:, None], neighbor_classes), weights)
     support = np.take_along_axis(counts, neighbor_classes, axis=1)
     winners = neighbor_classes[queries, support.argmax(axis=1)]
-    shares = counts / k
+    shares = counts / counts.sum(axis=1, keepdims=True)
     tied = shares.argmax(axis=1) != winners
     shares[tied, winners[tied]] = np.nextafter(shares[tied, winners[tied]], 1)
     return shares

@@ -10,6 +10,7 @@ import numpy as np
 
 from mtml.divergences import BY_NAME, Divergence
 from mtml.exceptions import InputError
+from mtml.rules.plans import RULES
 
 Kind = TypeVar("Kind")
 
@@ -50,6 +51,10 @@ NOT_NEGATIVE = _number("a number of at least 0", lambda value: 0 <= value < inf)
 SHARE = _number("a number between 0 and 1", lambda value: 0 < value < 1)
 DIVERGENCE = one_of(*BY_NAME) | Allowed("a Divergence", lambda v: isinstance(v, Divergence))
 _SPLITS = Allowed("a splitter", lambda v: hasattr(v, "get_n_splits") or hasattr(v, "__iter__"))
+_BY_CLASS = Allowed(
+    "a dict of each class's weight",
+    lambda value: isinstance(value, Mapping) and all(map(NOT_NEGATIVE.holds, value.values())),
+)
 _STATE = Allowed("a RandomState", lambda value: isinstance(value, np.random.RandomState))
 
 _NAMES = {
@@ -65,6 +70,7 @@ _NAMES = {
 ALLOWED = {name: allowed for allowed, names in _NAMES.items() for name in names.split()} | {
     "C": _number("a positive number", lambda value: value > 0),
     "basis": one_of("energy", "weights"),
+    "class_weight": one_of("balanced") | _BY_CLASS | NONE,
     "cv": WHOLE | _SPLITS | NONE,
     "divergence": DIVERGENCE,
     "kernel": one_of("linear", "rbf"),
@@ -76,6 +82,7 @@ ALLOWED = {name: allowed for allowed, names in _NAMES.items() for name in names.
     "pca": COUNT | SHARE | NONE,
     "prior": ARRAY | POSITIVE | one_of("within_class") | NONE,
     "random_state": _number("a seed", lambda seed: 0 <= seed < 2**32, Integral) | _STATE | NONE,
+    "rule": one_of("votes", *RULES),
     "scoring": TEXT | Allowed("a scorer", callable) | NONE,
     "task_column": WHOLE | TEXT | NONE,
     "unknown_task": one_of("error", "common"),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mtml.estimators.solved import SolvedClassifier
+from mtml.estimators.solved import SolvedClassifier, SolverSettings
 from mtml.learners.base import Learner
 from mtml.learners.joint import JointLearner, tied_by
 from mtml.learners.supervision import Targets
@@ -10,7 +10,7 @@ from mtml.parameters import with_parameters
 
 
 @with_parameters
-class AdditiveLMNN(SolvedClassifier):
+class AdditiveLMNN(SolverSettings, SolvedClassifier):
     """mtLMNN: each task's metric is a common one plus its own, solved to a proven duality gap.
 
     Minimises ``sum_t [LMNN_t(B + M_t) + gamma |M_t|^2] + gamma0 |B - prior|^2`` over positive
@@ -33,6 +33,8 @@ class AdditiveLMNN(SolvedClassifier):
     gamma0: float = 1.0
     n_neighbors: int = 3
     prior: Any = None
+    rule: str = "votes"
+    class_weight: Any = None
     n_refreshes: int = 0
     warm_start: bool = False
 

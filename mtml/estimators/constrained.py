@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from mtml.divergences import Divergence
-from mtml.estimators.solved import SolvedClassifier
+from mtml.estimators.solved import SolvedClassifier, SolverSettings
 from mtml.examples import Examples, members
 from mtml.exceptions import InputError
 from mtml.learners.base import Learner
@@ -18,7 +18,7 @@ from mtml.parameters import with_parameters
 
 
 @with_parameters
-class ConstrainedMetric(SolvedClassifier):
+class ConstrainedMetric(SolverSettings, SolvedClassifier):
     """`MultiTaskLMNN` with triplets or pairs in place of labels, solved to a proven duality gap.
 
     In squared distances d, a triplet (i, j, l) costs ``mu [1 + d(i, j) - d(i, l)]_+`` and each
@@ -52,7 +52,7 @@ class ConstrainedMetric(SolvedClassifier):
     prior: Any = None
     warm_start: bool = False
 
-    def fit(
+    def fit(  # type: ignore[override]
         self,
         X: Any,
         y: Any = None,

@@ -1,6 +1,8 @@
 """Large-margin nearest neighbour, one task at a time."""
 
-from mtml.estimators.solved import SolvedClassifier
+from typing import Any
+
+from mtml.estimators.solved import SolvedClassifier, SolverSettings
 from mtml.learners.base import Learner
 from mtml.learners.separate import SeparateLearner
 from mtml.learners.supervision import Targets
@@ -8,7 +10,7 @@ from mtml.parameters import with_parameters
 
 
 @with_parameters
-class LMNN(SolvedClassifier):
+class LMNN(SolverSettings, SolvedClassifier):
     """Large-margin nearest-neighbour metric learning, solved to a proven duality gap.
 
     With a task column, each task gets a metric of its own and nothing is shared. There is no
@@ -26,6 +28,11 @@ class LMNN(SolvedClassifier):
         The fit stops once the objective is proven to be within this share of the optimum.
     max_iter : int, default=100
         The most rounds. A fit that needs more warns, and reports its true gap.
+    rule : {"votes", "prototypes", "kernel_ridge"}, default="votes"
+        What classifies under the metrics: the nearest training rows, the nearest class mean, or a
+        kernel ridge. The last two give graded probabilities, and choose how much to pool.
+    class_weight : "balanced", dict or None, default=None
+        With `sample_weight`, what a row counts in the loss and in the rule.
     n_votes : int, default=1
         Training rows that vote on a prediction.
     pooled : bool, default=False
@@ -62,6 +69,8 @@ class LMNN(SolvedClassifier):
     """
 
     n_neighbors: int = 3
+    rule: str = "votes"
+    class_weight: Any = None
     n_refreshes: int = 0
     warm_start: bool = False
 

@@ -1,6 +1,8 @@
 """The estimator with a linear metric for each task: it joins learned metrics to a rule."""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,9 +17,12 @@ from mtml.learners.base import Learned
 from mtml.linalg import Array, gram
 from mtml.metrics import Metrics
 from mtml.metrics.dense import leading_map
-from mtml.rules.base import Gallery, Rule
+from mtml.rules.base import Gallery
+from mtml.rules.blend import Blend
+from mtml.rules.plans import RULES
 from mtml.rules.votes import Votes
 from mtml.tasks import UNKNOWN, listing, read_pairs
+from mtml.weights import row_weights
 
 # `predict` holds the probabilities of at most this many rows and classes at once.
 BLOCK_CELLS = 1 << 21
@@ -33,12 +38,14 @@ class MetricClassifier(
     n_components: int | None = None
     n_votes: int = 1
     pooled: bool = False
+    rule: str = "votes"
+    class_weight: Any = None
     prior: Any = None
     n_refreshes: int = 0
     warm_start: bool = False
 
     metric_set_: Metrics
-    rule_: Rule
+    rule_: Votes | Blend
 
     @abstractmethod
     def _learn(self, examples: Examples) -> Learned: ...
@@ -117,7 +124,7 @@ class MetricClassifier(
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "metric_set_")
 
-    def _remember(self, X: Any, y: Any) -> Examples:
+    def _remember(self, X: Any, y: Any, sample_weight: Any = None) -> Examples:
         """Begin a fit, and keep its rows."""
         # If this fit fails, the last one's metrics must not pass for these rows'.
         self.__dict__.pop("metric_set_", None)
@@ -129,12 +136,16 @@ class MetricClassifier(
             )
         self.train_rows_ = examples.rows.copy()
         self.train_labels_, self.train_tasks_ = examples.labels, examples.tasks
+        self.train_weights_ = row_weights(examples, self.classes_, sample_weight, self.class_weight)
         return self._examples
 
-    def _adopt(self, learned: Learned) -> None:
+    def _adopt(self, learned: Learned, fit_rule: Callable[[Gallery], Blend] | None = None) -> None:
         """End a fit. One that Ctrl-C ended keeps its best metrics, and raises that again."""
         self.metric_set_ = learned.metrics.cut(self.n_components, self.train_rows_)
-        self.rule_ = Votes.fit(self._gallery())
+        self.rule_ = Votes()  # Until another is fitted, should Ctrl-C come first.
+        if self.rule != "votes":
+            fit_rule = fit_rule or partial(Blend.on_own_metrics, RULES[self.rule])
+            self.rule_ = fit_rule(self._gallery())
         if learned.certificate and learned.interrupted:
             self.certificate_ = learned.certificate
             raise KeyboardInterrupt
@@ -143,8 +154,8 @@ class MetricClassifier(
 
     @property
     def _examples(self) -> Examples:
-        sizes = len(self.classes_), len(self.tasks_)
-        return Examples(self.train_rows_, self.train_labels_, self.train_tasks_, *sizes)
+        rest = len(self.classes_), len(self.tasks_), getattr(self, "train_weights_", None)
+        return Examples(self.train_rows_, self.train_labels_, self.train_tasks_, *rest)
 
     def _gallery(self, asked: Array | None = None) -> Gallery:
         """The training rows, once it is sure that the tasks `asked` have some."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mtml.divergences import Divergence
-from mtml.estimators.solved import SolvedClassifier
+from mtml.estimators.solved import SolvedClassifier, SolverSettings
 from mtml.learners.base import Learner
 from mtml.learners.joint import JointLearner, tied_by
 from mtml.learners.supervision import Targets
@@ -11,7 +11,7 @@ from mtml.parameters import with_parameters
 
 
 @with_parameters
-class MultiTaskLMNN(SolvedClassifier):
+class MultiTaskLMNN(SolverSettings, SolvedClassifier):
     """One LMNN metric per task, all tied to a common metric, solved to a proven duality gap.
 
     Minimises ``sum_t [LMNN_t(A_t) + gamma D(A_t, B)] + gamma0 D(prior, B)``. Good weights depend
@@ -28,7 +28,7 @@ class MultiTaskLMNN(SolvedClassifier):
         A positive definite matrix. None is the identity, a number that multiple of it, and
         "within_class" the inverse of the shrunk covariance within classes.
     n_neighbors, mu, task_column, tol, max_iter, n_votes, pooled, unknown_task, n_components, \
-n_refreshes, warm_start, n_jobs, verbose
+rule, class_weight, n_refreshes, warm_start, n_jobs, verbose
         As in `LMNN`. With `warm_start`, change gamma or gamma0 and fit again to follow a path.
 
     Attributes
@@ -58,6 +58,8 @@ n_refreshes, warm_start, n_jobs, verbose
     gamma0: float = 1.0
     n_neighbors: int = 3
     prior: Any = None
+    rule: str = "votes"
+    class_weight: Any = None
     n_refreshes: int = 0
     warm_start: bool = False
 

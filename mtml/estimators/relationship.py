@@ -7,7 +7,7 @@ import numpy as np
 
 from mtml.couplings.relationship import Relationship
 from mtml.estimators.constrained import fit_constraints
-from mtml.estimators.solved import SolvedClassifier
+from mtml.estimators.solved import SolvedClassifier, SolverSettings
 from mtml.learners.base import Learned
 from mtml.learners.joint import JointLearner, Model, tied_by
 from mtml.learners.supervision import Pairs, Task
@@ -17,7 +17,7 @@ from mtml.parameters import with_parameters
 
 
 @with_parameters
-class TaskRelationshipMetric(SolvedClassifier):
+class TaskRelationshipMetric(SolverSettings, SolvedClassifier):
     """Zhang and Yeung's model: metrics and a task covariance, solved to a proven duality gap.
 
     Minimises ``sum_t loss_t(A_t) + lambda1 sum_t |A_t|^2 / 2 + lambda2 tr(A~ Omega^-1 A~') / 2``
@@ -55,7 +55,7 @@ class TaskRelationshipMetric(SolvedClassifier):
     max_pairs: int = 5000
     warm_start: bool = False
 
-    def fit(
+    def fit(  # type: ignore[override]
         self,
         X: Any,
         y: Any = None,
@@ -73,18 +73,18 @@ class TaskRelationshipMetric(SolvedClassifier):
         model = Model("relationship", _couple, has_prior=False)
         return JointLearner(pairs, model, self.lambda1, self.lambda2, self.tol, self.max_iter)
 
-    def _learn_beside(self, task: Task) -> Learned:
+    def _learn_beside(self, task: Task, fitted: Metrics) -> Learned:
         """Tie the new metric to the mean of the others, with the penalty's own curvature."""
         gamma = (self.lambda1 + self.lambda2) / 2
         learner = replace(self._learner(), model=tied_by("frobenius"), gamma=gamma)
-        return learner.learn_beside(task, self.metric_set_)
+        return learner.learn_beside(task, fitted)
 
-    def _adopt(self, learned: Learned) -> None:
+    def _adopt(self, learned: Learned, fit_rule: Any = None) -> None:
         self.task_covariance_ = _task_covariance(learned.metrics)
         super()._adopt(learned)
 
-    def _merge(self, rows: Array, labels: Array, tasks: Array, added: list[Metrics]) -> None:
-        super()._merge(rows, labels, tasks, added)
+    def _merge(self, *new: Any) -> None:
+        super()._merge(*new)
         self.task_covariance_ = _task_covariance(self.metric_set_)
 
 

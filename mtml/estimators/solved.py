@@ -4,6 +4,7 @@ import sys
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from mtml.parallel import threads
 from mtml.parameters import with_parameters
 from mtml.solvers import solving
 from mtml.tasks import UNKNOWN, TaskColumn, listing, task_positions
+from mtml.weights import row_weights
 
 
 class WarmStart(NamedTuple):
@@ -33,8 +35,8 @@ class WarmStart(NamedTuple):
 
 
 @with_parameters
-class SolvedClassifier(MetricClassifier):
-    """A subclass adds its own parameters, and wires them to a learner in `_learner`."""
+class SolverSettings:
+    """The parameters that all the paper's models have."""
 
     mu: float = 0.5
     task_column: TaskColumn = None
@@ -47,15 +49,22 @@ class SolvedClassifier(MetricClassifier):
     n_jobs: int | None = None
     verbose: bool = False
 
+
+class SolvedClassifier(MetricClassifier):
+    """A subclass has parameters, and wires them to a learner in `_learner`."""
+
+    n_jobs: int | None = None
+    verbose: bool = False
+
     @abstractmethod
     def _learner(self) -> Learner: ...
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the metrics from rows X, task column included, and their classes y.
 
         Ctrl-C keeps the best metrics so far, with their true gap, and is raised again.
         """
-        examples = self._remember(X, y)
+        examples = self._remember(X, y, sample_weight)
         with self._solving():
             self._adopt(self._learn(examples))
         return self
@@ -67,9 +76,15 @@ class SolvedClassifier(MetricClassifier):
         `duality_gap_` still describe the original fit.
         """
         rows, labels, tasks = self._read_new_tasks(X, y)
+        classes = np.union1d(self.classes_, labels)
+        new = Examples(
+            rows, np.searchsorted(classes, labels), codes(tasks), len(classes), len(set(tasks))
+        )
+        new = replace(new, weights=row_weights(new, classes, None, self.class_weight))
         with self._solving():
-            added = [self._added(rows[own], labels[own]) for _, own in members(codes(tasks))]
-            self._merge(rows, labels, tasks, added)
+            parts = (new[new.counted[own]] for _, own in members(new.tasks[new.counted]))
+            added = [self._added(part, self.metric_set_) for part in parts]
+            self._merge(new, classes, np.unique(tasks), added)
         return self
 
     @contextmanager
@@ -78,10 +93,13 @@ class SolvedClassifier(MetricClassifier):
             yield
 
     def _learn(self, examples: Examples) -> Learned:
+        examples = examples[examples.counted]
         check_learnable(examples)
         learner, last, key = self._learner(), self.__dict__.pop("_warm", None), ""
         if self.warm_start:
-            key = digest(examples.rows, examples.labels, examples.tasks, learner.settings)
+            key = digest(
+                examples.rows, examples.labels, examples.tasks, examples.weights, learner.settings
+            )
         if not (last and last.key == key):
             last = WarmStart(key, labelled_tasks(examples, learner.supervision), None)
         learned = learner.learn(last.tasks, examples, last.resume)
@@ -117,33 +135,39 @@ class SolvedClassifier(MetricClassifier):
             )
         return rows, labels, tasks
 
-    def _added(self, rows: Array, labels: Array) -> Metrics:
-        task = self._learner().supervision.task(rows, codes(labels))
+    def _added(self, new: Examples, fitted: Metrics) -> Metrics:
+        task = self._learner().supervision.task(new.rows, codes(new.labels), weights=new.weights)
         if task.targets.max(initial=-1) < 0:
-            return DenseMetrics.of_roots([self.metric_set_.map(UNKNOWN)])
-        learned = self._learn_beside(task)
+            return DenseMetrics.of_roots([fitted.map(UNKNOWN)])
+        learned = self._learn_beside(task, fitted)
         if learned.interrupted:
             raise KeyboardInterrupt
         if learned.certificate:
             learned.certificate.warn_if_short(type(self).__name__)
         return learned.metrics
 
-    def _learn_beside(self, task: Task) -> Learned:
-        return self._learner().learn_beside(task, self.metric_set_)
+    def _learn_beside(self, task: Task, fitted: Metrics) -> Learned:
+        return self._learner().learn_beside(task, fitted)
 
-    def _merge(self, rows: Array, labels: Array, tasks: Array, added: list[Metrics]) -> None:
+    def _merge(self, new: Examples, classes: Array, tasks: Array, added: list[Metrics]) -> None:
         """Put new tasks among the old, keeping `tasks_` and `classes_` sorted."""
-        names = np.concatenate([self.tasks_, np.unique(tasks)])
+        names = np.concatenate([self.tasks_, tasks])
+        order = np.argsort(names)
+        old_tasks, new_tasks = np.split(np.argsort(order), [len(self.tasks_)])
+        old_classes = np.searchsorted(classes, self.classes_)
+        parts = [(new.rows, new.labels, new_tasks[new.tasks], new.row_weights)]
         if len(getattr(self, "train_rows_", ())):
-            rows = np.vstack([self.train_rows_, rows])
-            labels = np.concatenate([self.classes_[self.train_labels_], labels])
-            tasks = np.concatenate([self.tasks_[self.train_tasks_], tasks])
+            old = self._examples
+            parts.insert(
+                0, (old.rows, old_classes[old.labels], old_tasks[old.tasks], old.row_weights)
+            )
+        rows, labels, row_tasks, weights = map(np.concatenate, zip(*parts, strict=True))
         added = [metrics.cut(self.n_components, rows) for metrics in added]
-        self.metric_set_ = self.metric_set_.joined(added, np.argsort(names))
-        self.tasks_, self.classes_ = np.sort(names), np.union1d(self.classes_, labels)
-        self.train_rows_ = rows
-        self.train_labels_ = np.searchsorted(self.classes_, labels)
-        self.train_tasks_ = np.searchsorted(self.tasks_, tasks.astype(names.dtype))
+        self.metric_set_ = self.metric_set_.joined(added, order)
+        self.tasks_, self.classes_ = names[order], classes
+        self.train_rows_, self.train_labels_, self.train_tasks_ = rows, labels, row_tasks
+        self.train_weights_ = weights if np.ptp(weights) else None
+        self.rule_ = self.rule_.extended(self._gallery(), old_classes, old_tasks)
 
 
 def check_learnable(examples: Examples) -> None:

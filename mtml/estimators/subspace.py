@@ -1,23 +1,24 @@
 """Multi-task LMNN in one learned subspace."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from mtml.couplings.subspace import Subspace
-from mtml.estimators.solved import SolvedClassifier
+from mtml.estimators.solved import SolvedClassifier, SolverSettings
 from mtml.learners.base import Learned, Learner
 from mtml.learners.joint import JointLearner, Model
 from mtml.learners.separate import SeparateLearner
 from mtml.learners.supervision import Targets, Task
-from mtml.metrics import DenseMetrics
+from mtml.metrics import DenseMetrics, Metrics
 from mtml.parameters import with_parameters
 
 LARGEST_DEFAULT_RANK = 20
 
 
 @with_parameters
-class CommonSubspaceLMNN(SolvedClassifier):
+class CommonSubspaceLMNN(SolverSettings, SolvedClassifier):
     """Yang, Huang and Liu's 2011 model: every task's LMNN metric lives in one learned subspace.
 
     Minimises ``sum_t LMNN_t(L0' R_t' R_t L0)``, starting from the principal axes. The problem is
@@ -48,6 +49,8 @@ class CommonSubspaceLMNN(SolvedClassifier):
 
     rank: int | None = None
     n_neighbors: int = 3
+    rule: str = "votes"
+    class_weight: Any = None
     n_refreshes: int = 0
     warm_start: bool = False
 
@@ -61,12 +64,12 @@ class CommonSubspaceLMNN(SolvedClassifier):
         n_features = self.n_features_in_ - (self.task_column is not None)
         return int(self.rank or min(-(-n_features // 2), LARGEST_DEFAULT_RANK))
 
-    def _adopt(self, learned: Learned) -> None:
+    def _adopt(self, learned: Learned, fit_rule: Any = None) -> None:
         span, last = learned.resume.span, learned.resume.point
         self.subspace_ = np.linalg.qr(span.basis @ last[0].T)[0].T
         super()._adopt(learned)
 
-    def _learn_beside(self, task: Task) -> Learned:
+    def _learn_beside(self, task: Task, fitted: Metrics) -> Learned:
         """Plain LMNN inside the fitted subspace."""
         learner = SeparateLearner(Targets(mu=self.mu), self.tol, self.max_iter)
         learned = learner.learn([task._replace(rows=task.rows @ self.subspace_.T)], None)

@@ -9,7 +9,7 @@ from sklearn.utils import check_consistent_length
 from mtml.divergences import Divergence
 from mtml.estimators.additive import AdditiveLMNN
 from mtml.estimators.multitask import MultiTaskLMNN
-from mtml.estimators.solved import SolvedClassifier, check_learnable
+from mtml.estimators.solved import SolvedClassifier, SolverSettings, check_learnable
 from mtml.examples import Examples
 from mtml.exceptions import InputError
 from mtml.learners.base import Learner
@@ -23,12 +23,13 @@ from mtml.tuning.folds import Layout, TaskStratifiedKFold
 from mtml.tuning.scores import get_scorer
 from mtml.tuning.search import Fold, score_grid, simplest_good_point
 from mtml.tuning.sharing import gamma_grid, is_quadratic
+from mtml.units import warn_if_unlike
 
 FOLDS = 3
 
 
 @with_parameters
-class MultiTaskLMNNCV(SolvedClassifier):
+class MultiTaskLMNNCV(SolverSettings, SolvedClassifier):
     """`MultiTaskLMNN` with gamma and gamma0 chosen by cross-validation along warm-started paths.
 
     The default grid follows the data's scale, and spans almost no sharing, one metric for all
@@ -50,7 +51,7 @@ class MultiTaskLMNNCV(SolvedClassifier):
     random_state : int, RandomState or None, default=None
         Shuffles the rows before they are dealt into folds. None deals them in their order.
     n_neighbors, mu, task_column, prior, tol, max_iter, n_votes, pooled, unknown_task, \
-n_components, n_refreshes, n_jobs, verbose
+rule, class_weight, n_components, n_refreshes, n_jobs, verbose
         As in `MultiTaskLMNN`.
 
     Attributes
@@ -82,14 +83,21 @@ n_components, n_refreshes, n_jobs, verbose
     random_state: Any = None
     n_neighbors: int = 3
     prior: Any = None
+    rule: str = "votes"
+    class_weight: Any = None
     n_refreshes: int = 0
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Tune, then fit all rows. Rows with the same value in `groups` stay in one fold."""
-        examples = self._remember(X, y)
+        examples = self._remember(X, y, sample_weight)
         check_learnable(examples)
+        if self.prior is None:
+            warn_if_unlike(type(self).__name__, examples.rows)
         with self._solving():
-            self._tune(self._grid(examples), self._folds(X, examples, groups))
+            self._tune(
+                self._grid(examples[examples.counted]),
+                self._folds(X, examples, groups, sample_weight),
+            )
             self._adopt(self._learn(examples))
         return self
 
@@ -114,13 +122,14 @@ n_components, n_refreshes, n_jobs, verbose
             "gamma0": _values(self.gamma0s, gamma0s, "gamma0s"),
         }
 
-    def _folds(self, X: Any, examples: Examples, groups: Any) -> list[Fold]:
+    def _folds(self, X: Any, examples: Examples, groups: Any, sample_weight: Any) -> list[Fold]:
         y = self.classes_[examples.labels]
         check_consistent_length(y, groups)
         splits = list(self._splitter(examples, groups).split(X, y, groups))
         scorer = None if self.scoring is None else get_scorer(self, self.scoring)
         # The mean over the folds is then the mean accuracy of every class of every task.
-        weights = 1 / np.bincount(examples.strata)[examples.strata]
+        given = examples.row_weights
+        weights = given / (np.bincount(examples.strata, given)[examples.strata] + 1e-300)
         weights *= len(splits) / sum(weights[test].sum() for _, test in splits)
         return [
             Fold(
@@ -128,6 +137,9 @@ n_components, n_refreshes, n_jobs, verbose
                 (take_rows(X, test), y[test]),
                 weights[test],
                 scorer,
+                {}
+                if sample_weight is None
+                else {"sample_weight": np.broadcast_to(np.asarray(sample_weight), len(y))[train]},
             )
             for train, test in splits
         ]

@@ -49,7 +49,9 @@ class Refits:
     @cached_property
     def sharpness(self) -> float | None:
         """That of `mtml.probabilities`, or None if the estimator grades its own votes."""
-        if not hasattr(self.estimator, "kneighbors") or getattr(self.estimator, "n_votes", 1) != 1:
+        usual = {"rule": "votes", "n_votes": 1, "class_weight": None}
+        is_lone_vote = all(getattr(self.estimator, name, v) == v for name, v in usual.items())
+        if not (hasattr(self.estimator, "kneighbors") and is_lone_vote):
             return None
         data, none = self.dataset, np.empty((0, self.dataset.class_sizes.shape[1]))
         nearest = [self._distances(refit, data.X[refit.test]) for refit in self._refits]

@@ -189,6 +189,12 @@ _NONLINEAR = (
 )
 
 _METHODS = (
+    Method(
+        "auto",
+        "Multi-task classifier",
+        "mtml:MultiTaskClassifier",
+        when_balanced={"class_weight": "balanced"},
+    ),
     *_with_pooled(Method("euclidean", "Euclidean", f"{_NEIGHBORS}:EuclideanNeighbors", alone=True)),
     Method("single_task", "Single Task", "mtml:LMNN", while_tuning=WHILE_TUNING, alone=True),
     *(variant for method in _POOLABLE for variant in _with_pooled(method)),

@@ -2,8 +2,9 @@
 
 from mtml.metrics.dense import DenseMetrics
 from mtml.metrics.low_rank import LowRankMetrics
+from mtml.metrics.projected import ProjectedMetrics
 
 #: What the rules and the estimators work with.
-Metrics = DenseMetrics | LowRankMetrics
+Metrics = DenseMetrics | LowRankMetrics | ProjectedMetrics
 
-__all__ = ["DenseMetrics", "LowRankMetrics", "Metrics"]
+__all__ = ["DenseMetrics", "LowRankMetrics", "Metrics", "ProjectedMetrics"]

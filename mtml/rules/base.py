@@ -1,15 +1,38 @@
-"""What a rule is given, and what it must do."""
+"""What a decision rule is given, and what it must do."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, Self
 
-import numpy as np
-
 from mtml.examples import Examples, members
 from mtml.linalg import Array
 from mtml.neighbors import nearest, no_neighbors
 from mtml.tasks import UNKNOWN
+
+#: Gives the embedded training rows at some positions.
+Lookup = Callable[[Array], Array]
+
+
+class Rule(Protocol):
+    """From embedded rows to class scores, which a `Blend` calibrates and weighs.
+
+    It is a frozen dataclass of its settings and of what it has learned, and is stored as such.
+    """
+
+    @property
+    def alone(self) -> bool:
+        """Whether each task learns from its own rows only, so that no other task is served."""
+
+    @property
+    def title(self) -> str: ...
+
+    def fit(self, known: Examples) -> Self:
+        """A copy that has learned from these embedded rows."""
+
+    def unfitted(self) -> Self: ...
+
+    def scores(self, queries: Array, tasks: Array, known: Lookup) -> Array:
+        """Higher for a likelier class (n, n_classes). A task may be UNKNOWN."""
 
 
 @dataclass(frozen=True)
@@ -26,10 +49,10 @@ class Gallery:
         """The positions of the rows that may decide on a row of this task."""
         known = self.examples
         if task == UNKNOWN or (self.pooled and known.shares_labels):
-            return np.arange(len(known))
+            return known.counted
         if self.pooled:
-            return np.flatnonzero(known.class_sizes[task, known.labels])
-        return np.flatnonzero(known.tasks == task)
+            return known.counted[known.class_sizes[task, known.labels[known.counted]] > 0]
+        return known.counted[known.tasks[known.counted] == task]
 
     def nearest(self, queries: Array, tasks: Array, k: int) -> tuple[Array, Array]:
         """Distances to, and positions of, the k nearest voters; infinity and -1 past the last."""
@@ -41,13 +64,3 @@ class Gallery:
             distances[own, : found.shape[1]] = near
             positions[own, : found.shape[1]] = voters[found]
         return distances, positions
-
-
-class Rule(Protocol):
-    """A frozen dataclass of what it has learned, which is how a store keeps it."""
-
-    @classmethod
-    def fit(cls, gallery: Gallery) -> Self: ...
-
-    def probabilities(self, gallery: Gallery, queries: Array, tasks: Array) -> Array:
-        """Each class's probability (n, n_classes), given the gallery that it was fitted on."""

@@ -31,6 +31,8 @@ class Fold(NamedTuple):
     #: Without a scorer, the score is the sum of these over the rows predicted right.
     weights: Array
     scorer: Any = None
+    #: Further arguments of `fit`.
+    extra: Mapping[str, Any] = {}
 
 
 def score_grid(estimator: Any, grid: Grid, folds: Sequence[Fold]) -> Array:
@@ -123,7 +125,7 @@ def _score_fold(estimator: Any, grid: Grid, fold: Fold) -> Array:
             index = tuple(at[name] for name in grid)
             fresh = clone(estimator).set_params(**{name: grid[name][at[name]] for name in grid})
             try:
-                model = refitter.fit(fresh, *fold.training)
+                model = refitter.fit(fresh, *fold.training, **fold.extra)
             except InputError as error:
                 # With nothing to learn, all points are level.
                 if fold.scorer and not isinstance(error, NothingToLearnError):

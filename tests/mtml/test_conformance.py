@@ -27,7 +27,10 @@ pytestmark = [
 
 # Each with the arguments that choose a model, and those that only make it quick.
 ESTIMATORS = [
+    (mtml.MultiTaskClassifier(), {}),
     (mtml.LMNN(), {}),
+    (mtml.LMNN(rule="prototypes"), {}),
+    (mtml.MultiTaskLMNN(rule="kernel_ridge"), {}),
     (mtml.MultiTaskLMNN(), {}),
     (mtml.MultiTaskLMNN(divergence="frobenius"), {}),
     (mtml.AdditiveLMNN(), {}),
@@ -56,6 +59,10 @@ ESTIMATORS = [
     (TaskLDA(), {}),
     (TaskLogisticRegression(), {}),
 ]
+NOT_AS_COPIES = {
+    "check_sample_weight_equivalence_on_dense_data": "a copy of a row would be its own neighbour, "
+    "and be trained on while it is held out; a weight is neither"
+}
 DEFAULTS = [model for model, _ in ESTIMATORS]
 SMALL = [clone(model).set_params(**quick) for model, quick in ESTIMATORS]
 CLASSIFIERS = [model for model in SMALL if is_classifier(model)]
@@ -102,13 +109,13 @@ def awkward_tables():
 
 @pytest.mark.parametrize("model", SMALL, ids=repr)
 def test_scikit_learns_checks_pass(model):
-    check_estimator(model, on_skip=None)
+    check_estimator(model, on_skip=None, expected_failed_checks=NOT_AS_COPIES)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", DEFAULTS, ids=repr)
 def test_scikit_learns_checks_pass_with_the_defaults(model):
-    check_estimator(model, on_skip=None)
+    check_estimator(model, on_skip=None, expected_failed_checks=NOT_AS_COPIES)
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning", "error::sklearn.exceptions.ConvergenceWarning")

@@ -35,7 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     table_options.add_learning_options(parser)
     group = parser.add_argument_group("model")
     names = ", ".join(name for name in method_names() if not name.endswith("_pooled"))
-    group.add_argument("--method", metavar="NAME", help=f"default: von_neumann. One of {names}")
+    group.add_argument(
+        "--method",
+        metavar="NAME",
+        help=f"default: auto, or von_neumann if one of the flags below is given. One of {names}",
+    )
     group.add_argument(
         "--divergence",
         type=lambda name: name.lower().replace("-", "_"),
@@ -111,13 +115,15 @@ def _recipe(args: argparse.Namespace) -> "Recipe":
 
     params = dict(map(_parse_parameter, args.param))
     params |= {name: vars(args)[name] for name in _PARAMETER_FLAGS if vars(args)[name] is not None}
-    method = _method(args)
+    method = _method(args, params)
     method.check(params)
     return Recipe(method, params, args.scoring, args.seed)
 
 
-def _method(args: argparse.Namespace) -> Method:
-    method = get_method(args.method or args.divergence or DIVERGENCES[0])
+def _method(args: argparse.Namespace, params: dict[str, Any]) -> Method:
+    """A setting that only the nearest-neighbour model has asks for that model."""
+    is_auto = not args.pooled and params.keys() <= set(get_method("auto").parameter_names())
+    method = get_method(args.method or args.divergence or ("auto" if is_auto else DIVERGENCES[0]))
     if args.divergence and method.fit_key != args.divergence:
         raise InputError(f"--divergence {args.divergence} and --method {args.method}: give one")
     if not args.pooled:

@@ -8,12 +8,11 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from mtml.exceptions import InputError
-from mtml.rules.votes import Votes
+from mtml.rules.prototypes import FEWEST_ROWS_BEHIND_A_MEAN
 from mtml_storage.models import parts
 from mtml_storage.models.table_model import TableModel
 from mtml_storage.tables.names import listing
 
-FEWEST_ROWS_BEHIND_A_MEAN = 3
 # A list of what stays, so that an attribute added later is left out unless it is named here.
 _SHARED = frozenset(
     {"metric_set_", "certificate_", "tasks_", "classes_", "gamma_", "gamma0_", "steps_"}
@@ -45,7 +44,7 @@ def _metric_only_estimator(estimator: Any, method: str) -> Any:
     stripped = copy(estimator)
     params = estimator.get_params(deep=False)
     stripped.__dict__ = {k: v for k, v in vars(estimator).items() if k in _SHARED or k in params}
-    stripped.rule_ = Votes()  # Another rule may hold what it learned from single rows.
+    stripped.rule_ = estimator.rule_.without_rows()
     return stripped
 
 

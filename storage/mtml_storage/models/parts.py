@@ -7,7 +7,7 @@ from sklearn.pipeline import Pipeline
 
 from mtml.exceptions import InputError
 from mtml.limits import dense_bytes, installed_memory
-from mtml.metrics import LowRankMetrics, Metrics
+from mtml.metrics import DenseMetrics, Metrics
 from mtml.solvers.state import HISTORY
 from mtml.tasks import ONLY_TASK
 from mtml_storage.models.table_model import TableModel
@@ -56,9 +56,10 @@ def linear_metrics(estimator: Any) -> Metrics | None:
 def linear_maps(estimator: Any) -> np.ndarray | None:
     """Their maps (T, r, d), unless there are too many for a fit that held whole matrices."""
     metrics = linear_metrics(estimator)
-    if isinstance(metrics, LowRankMetrics):
+    if metrics is not None and not isinstance(metrics, DenseMetrics):
         # An export has no rows, and a task at most about three directions for each.
-        n_rows = max(len(getattr(estimator, "train_rows_", ())), len(metrics.sizes) // 3)
+        directions = len(getattr(metrics, "sizes", range(3 * metrics.width)))
+        n_rows = max(len(getattr(estimator, "train_rows_", ())), directions // 3)
         if dense_bytes(n_rows, metrics.width, len(metrics)) > installed_memory():
             return None
     return None if metrics is None else metrics.maps

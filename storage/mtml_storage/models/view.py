@@ -1,6 +1,6 @@
 """What people and reports want to know about a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from itertools import repeat
 from typing import Any
 
@@ -72,7 +72,7 @@ def model_view(path: Target) -> ModelView:
         embedded=None if rows is None else _embed_training_rows(estimator, rows, codes),
         row_labels=None
         if rows is None
-        else estimator.classes_[estimator.train_labels_].astype(str),
+        else np.array(_classes(estimator), dtype=object)[estimator.train_labels_],
         row_tasks=None if rows is None else np.array(tasks)[codes],
         estimator=estimator,
         importance=model.importance if is_table else None,
@@ -92,6 +92,7 @@ def model_facts(model: Any) -> dict[str, str]:
         "classes": f"{len(classes):,}: {listing(classes)}" if classes else "",
         "features": f"{len(features):,}: {listing(features)}",
         "preprocessing": _preprocessing(model) if is_table else "",
+        "members": _members(estimator),
         "sharing": _sharing(estimator),
         "objective": _objective(estimator),
         "training rows": _training_rows(estimator),
@@ -117,7 +118,7 @@ def verify_model(path: Target) -> list[str]:
         return [str(error)]
     problems = []
     if (fitted := parts.linear_metrics(estimator)) is not None:
-        if not all(np.isfinite(array).all() for array in vars(fitted).values()):
+        if not _is_finite(fitted):
             problems.append("a metric is not finite")
         elif "metrics" in arrays:
             metrics = gram(fitted.maps)
@@ -127,6 +128,12 @@ def verify_model(path: Target) -> list[str]:
     if getattr(estimator, "lower_bound_", np.nan) > objective + 1e-6 * abs(objective) + 1e-9:
         problems.append("the lower bound exceeds the objective")
     return problems
+
+
+def _is_finite(part: Any) -> bool:
+    return (
+        all(map(_is_finite, vars(part).values())) if is_dataclass(part) else np.isfinite(part).all()
+    )
 
 
 def _classes(estimator: Any) -> list[str]:
@@ -181,9 +188,20 @@ def _preprocessing(model: TableModel) -> str:
     return ", ".join(name for name, is_used in chosen.items() if is_used) or "none"
 
 
+def _members(estimator: Any) -> str:
+    """The heaviest three."""
+    if not hasattr(estimator, "members_"):
+        return ""
+    table = estimator.members_
+    rows = zip(table["weight"], table["rule"], table["metric"], strict=True)
+    used = [f"{weight:.0%} {rule} ({metric})" for weight, rule, metric in rows if weight]
+    return "; ".join(used[:3]) + (f"; and {len(used) - 3} more" if used[3:] else "")
+
+
 def _sharing(estimator: Any) -> str:
     if hasattr(estimator, "gamma_"):
-        return f"gamma {estimator.gamma_:.4g}, gamma0 {estimator.gamma0_:.4g} (cross-validated)"
+        how = "of the von Neumann member" if hasattr(estimator, "members_") else "cross-validated"
+        return f"gamma {estimator.gamma_:.4g}, gamma0 {estimator.gamma0_:.4g} ({how})"
     if hasattr(estimator, "gamma0"):
         return f"gamma {estimator.gamma:.4g}, gamma0 {estimator.gamma0:.4g}"
     return ""

@@ -1,3 +1,4 @@
+import argparse
 import subprocess
 import sys
 from pathlib import Path
@@ -6,8 +7,9 @@ import numpy as np
 import pytest
 from sklearn.preprocessing import StandardScaler
 
-from mtml import MultiTaskLMNN, MultiTaskLMNNCV, TaskStratifiedKFold
+from mtml import MultiTaskClassifier, MultiTaskLMNN, TaskStratifiedKFold
 from mtml.experiments.methods import method_names
+from mtml_flows.cli import fit
 from mtml_flows.own_data import training
 from mtml_storage import load_model
 from mtml_storage.store.whole import read_store
@@ -26,12 +28,51 @@ def train(mtml, visits):
 def test_the_default_is_tuned_and_reports_its_time_gap_and_rows(mtml, visits):
     result = mtml(FIT)
     model = load_model("m.zarr")
-    assert isinstance(model.estimator, MultiTaskLMNNCV)
+    assert isinstance(model.estimator, MultiTaskClassifier)
+    assert f"{model.members_['weight'][0]:.0%} {model.members_['rule'][0]}" in result.out
     assert f"proven gap to the optimum {model.duality_gap_:.1e}" in result.out
     assert "\ntime " in result.out
     assert "contains 54 rows of training data" in result.out
     assert result.err.splitlines()[0] == "note: left out 'id': an id or index"
     assert np.mean(model.predict(visits(1)) == visits(1)["dx"]) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("flags", "method"),
+    [
+        ("--n-votes 3", "von_neumann"),
+        ("--param prior=within_class", "von_neumann"),
+        ("--pooled", "von_neumann_pooled"),
+        ("--divergence frobenius", "frobenius"),
+        ("--param class_weight=balanced --scoring accuracy", "auto"),
+    ],
+)
+def test_a_flag_of_the_nearest_neighbour_model_asks_for_it(flags, method):
+    parser = argparse.ArgumentParser()
+    fit.add_arguments(parser)
+    assert fit._recipe(parser.parse_args(f"{FIT} {flags}".split()[1:])).method.name == method
+
+
+def test_the_default_serves_every_command(mtml, visits):
+    assert mtml(f"{FIT} --scoring balanced_accuracy").code == 0
+    assert load_model("m.zarr").estimator.class_weight == "balanced"
+    visits(1).to_csv("test.csv", index=False)
+    table = mtml("predict m.zarr test.csv --probabilities --explain 1").table
+    shares = table.filter(like="probability_")
+    assert (shares.idxmax(axis=1) == "probability_" + table["prediction"]).all()
+    assert shares.max(axis=1).nunique() > 40
+    assert np.mean(table["neighbor_1_label"].astype(str) == table["prediction"]) > 0.5
+    assert mtml("transform m.zarr test.csv --common").table.shape == (54, 6)
+    visits(2, sites=["east"], per_class=2).to_csv("few.csv", index=False)
+    visits(3, sites=["east"]).to_csv("east.csv", index=False)
+    assert mtml("export m.zarr --out e.zarr").code == 0
+    for store in ("m.zarr", "e.zarr"):
+        assert mtml(f"add-task {store} few.csv --out grown.zarr --force").code == 0
+        east = mtml("predict grown.zarr east.csv").table
+        assert np.mean(east["prediction"] == visits(3, sites=["east"])["dx"]) > 0.8
+        assert mtml("verify grown.zarr").code == 0
+    assert mtml("predict m.zarr east.csv --unknown-task common").code == 0
+    assert mtml("report m.zarr").code == 0
 
 
 def test_explicit_settings_give_the_estimators_result_on_standardised_columns(mtml, train):
@@ -63,7 +104,7 @@ def test_groups_govern_the_tuning(mtml, train, monkeypatch):
         return iter(made)
 
     monkeypatch.setattr(TaskStratifiedKFold, "split", split)
-    assert mtml(f"{FIT} --group patient").code == 0
+    assert mtml(f"{FIT} --gamma 10 --group patient").code == 0
     assert splits
     assert all(not set(patients[fit]) & set(patients[held]) for fit, held in splits)
 
