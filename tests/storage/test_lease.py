@@ -38,6 +38,7 @@ def test_a_live_writer_is_named_and_a_killed_one_is_replaced(location):
         with pytest.raises(InputError, match=f"process {holder.pid}"), lease.hold(location):
             pass
         holder.kill()
+    (location.path / "lease/.zarr.json.1-0123abcd.partial").touch()
     assert lease.current_writer(location) is None
     with lease.hold(location) as held:
         held.check()

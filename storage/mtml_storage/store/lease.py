@@ -22,6 +22,7 @@ from mtml.exceptions import InputError
 from mtml_storage.store.arrays import METADATA, group_attributes, group_metadata
 from mtml_storage.store.base import Location, no_conditional_writes
 from mtml_storage.store.manifest import checksum
+from mtml_storage.store.output import is_draft
 
 FOLDER = "lease"
 RENEW_SECONDS = 5.0
@@ -60,9 +61,12 @@ class Lease:
         if location.put_if_absent(_key(self._number), group_metadata(_own_record())):
             raise no_conditional_writes(location)
         location.put({f"{FOLDER}/{METADATA}": group_metadata()})
-        for number in _numbers(location):
-            if number < self._number:
-                location.delete(location.find(f"{FOLDER}/{number}"))
+        own = f"{FOLDER}/{self._number}/"
+        for key in location.find(FOLDER):
+            record = _RECORD.fullmatch(key)
+            is_old = record is not None and int(record[1]) < self._number
+            if is_old or (is_draft(key) and not key.startswith(own)):
+                location.delete([key])
 
     def _release(self) -> None:
         with suppress(OSError, InputError):
@@ -119,6 +123,8 @@ def _acquire(location: Location) -> Lease:
 def _live_holder(location: Location, number: int) -> str | None:
     """The holder, if alive. One on another machine shows that by renewing, so we watch."""
     first = location.get(_key(number))
+    if first is None:  # A successor has removed it, and has the next number.
+        return None
     record = _record(first)
     if record.get("released") or record.get("machine") == _machine():
         return _describe(record) if _seems_alive(record) else None

@@ -160,6 +160,7 @@ def _unstage(location: Location) -> None:
             location.move({f"{STAGED}/{key}": key for key in keys})
     left = (key for key in location.find() if is_draft(key) or key.startswith(f"{STAGED}/"))
     location.delete(key for key in left if not key.startswith(f"{lease.FOLDER}/"))
+    location.delete([f"{STAGED}/{MARKER}"])  # Its folders may have outlasted it.
 
 
 def _committed(location: Location) -> Manifest:

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -126,7 +127,8 @@ def meaning(path):
         return list(openpyxl.load_workbook(path).active.values)
     if path.suffix not in (".zarr", ".zip"):
         return path.read_bytes()
-    assert verify_store(path) == []
+    if problems := verify_store(path):
+        raise InputError(problems[0])
     if store_kind(path) == "run":
         cells = read_run(path).columns("key", "error")
         return set(zip(cells["key"], map(np.ndarray.tobytes, cells["error"]), strict=True))
@@ -177,8 +179,10 @@ def trial(command, outputs, mishap, rng, work, reference):
     for name in outputs:
         try:
             now = meaning(work / name)
-        except InputError:
-            assert old[name] is None and code != 0  # Begun, and not there before.
+        except InputError as error:
+            # It was not there before. Only a run may show its first commit half done.
+            assert old[name] is None and code != 0, error
+            assert isinstance(new[name], set) or "no store" in str(error), error
             now = None
         is_growing = isinstance(now, set) and (old[name] or set()) <= now <= new[name]
         assert now == new[name] or (code != 0 and (now == old[name] or is_growing)), name
@@ -189,7 +193,8 @@ def trial(command, outputs, mishap, rng, work, reference):
     is_done = left[0] == "new" and ("already has the task" in errors or "exists; use" in errors)
     assert code == 0 or is_done, errors
     assert {name: meaning(work / name) for name in outputs} == new
-    assert is_done or not drafts(work), drafts(work)
+    # A kill's draft goes when its file is written again, which a finished one may not be.
+    assert "new" in left or not drafts(work), drafts(work)
     return left[0]
 
 
@@ -213,8 +218,14 @@ def try_all(disk, trials):
             assert code == 0 and all(old[name] != new[name] for name in outputs), errors
             references[command] = old, new, changes, seconds
         reset(work, start)
-        tally[mishap, trial(command, outputs, mishap, rng, work, references[command])] += 1
+        try:
+            left = trial(command, outputs, mishap, rng, work, references[command])
+        except (AssertionError, InputError):  # One run should show every fault.
+            traceback.print_exc()
+            left = "FAULT"
+        tally[mishap, left] += 1
     print(f"{tally.total()} trials:", sorted(tally.items()))
+    assert not any(left == "FAULT" for _, left in tally)
 
 
 if __name__ == "__main__":
