@@ -8,7 +8,7 @@ that were predicted right.
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -90,7 +90,8 @@ class Score:
 class Scorer:
     """A score's mean over the tasks that have it, as a scikit-learn scorer.
 
-    Without `tasks`, they are the last column of X.
+    Where each has too few rows for it, they are scored together. Without `tasks`, those are the
+    last column of X.
     """
 
     name: str
@@ -104,6 +105,8 @@ class Scorer:
         known = {"shares_labels": self.shares_labels, "groups": self.groups}
         held = HeldOut.ask(model, X, y, tasks, classes, graded=score.needs != CLASSES, **known)
         values, _ = score.of(held, tasks.max() + 1)
+        if np.isnan(values).all() and self.shares_labels:
+            values, _ = score.of(replace(held, tasks=0 * tasks), 1)
         return np.nan if np.isnan(values).all() else float(np.nanmean(values))
 
     def identity(self) -> str:
@@ -226,13 +229,19 @@ def _if_defined(scorer: Any, held: HeldOut) -> float | str:
         value = value if best > worst else np.nan
     if not np.isnan(value):
         return value
-    everyone = np.arange(held.n_classes)
-    complete = HeldOut(everyone, everyone, everyone, held.n_classes, True).with_answers(everyone)
-    if held.n_classes > 2 and np.isnan(_replay(scorer, complete)):
+    if held.n_classes > 2 and _is_for_two_classes(scorer):
         return "a task has more than two classes (roc_auc_ovr and f1_macro take more)"
     if len(lacking):
         return "a task's test rows lack a class"
     return "a task's predictions leave it undefined"
+
+
+@cache
+def _is_for_two_classes(scorer: Any) -> bool:
+    three = np.arange(3)
+    return bool(
+        np.isnan(_replay(scorer, HeldOut(three, three, three, 3, True).with_answers(three)))
+    )
 
 
 def _replay(scorer: Any, held: HeldOut) -> float:

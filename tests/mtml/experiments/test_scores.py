@@ -20,7 +20,7 @@ from mtml.experiments.splits import cross_validation
 from mtml.experiments.tuning import Validation
 from mtml.tuning import scores
 from mtml.tuning.held_out import HeldOut
-from mtml.tuning.scores import Need, Score, get_score
+from mtml.tuning.scores import Need, Score, Scorer, get_score
 
 TASKS = np.arange(120) // 60
 
@@ -115,6 +115,14 @@ def test_tuning_by_a_scorer_is_grid_search_on_its_mean_over_tasks():
     search = GridSearchCV(model, stage["axes"], scoring=by_task, cv=splits).fit(*table(2))
     np.testing.assert_allclose(stage["score"], search.cv_results_["mean_test_score"])
     assert choice.params == search.best_params_
+
+
+def test_tasks_that_are_each_too_small_for_a_score_are_tuned_together():
+    (X, y), few = table(2), [0, 2, 61, 63]
+    model = LinearDiscriminantAnalysis().fit(X, y)
+    assert Scorer("roc_auc", True)(model, X[few], y[few]) == get_scorer("roc_auc")(
+        model, X[few], y[few]
+    )
 
 
 def test_a_new_score_is_one_entry_and_sees_the_model_the_groups_and_all_tasks(monkeypatch):
