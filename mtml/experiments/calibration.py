@@ -4,12 +4,13 @@ Leaving one row out of the fitted model is no substitute: the model was shaped b
 """
 
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import sem
 from sklearn.base import clone
 
 from mtml.estimators.solved import SolvedClassifier
@@ -29,7 +30,7 @@ MOST_ROWS, MOST_ROWS_PER_TASK = 1500, 60  # whichever allows more
 ROUGH = {"tol": 0.1, "max_iter": 5}
 # In a wider table, other features stand in for any one, and shuffling it shows nothing.
 MOST_SHUFFLED_FEATURES = 100
-SHUFFLED_ROWS, MOST_SHUFFLES = 10_000, 10
+SHUFFLED_ROWS, MOST_SHUFFLES = 20_000, 10
 
 
 class _Refit(NamedTuple):
@@ -45,6 +46,7 @@ class Refits:
     estimator: Any
     dataset: Dataset
     seed: int
+    _models: dict[int, Any] = field(default_factory=dict)
 
     @cached_property
     def sharpness(self) -> float | None:
@@ -53,36 +55,45 @@ class Refits:
         is_lone_vote = all(getattr(self.estimator, name, v) == v for name, v in usual.items())
         if not (hasattr(self.estimator, "kneighbors") and is_lone_vote):
             return None
-        data, none = self.dataset, np.empty((0, self.dataset.class_sizes.shape[1]))
-        nearest = [self._distances(refit, data.X[refit.test]) for refit in self._refits]
-        held_out = np.concatenate([np.empty(0, int), *(refit.test for refit in self._refits)])
+        data, nearest, held_out = self.dataset, [], np.empty(0, int)
+        for refit in self._refits():
+            nearest.append(self._distances(refit, data.X[refit.test]))
+            if len(held_out := np.append(held_out, refit.test)) >= ENOUGH_HELD_OUT:
+                break
+        none = np.empty((0, len(data.classes)))
         return fit_sharpness(np.vstack([none, *nearest]), data.label_codes[held_out])
 
     def importance(self, coded: Array, prepare: Callable[[Array], Array]) -> Array | None:
-        """By how much each task's (axis 0) held-out Brier score rises when a column is shuffled.
+        """By how much the held-out Brier score rises when a column is shuffled within each task.
 
-        `coded` has the table's own columns and then the task's code, and `prepare` makes the
-        estimator's columns of such rows. Values are shuffled within each task.
+        The result (2, tasks, columns) has the mean rise and its standard error. `coded` has the
+        table's own columns and then the task's code; `prepare` makes the estimator's of them.
         """
         data, width = self.dataset, coded.shape[1] - 1
-        if width > MOST_SHUFFLED_FEATURES or not self._refits:
+        if width > MOST_SHUFFLED_FEATURES or not (refits := list(self._refits())):
             return None
-        tested = np.concatenate([refit.test for refit in self._refits])
-        shuffles = np.clip(SHUFFLED_ROWS // (len(tested) * width), 1, MOST_SHUFFLES)
+        tasks = data.task_codes[np.concatenate([refit.test for refit in refits])]
+        shuffles = np.clip(SHUFFLED_ROWS // (len(tasks) * width), 1, MOST_SHUFFLES)
         rng, donors = np.random.default_rng(self.seed), np.empty((shuffles, len(coded)), int)
         for _, own in members(data.task_codes):
             donors[:, own] = rng.permuted(np.tile(own, (shuffles, 1)), axis=1)
-        rises = np.zeros((len(data.tasks), width))
-        for refit in self._refits:
-            labels = np.tile(data.label_codes[refit.test], shuffles)
-            before = self._losses(refit, data.X[refit.test], data.label_codes[refit.test])
-            for column in range(width):
-                rows = np.tile(coded[refit.test], (shuffles, 1))
-                rows[:, column] = coded[donors[:, refit.test].ravel(), column]
-                after = self._losses(refit, prepare(rows), labels).reshape(shuffles, -1)
-                np.add.at(rises[:, column], data.task_codes[refit.test], after.mean(0) - before)
-        counts = np.bincount(data.task_codes[tested], minlength=len(rises))
-        return rises / np.where(counts, counts, np.nan)[:, None]
+
+        def shuffled(refit: _Refit, column: int) -> Array:
+            rows = np.tile(coded[refit.test], (shuffles, 1))
+            rows[:, column] = coded[donors[:, refit.test].ravel(), column]
+            losses = self._losses(
+                refit, prepare(rows), np.tile(data.label_codes[refit.test], shuffles)
+            )
+            return losses.reshape(shuffles, -1).mean(axis=0)
+
+        before = [self._losses(r, data.X[r.test], data.label_codes[r.test]) for r in refits]
+        after = np.hstack(
+            [[shuffled(refit, column) for column in range(width)] for refit in refits]
+        )
+        rises, found = after - np.concatenate(before), np.full((2, len(data.tasks), width), np.nan)
+        for task, own in (pair for pair in members(tasks) if len(pair[1]) > 1):
+            found[:, task] = rises[:, own].mean(axis=1), sem(rises[:, own], axis=1)
+        return found
 
     def _losses(self, refit: _Refit, X: Array, labels: Array) -> Array:
         model, classes = refit.model, np.arange(self.dataset.class_sizes.shape[1])
@@ -99,17 +110,16 @@ class Refits:
         labels = self.dataset.label_codes[refit.train][found]
         return class_distances(distances, labels, self.dataset.class_sizes.shape[1])
 
-    @cached_property
-    def _refits(self) -> list[_Refit]:
-        data, refits = self.dataset, list[_Refit]()
+    def _refits(self) -> Iterator[_Refit]:
+        """Each is made when it is first needed."""
+        data = self.dataset
         most = max(MOST_ROWS, MOST_ROWS_PER_TASK * len(data.tasks))
         sample = np.sort(np.random.default_rng(self.seed).permutation(len(data.X))[:most])
-        for train, test in cross_validation(data, sample, FOLDS, self.seed):
-            if (model := self._fit(train)) is not None:
-                refits.append(_Refit(model, train, test))
-            if sum(len(refit.test) for refit in refits) >= ENOUGH_HELD_OUT:
-                break
-        return refits
+        for fold, (train, test) in enumerate(cross_validation(data, sample, FOLDS, self.seed)):
+            if fold not in self._models:
+                self._models[fold] = self._fit(train)
+            if self._models[fold] is not None:
+                yield _Refit(self._models[fold], train, test)
 
     def _fit(self, rows: Array) -> Any:
         model, data = clone(self.estimator), self.dataset

@@ -42,7 +42,7 @@ class Outcome:
         For JSON, each only if there is one: the "chosen" parameters, the "tuning" errors behind
         them, the "history" of the duality gap, and in k-fold the "classes": for each class that a
         task has, task by task, how many rows were "tested" and how many were "wrong". "notes"
-        say why a score is NaN, and a user's estimator has its "seed".
+        say why a score is NaN, and "seed" is that of the tuning folds and the estimator.
     predictions : HeldOut, optional
     """
 
@@ -91,7 +91,7 @@ class Trial:
         details: dict[str, Any] = {"chosen": fitted.choice.params, "tuning": fitted.choice.stages}
         details |= {"history": _history(estimator), "classes": self._class_counts(wrong, tested)}
         details = {key: value for key, value in (details | {"notes": notes}).items() if value}
-        details |= {} if method.is_built_in else {"seed": fitted.seed}
+        details |= {"seed": fitted.seed} if method.named("random_state") or method.search else {}
         kept = replace(held, groups=None, model=None, X=None) if protocol.keep_predictions else None
         return Outcome(per_task | sizes | scores, scalars, details, kept)
 

@@ -78,7 +78,7 @@ def rivals() -> dict[str, dict[str, Any]]:
     sections = {}
     for name, (estimator, when_balanced, grid) in kinds.items():
         sections[name] = alone = {"class": estimator, "when_balanced": when_balanced}
-        sections[f"{name}, pooled"] = alone | {
+        sections[f"{name} pooled"] = alone | {
             "tasks": "pooled" if name == "1-NN" else "indicator",
             "tune": {f"fit__{key}": values for key, values in grid.items()},
         }
@@ -105,7 +105,7 @@ def experiment(
         data={"names": list(problems), "dir": data_dir},
         methods=list(methods or REFERENCES[:1]),
         estimators=rivals(),
-        partly_scored=["SVM", "SVM, pooled"],
+        partly_scored=["SVM", "SVM pooled"],
         rows_per_task=min(keys["rows_per_task"] for keys in problems.values()),
         by_dataset=problems,
         repeats=(QUICK_REPEATS if quick else REPEATS) if repeats is None else repeats,

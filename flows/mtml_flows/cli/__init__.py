@@ -16,7 +16,7 @@ from importlib.metadata import version
 from mtml_flows.runtime.signals import Interruption, handling
 
 COMMANDS = {
-    "demo": "compare four methods on bundled digits, in about a minute",
+    "demo": "compare five methods on bundled digits, in about a minute",
     "fit": "learn a model from a table",
     "predict": "classify the rows of a table",
     "transform": "write the rows' embeddings under the learned metrics",

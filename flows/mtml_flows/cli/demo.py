@@ -1,4 +1,4 @@
-"""`mtml demo`: four methods on scikit-learn's digits, dealt into five tasks with few rows each."""
+"""`mtml demo`: five methods on scikit-learn's digits, dealt into five tasks with few rows each."""
 
 import argparse
 
@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
     experiment = Experiment(
         name="demo",
         data={"name": "digits"},
-        methods=["euclidean", "single_task", "frobenius", "von_neumann"],
+        methods=["auto", "euclidean", "single_task", "frobenius", "von_neumann"],
         ratios=[0.1],
         repeats=5,
         parameters={"gamma": 1000.0, "gamma0": 50.0},  # Fixed, since tuning would take minutes.

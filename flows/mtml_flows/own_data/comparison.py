@@ -14,18 +14,18 @@ from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import LEFT_OUT_TEST_SHARE, left_out_tasks
 from mtml.tuning.scores import get_score
 from mtml_flows.experiment import Experiment
-from mtml_flows.report.verdict import ALONE, EVALUATION, ONE_METRIC, SHARED, UNLEARNED
+from mtml_flows.report.verdict import ALONE, DEFAULT, EVALUATION, ONE_METRIC, SHARED, UNLEARNED
 from mtml_flows.sweep.checks import can_keep_predictions
 
 METHODS = (
-    *(UNLEARNED, ALONE, ONE_METRIC, SHARED, f"{SHARED}_pooled"),
+    *(DEFAULT, UNLEARNED, ALONE, ONE_METRIC, SHARED, f"{SHARED}_pooled"),
     *(
         name + variant
         for name in ("logistic", "lda", "forest", "svm")
         for variant in ("", "_pooled")
     ),
 )
-NEW_TASK_METHODS = (SHARED, ALONE, UNLEARNED, "lda_pooled")
+NEW_TASK_METHODS = (DEFAULT, ALONE, UNLEARNED, "lda_pooled")
 LABELS_PER_CLASS = (1, 2, 3, 5, 10, 20)
 _MOST_FOLDS = 5
 _NEW_TASK_SPLITS, _MOST_NEW_TASKS = 12, 20

@@ -73,8 +73,8 @@ def _read(
     all_results, failed = read_results(run, details=True, keys=wanted)
     reasons = dict(failed.drop_duplicates("method")[["method", "message"]].to_numpy())
     is_curve = bool(run.config["protocol"]["leave_out"])
-    if verdict.SHARED in reasons and not (is_asked or is_curve):
-        problem = reasons[verdict.SHARED]
+    if verdict.DEFAULT in reasons and not (is_asked or is_curve):
+        problem = reasons[verdict.DEFAULT]
         raise InputError(f"the multi-task model fails on a split's training rows: {problem}")
     if len(reasons) == len(methods):
         raise InputError(f"every method fails, {methods[0]} with: {reasons[methods[0]]}")

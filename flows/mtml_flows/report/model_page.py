@@ -18,6 +18,7 @@ from mtml_flows.report.results import describe
 from mtml_storage.models import model_view
 
 MOST_FEATURES = 20
+CLEAR = 2
 MOST_POINTS = 400
 TASKS_PER_PICTURE = 5
 MOST_PICTURES = 3
@@ -28,6 +29,7 @@ def model_page(store: str | Path) -> Page:
     view = model_view(store)
     sections = [
         Section("Summary", [Facts(view.facts), *(Text(note, "note") for note in view.notes)]),
+        Section("Members", _members(view)),
         Section("Features", _features(view)),
         Section("Before and after", _before_and_after(view)),
         Section("Geometry preservation", _geometry(view)),
@@ -40,6 +42,21 @@ def model_page(store: str | Path) -> Page:
     )
 
 
+def _members(view: Any) -> list[Block]:
+    if not hasattr(view.estimator, "members_"):
+        return []
+    data = pd.DataFrame(view.estimator.members_)
+    frame = data.assign(
+        held_out_loss=data["held_out_loss"].map("{:.3f}".format),
+        weight=(100 * data["weight"]).map("{:.1f}".format),
+    ).set_axis(["Metric", "Rule", "Held-out loss", "Weight, %"], axis=1)
+    caption = (
+        "The model averages these members' probabilities, weighted by their Brier score on "
+        "held-out rows. The metrics on this page, and the proof, are those of the von Neumann fit."
+    )
+    return [Table("members", caption, frame, data=data)]
+
+
 def _features(view: Any) -> list[Block]:
     stress: list[Block] = []
     if view.feature_stress is not None:
@@ -48,14 +65,14 @@ def _features(view: Any) -> list[Block]:
             "near the Euclidean one where the rows say little, so even noise can keep an equal "
             f"share, {100 / len(view.feature_names):.2g}%."
         )
-        names = "feature stress", "features", "share"
-        stress = _feature_map(view, view.feature_stress, about, *names)
+        shares = np.stack([view.feature_stress, 0 * view.feature_stress])
+        stress = _feature_map(view, shares, about, "feature stress", "features", "share")
     if view.importance is None or not np.isfinite(view.importance).any():
         return stress
     about = (
         "By how many points the Brier score of held-out rows rises when a feature is shuffled "
-        "within its task, from rough refits. Near 0, the model does not need the feature, or "
-        "another stands in for it."
+        f"within its task, from rough refits. Blank: within {CLEAR} standard errors of no rise, so "
+        "the model may not need the feature, or another stands in for it."
     )
     names = "feature importance", "important features", "rise"
     shuffled = _feature_map(view, view.importance, about, *names)
@@ -63,26 +80,32 @@ def _features(view: Any) -> list[Block]:
 
 
 def _feature_map(
-    view: Any, values: np.ndarray, about: str, figure: str, table: str, column: str
+    view: Any, found: np.ndarray, about: str, figure: str, table: str, column: str
 ) -> list[Block]:
-    """Of values by task and feature, with the features of the highest mean first."""
-    points, names, tasks = 100 * values, np.array(view.feature_names), view.tasks[: len(values)]
-    shown = np.argsort(-np.nanmean(points, axis=0))[:MOST_FEATURES]
-    drawn, columns = points[:MOST_TASKS, shown].T, tasks[:MOST_TASKS]
+    """Of values by task and feature, and their standard errors. The highest mean comes first."""
+    (values, errors), names = found, np.array(view.feature_names)
+    tasks, counted = view.tasks[: len(values)], np.isfinite(values).sum(axis=0)
+    mean, mean_error = np.nanmean(values, axis=0), np.sqrt(np.nansum(errors**2, axis=0)) / counted
+    overall, by_task = (
+        np.where(v > CLEAR * e, 100 * v, np.nan) for v, e in ((mean, mean_error), (values, errors))
+    )
+    shown = np.lexsort((-mean, np.isnan(overall)))[:MOST_FEATURES]
+    drawn, columns = by_task[:MOST_TASKS, shown].T, tasks[:MOST_TASKS]
     if len(tasks) > 1:
-        drawn = np.column_stack([np.nanmean(points[:, shown], axis=0), drawn])
-        columns = ["mean", *columns]
+        drawn, columns = np.column_stack([overall[shown], drawn]), ["mean", *columns]
 
     def draw(canvas: Canvas) -> None:
-        limits = 0, np.nanmax(drawn)
-        drawing.heat_map(canvas.subplots(), drawn, names[shown].tolist(), columns, limits=limits)
+        axes, limits = canvas.subplots(), (0, np.nan_to_num(drawn).max())
+        axes.set_facecolor("#f5f7fa")
+        drawing.heat_map(axes, drawn, names[shown].tolist(), columns, limits=limits)
 
-    picture = svg(draw, 1.4 + 0.26 * len(shown), min(drawing.WIDTH, 2.5 + 0.7 * len(columns)))
+    picture = svg(draw, 1.4 + 0.26 * len(shown), min(drawing.WIDTH, 2 + 0.6 * len(columns)))
     leading = [
-        ", ".join(f"{names[at]} ({own[at]:.1f})" for at in np.argsort(-own)[:5] if own[at] >= 0.05)
-        for own in points
+        ", ".join(f"{names[at]} ({own[at]:.1f})" for at in np.argsort(-own)[:5] if own[at] > 0)
+        for own in by_task
     ]
     data = {"task": np.repeat(tasks, len(names)), "feature": np.tile(names, len(tasks))}
+    data |= {column: values.ravel()} | ({"standard_error": errors.ravel()} if errors.any() else {})
     caption = (
         f"{about} Shown: {len(shown)} of {len(names)} features, "
         f"{len(tasks[:MOST_TASKS])} of {len(view.tasks)} tasks."
@@ -92,8 +115,8 @@ def _feature_map(
         Table(
             table,
             "The leading features of each task. The CSV has every feature.",
-            pd.DataFrame({"Task": tasks, "Features": leading}),
-            data=pd.DataFrame(data | {column: values.ravel()}),
+            pd.DataFrame({"Task": tasks, "Features": [text or "none clearly" for text in leading]}),
+            data=pd.DataFrame(data),
         ),
     ]
 
@@ -205,7 +228,7 @@ def _task_covariance(view: Any) -> list[Block]:
 
 def _tuning(view: Any) -> list[Block]:
     results = getattr(view.estimator, "cv_results_", None)
-    if not results or not np.isfinite(results["mean_test_score"]).any():
+    if not results or np.isfinite(results["mean_test_score"]).sum() < 2:
         return []
     points = pd.DataFrame({key: results[key] for key in ("gamma0", "gamma", "mean_test_score")})
     scores = points.pivot_table("mean_test_score", "gamma0", "gamma")

@@ -17,7 +17,7 @@ from mtml_flows.report.formats import share
 from mtml_flows.report.measures import Measure
 
 SIGNIFICANCE = 0.05
-REFERENCES = ("von_neumann", "tml_nn")
+REFERENCES = ("auto", "von_neumann", "tml_nn")
 _PER_TASK = ("error", "balanced_error", "n_train", "n_test", "geometry")
 _ERRORS = {None: "error", "accuracy": "error", "balanced_accuracy": "balanced_error"}
 

@@ -12,7 +12,7 @@ from mtml_flows.report.drawing import MARKERS, PALETTE, SOFT
 from mtml_flows.report.results import Results
 
 # These keep their colours from one report to the next.
-_USUAL = {"euclidean": SOFT} | dict(
+_USUAL = {"euclidean": SOFT, "auto": PALETTE[7]} | dict(
     zip(("von_neumann", "frobenius", "mtlmnn", "unique_task", "single_task"), PALETTE, strict=False)
 )
 DOT: dict[str, Any] = {"markersize": 7, "linestyle": ""}
@@ -34,4 +34,6 @@ def style(results: Results, method: str, **changes: Any) -> dict[str, Any]:
 
 
 def _further_colours() -> Iterator[str]:
-    return (to_hex(hls_to_rgb(turn * _GOLDEN % 1, 0.3 + turn % 2 / 4, 0.7)) for turn in count())
+    return (
+        to_hex(hls_to_rgb((0.47 + turn * _GOLDEN) % 1, 0.3 + turn % 2 / 4, 0.7)) for turn in count()
+    )

@@ -12,11 +12,13 @@ from mtml.tuning.scores import ACCURACIES
 from mtml_flows.report.findings import against_plain, harmed_tasks, own_against_built_in, versus
 from mtml_flows.report.measures import Measure
 from mtml_flows.report.page import Table
-from mtml_flows.report.results import Results
+from mtml_flows.report.results import REFERENCES, Results
 from mtml_storage.tables.names import listing
 
 #: The name of the runs that `mtml evaluate` makes.
 EVALUATION = "evaluate"
+DEFAULT = REFERENCES[0]
+# Sharing is judged by two methods that differ in nothing else.
 SHARED, ALONE, ONE_METRIC, UNLEARNED = "von_neumann", "single_task", "unique_task", "euclidean"
 _COLUMNS = 5
 

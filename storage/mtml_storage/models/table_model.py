@@ -31,8 +31,8 @@ class TableModel:
         Task ``tasks[i]`` is task ``i`` of the preprocessor and the estimator.
     unknown_task : {"error", "common"}
         Whether rows of any other task are refused, or classified with the common metric.
-    importance : ndarray of shape (tasks, features), optional
-        The rise of the held-out Brier score when a feature is shuffled, for the tasks of the fit.
+    importance : ndarray of shape (2, tasks, features), optional
+        The rise of the held-out Brier score when a feature is shuffled, and its standard error.
     """
 
     method: str

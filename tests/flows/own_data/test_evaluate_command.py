@@ -76,13 +76,13 @@ def test_the_usual_methods_the_curve_and_both_resumed(mtml, visits):
 @pytest.mark.parametrize(
     ("method", "scoring"),
     [
-        ("von_neumann", ""),
+        ("auto", ""),
         pytest.param("von_neumann_pooled", "--scoring roc_auc_ovr", marks=pytest.mark.slow),
         pytest.param("svm", "--scoring f1_macro", marks=pytest.mark.slow),
         *(
             pytest.param(name, scoring, marks=pytest.mark.slow)
             for name in comparison.METHODS
-            for scoring in ("", "--scoring balanced_accuracy")[name == "von_neumann" :]
+            for scoring in ("", "--scoring balanced_accuracy")[name == "auto" :]
         ),
     ],
 )
@@ -190,9 +190,9 @@ def test_always_naming_the_majority_has_a_balanced_accuracy_of_a_half():
 
 
 def test_too_few_rows_are_a_clear_refusal_and_a_lone_row_is_named(visits, monkeypatch):
-    monkeypatch.setattr(comparison, "METHODS", ["euclidean", "von_neumann"])
+    monkeypatch.setattr(comparison, "METHODS", ["euclidean", "auto"])
     with pytest.raises(InputError, match="nothing to learn"):
-        means(visits(0, per_class=1), task="site")
+        means(visits(0, sites=["north"], per_class=1), task="site")
     _, said = means(visits(0)[:37], task="site", methods="euclidean", folds=2)
     assert "Not tested, for having one row or group only: 'west'." in said
 

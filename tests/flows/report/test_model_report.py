@@ -7,7 +7,7 @@ from mtml.experiments.methods import get_method
 from mtml.geometry import geometry_preserving_probability
 from mtml_flows.cli import main
 from mtml_flows.report import write_report
-from mtml_storage.models import save_model
+from mtml_storage.models import load_model, save_model
 
 
 def report_of(model, tmp_path):
@@ -34,8 +34,8 @@ def test_the_report_finds_the_informative_features_and_each_tasks_geometry(table
     ("name", "shown"),
     [
         ("task_relationship", "task-covariance.svg"),
-        ("common_subspace", "before-and-after.svg"),
-        ("euclidean", "feature-stress.svg"),
+        pytest.param("common_subspace", "before-and-after.svg", marks=pytest.mark.slow),
+        pytest.param("euclidean", "feature-stress.svg", marks=pytest.mark.slow),
     ],
 )
 def test_other_models_show_what_they_have(table, tmp_path, name, shown):
@@ -43,7 +43,10 @@ def test_other_models_show_what_they_have(table, tmp_path, name, shown):
     assert shown in report_of(model, tmp_path)
 
 
-@pytest.mark.parametrize("method", ["von_neumann", "lda", "svm_pooled"])
+@pytest.mark.parametrize(
+    "method",
+    ["auto", *(pytest.param(m, marks=pytest.mark.slow) for m in ("von_neumann", "svm_pooled"))],
+)
 def test_a_fitted_table_is_reported_under_its_own_names(table, tmp_path, method):
     frame = pd.DataFrame(table.X, columns=["<i>dose", *"bcde"]).assign(site=table.task, y=table.y)
     frame[::2].to_csv(tmp_path / "table.csv", index=False)
@@ -58,6 +61,10 @@ def test_a_fitted_table_is_reported_under_its_own_names(table, tmp_path, method)
     assert "&lt;i&gt;dose" in page
     assert "<i>" not in page
     assert ('id="tuning"' in page) == (method == "von_neumann")
+    if method == "auto":
+        members = pd.read_csv(tmp_path / "members.csv")
+        assert members["weight"].tolist() == pytest.approx(load_model(store).members_["weight"])
+        assert "von Neumann" in set(members["metric"])
 
 
 @pytest.mark.parametrize(

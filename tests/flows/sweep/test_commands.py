@@ -193,4 +193,4 @@ def test_demo(tmp_path, monkeypatch, capsys):
     assert "Stored in mtml-demo.zarr" in capsys.readouterr().out
     error = open_run("mtml-demo.zarr").error.mean(["ratio", "repeat", "task"]).to_series()
     assert error.von_neumann < error.euclidean < error.single_task
-    assert error.frobenius < error.euclidean
+    assert error.auto < error.frobenius < error.euclidean

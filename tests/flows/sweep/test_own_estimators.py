@@ -19,16 +19,14 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
+from mtml import MultiTaskClassifier
 from mtml.exceptions import InputError
-from mtml.experiments.methods import get_method
 from mtml.experiments.splits import cross_validation
 from mtml_flows.cli import main
 from mtml_flows.experiment import Experiment, load_experiment
-from mtml_flows.report.results import REFERENCES
 from mtml_flows.sweep import run_experiment
 from mtml_storage import open_run, read_run
 
-DEFAULT = REFERENCES[0]
 SCORES = ["roc_auc", "neg_log_loss", "f1_macro", "average_precision", "balanced_accuracy"]
 MINE = """
 import sys, time
@@ -66,7 +64,7 @@ class Centroids(ClassifierMixin, BaseEstimator):
 HELPER = "from scipy.special import softmax\ndef soften(d):\n    return softmax(-d, axis=1)\n"
 DATA = '[data]\ntable = "t.csv"\nlabel = "y"\ntask = "site"\n'
 STUDY = f"""
-methods = "{DEFAULT}"
+methods = "auto"
 rows_per_task = 14
 repeats = 2
 {DATA}
@@ -113,11 +111,11 @@ def assert_is_the_plain_loop(store, study, monkeypatch):
     X, y, site = table[[*"abc", "site"]].to_numpy(), table["y"].to_numpy(), table["site"].to_numpy()
     monkeypatch.syspath_prepend(study)
     centroids, cells = runpy.run_path(study / "mine.py")["Centroids"], run.cells(details=True)
-    assert (cells.status == "ok").all() and set(cells.method.values) == {DEFAULT, "forest", "mine"}
+    assert (cells.status == "ok").all() and set(cells.method.values) == {"auto", "forest", "mine"}
     for cell in (cells.isel(cell=at) for at in range(cells.sizes["cell"])):
         method, seed = cell.method.item(), json.loads(cell.details.item()).get("seed")
         train, test = run.split("table", 14, cell["repeat"].item())
-        model = get_method(DEFAULT).build()
+        model = MultiTaskClassifier(task_column=-1, random_state=seed)
         if method == "mine":
             model = centroids(**json.loads(cell.parameters.item()))
         for task in (0, 1):
