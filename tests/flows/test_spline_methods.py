@@ -80,6 +80,7 @@ def fit_and_predict(name, params, folder):
 
 
 @pytest.mark.parametrize("name", ["tml_nn_printed", "gb_lmnn", "plml", "kernel_tml_svm"])
+@pytest.mark.slow
 def test_fit_takes_the_method_by_name(name, tmp_path):
     params = {
         "tml_nn_printed": {"n_anchors": 8},
