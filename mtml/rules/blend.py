@@ -13,6 +13,7 @@ from mtml.linalg import Array
 from mtml.metrics.views import View
 from mtml.rules.base import Gallery, Rule
 from mtml.rules.judging import (
+    MOST_JUDGED,
     SEVERITY,
     AnyView,
     Member,
@@ -69,7 +70,7 @@ class Blend:
         known, judged = scaled(gallery.examples[rows], scales), verdict.members
         weights = _pruned(np.array([member.weight for member in judged]))
         losses = np.array([np.inf if m.rule.alone else np.nan_to_num(m.loss) for m in judged])
-        strangers = _pruned(softmax(-SEVERITY * min(len(known), 100) * losses))
+        strangers = _pruned(softmax(-SEVERITY * min(len(known), MOST_JUDGED) * losses))
         needed = (weights + strangers > 0) | [_is_fallback(member) for member in judged]
         places = _by_metric(judged, needed)
         rules = {name: [judged[at].rule for at in own] for name, own in places.items()}

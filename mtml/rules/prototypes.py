@@ -64,16 +64,16 @@ class Prototypes:
         return type(self)(self.pooling, self.aligned)
 
     def scores(self, queries: Array, tasks: Array, known: Lookup) -> Array:
-        scores = self.log_priors[tasks]
+        offsets = np.vstack([self.offsets, np.zeros(queries.shape[1])])
+        distances = squared_distances(queries - offsets[tasks], self.pooled)
         starts = np.append(0, np.count_nonzero(self.sizes, axis=1).cumsum())
         for task, asked in members(tasks):
-            means = self.pooled + (0 if task == UNKNOWN else self.offsets[task])
-            if task != UNKNOWN:
-                has = np.flatnonzero(self.sizes[task])
+            if task != UNKNOWN and len(has := np.flatnonzero(self.sizes[task])):
                 trust = (self.sizes[task, has] / (self.sizes[task, has] + self.pooling))[:, None]
-                means[has] += trust * (self.own[starts[task] : starts[task + 1]] - means[has])
-            scores[asked] -= squared_distances(queries[asked], means) / (2 * self.variance or 1)
-        return scores
+                own = self.own[starts[task] : starts[task + 1]]
+                means = trust * own + (1 - trust) * (self.pooled[has] + offsets[task])
+                distances[asked[:, None], has] = squared_distances(queries[asked], means)
+        return self.log_priors[tasks] - distances / (2 * self.variance or 1)
 
     def summary(self) -> Self | None:
         """What serves unknown tasks, if that gives no row away."""
