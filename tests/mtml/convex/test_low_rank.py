@@ -123,7 +123,8 @@ def test_all_uses_agree_with_the_whole_matrices(fit):
     np.testing.assert_allclose(
         model.transform(X[new]) @ model.transform(X[new]).T, X[new, 1:] @ common @ X[new, 1:].T
     )
-    beside = model._learn_beside(model._learner().supervision.task(X[new, 1:], y[new])).metrics
+    task = model._learner().supervision.task(X[new, 1:], y[new])
+    beside = model._learn_beside(task, model.metric_set_).metrics
     model.add_task(X[new], y[new])
     np.testing.assert_allclose(np.delete(model.metrics_, 2, axis=0), before, atol=1e-14)
     np.testing.assert_allclose(model.components_[2], beside.map(0), atol=1e-11)
