@@ -90,6 +90,18 @@ def target_neighbors(rows: Array, labels: Array, k: int) -> Array:
     return targets
 
 
+def bridging_targets(rows: Array, labels: Array, tasks: Array, k: int) -> Array:
+    """As `target_neighbors`, but in other tasks, unless no other has the class."""
+    targets = np.full((len(rows), k), NO_TARGET, dtype=np.intp)
+    for _, positions in members(labels):
+        for task, own in members(tasks[positions]):
+            is_alone = len(own) == len(positions)
+            others = positions if is_alone else positions[tasks[positions] != task]
+            _, found = nearest(rows[positions[own]], rows[others], k, exclude_self=is_alone)
+            targets[positions[own], : found.shape[1]] = others[found]
+    return targets
+
+
 def vote_shares(
     voters: Array, labels: Array, n_classes: int, weights: Array | None = None
 ) -> Array:

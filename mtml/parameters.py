@@ -63,7 +63,7 @@ _NAMES = {
     NOT_NEGATIVE: "alpha2 locality smoothness",
     COUNT: "n_neighbors max_iter n_votes max_pairs n_estimators max_depth n_impostors",
     COUNT | NONE: "n_components rank n_pairs n_kernel_components",
-    FLAG: "pooled warm_start per_task",
+    FLAG: "pooled warm_start per_task unseen_classes",
     FLAG | NATURAL: "verbose l2_normalize center_tasks standardize",
     ARRAY | NONE: "gammas gamma0s",
 }
@@ -84,6 +84,7 @@ ALLOWED = {name: allowed for allowed, names in _NAMES.items() for name in names.
     "random_state": _number("a seed", lambda seed: 0 <= seed < 2**32, Integral) | _STATE | NONE,
     "rule": one_of("votes", *RULES),
     "scoring": TEXT | Allowed("a scorer", callable) | NONE,
+    "shrinkage": _number("a number from 0 to 1", lambda value: 0 <= value <= 1) | NONE,
     "task_column": WHOLE | TEXT | NONE,
     "unknown_task": one_of("error", "common"),
     "width": POSITIVE | NONE,

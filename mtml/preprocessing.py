@@ -1,25 +1,46 @@
 """Fill, scale, centre and project the features, and leave the task column as it is."""
 
+from functools import wraps
+from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.base import TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mtml.estimators.base import Estimator
+from mtml.exceptions import InputError
+from mtml.limits import MOST_FEATURES
 from mtml.linalg import Array
-from mtml.parameters import with_parameters
-from mtml.tasks import TaskColumn, read_tasks, task_position, task_positions, with_tasks
+from mtml.parameters import Kind, with_parameters
+from mtml.tasks import TaskColumn, dense, read_tasks, task_position, task_positions, with_tasks
 
 _ROUNDING = 1e-13
+MOST_CATEGORIES = 1000
 
 
+def _with_typed_frames(kind: type[Kind]) -> type[Kind]:
+    """Beside tasks that are strings, `set_output` would leave the features as objects."""
+    wrapped = kind.transform  # type: ignore[attr-defined]
+
+    @wraps(wrapped)
+    def transform(self: Any, X: Any) -> Any:
+        output = wrapped(self, X)
+        return output.infer_objects() if hasattr(output, "infer_objects") else output
+
+    kind.transform = transform  # type: ignore[attr-defined]
+    return kind
+
+
+@_with_typed_frames
 @with_parameters
 class Preprocessor(TransformerMixin, Estimator):
     """The steps before a metric is learned, in the order of the parameters.
 
-    NaN is replaced by the column's training mean (its task's, with `center_tasks`).
+    NaN is replaced by the column's training mean (its task's, with `center_tasks`). A DataFrame's
+    column of categories or text becomes an indicator for each value, and a value that `fit` has
+    not seen counts as missing.
 
     Parameters
     ----------
@@ -40,6 +61,8 @@ class Preprocessor(TransformerMixin, Estimator):
     mean_, scale_ : ndarray of shape (d,)
     tasks_, task_means_ : ndarray of shape (T,) and (T, d)
         Empty without `center_tasks`.
+    categories_ : dict
+        The values of each such column, by its position in X.
     axes_ : ndarray of shape (k, d), or None without `pca`
 
     Examples
@@ -91,22 +114,62 @@ class Preprocessor(TransformerMixin, Estimator):
             return features
         return with_tasks(features, tasks, first=self.task_column == 0)
 
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Such as "age", "sex=f" or "PC1". The task column keeps its name."""
+        given = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        names = [
+            [f"{name}={level}" for level in self._categories.get(at, ())] or [name]
+            for at, name in enumerate(given)
+        ]
+        column = self.task_column
+        if isinstance(column, str):
+            column = given.tolist().index(column)
+        task = [] if column is None else names.pop(column)
+        features = [name for own in names for name in own]
+        if self.axes_ is not None:
+            features = [f"PC{axis + 1}" for axis in range(len(self.axes_))]
+        return np.array(task + features if self.task_column == 0 else features + task, object)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
+    @property
+    def _categories(self) -> dict[int, list[Any]]:
+        return getattr(self, "categories_", {})  # Format 1 has none.
+
     def _read(self, X: Any, *, reset: bool) -> tuple[Array, Array]:
-        features = X
+        features = X = dense(X, MOST_FEATURES if self.pca is None else np.inf)
+        task_at = None
         if self.task_column is not None:
             read_tasks(X[:1], self.task_column)  # refuses what is not a table with that column
             X = X if hasattr(X, "shape") else np.asarray(X, dtype=object)
-            others = np.delete(np.arange(X.shape[1]), task_position(X, self.task_column))
-            features = getattr(X, "iloc", X)[:, others]
+            task_at = task_position(X, self.task_column)
+            features = getattr(X, "iloc", X)[:, np.delete(np.arange(X.shape[1]), task_at)]
+        if reset:
+            self.categories_ = _categories(X, task_at) if hasattr(X, "iloc") else {}
+        if self._categories:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            features = self._encoded(X, task_at)
         features = check_array(features, dtype=np.float64, order="C", ensure_all_finite="allow-nan")
         validate_data(self, X, reset=reset, skip_check_array=True)
         tasks = read_tasks(features if self.task_column is None else X, self.task_column)
         return _unit_rows(features) if self.l2_normalize else features, tasks
+
+    def _encoded(self, X: Any, task_at: int | None) -> Array:
+        if not hasattr(X, "iloc"):
+            raise InputError("This Preprocessor was fitted on categories: give it a DataFrame.")
+        blocks = []
+        for at in (at for at in range(X.shape[1]) if at != task_at):
+            column = X.iloc[:, at]
+            if at in self._categories:
+                places = {level: place for place, level in enumerate(self._categories[at])}
+                found = np.array([places.get(_level(v), -1) for v in column.tolist()])[:, None]
+                blocks.append(np.where(found < 0, np.nan, found == np.arange(len(places))))
+            else:
+                blocks.append(column.to_numpy(float, na_value=np.nan))
+        return np.column_stack(blocks)
 
     def _learn_task_means(self, features: Array, tasks: Array) -> None:
         known = set(self.tasks_.astype(str).tolist())
@@ -121,6 +184,44 @@ class Preprocessor(TransformerMixin, Estimator):
             return features - self.mean_
         means = np.vstack([self.task_means_, self.mean_])
         return features - means[task_positions(tasks, self.tasks_)]
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        float(value)
+    except ValueError:
+        return False
+    return True
+
+
+def _level(value: Any) -> Any:
+    """As a store can hold it."""
+    return value if value is None or isinstance(value, Real) else str(value)
+
+
+def _categories(frame: Any, task_at: int | None) -> dict[int, list[Any]]:
+    """Text that is all numbers stays numbers."""
+    found = {}
+    for at, (name, column) in enumerate(frame.items()):
+        if at == task_at or column.dtype.kind != "O":
+            continue
+        levels = set(map(_level, column.dropna().unique().tolist()))
+        words = [level for level in levels if not _is_number(level)]
+        if column.dtype.name != "category" and 2 * len(words) < len(levels):
+            if not words:
+                continue
+            raise InputError(
+                f"The column {name!r} holds numbers and also {min(words)!r}. Correct that, or "
+                "make it NaN; if these are categories, use astype('category')."
+            )
+        if len(levels) > MOST_CATEGORIES:
+            raise InputError(
+                f"The column {name!r} has {len(levels):,} different values, and the limit is "
+                f"{MOST_CATEGORIES:,}. Drop it if it names the rows, or make numbers of it."
+            )
+        if levels:
+            found[at] = sorted(levels, key=lambda level: (isinstance(level, str), level))
+    return found
 
 
 def _unit_rows(features: Array) -> Array:

@@ -8,6 +8,7 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from mtml.exceptions import InputError
+from mtml.limits import MOST_FEATURES, available_memory
 from mtml.linalg import Array
 
 TaskColumn = int | str | None
@@ -21,7 +22,7 @@ LARGEST_VALUE = 1e60
 def split_task_column(X: Any, task_column: TaskColumn) -> tuple[Array, Array]:
     """Finite float64 features, and each row's task: strings or integers, 0 without a column."""
     if task_column is None:
-        features = _features(X, _names(X))
+        features = _features(dense(X), _names(X))
         return features, np.full(len(features), ONLY_TASK)
     table = _table(X)
     position = task_position(table, task_column)
@@ -111,15 +112,36 @@ def take_rows(X: Any, positions: Array) -> Any:
     return getattr(X, "iloc", X if hasattr(X, "columns") else _table(X))[positions]
 
 
-def read_pairs(pairs: Any, n_features: int) -> list[Array]:
-    """The two sides of pairs (n, 2, d) of feature vectors."""
-    pairs = np.asarray(pairs)
-    if pairs.shape[1:] != (2, n_features):
+def pair_sides(pairs: Any, widths: tuple[int, int]) -> list[Any]:
+    """The two sides of pairs (n, 2, d), or two DataFrames. d is without or with the task column."""
+    if isinstance(pairs, tuple | list) and len(pairs) == 2 and all(map(_names, pairs)):
+        if pairs[0].shape != pairs[1].shape:
+            raise InputError(
+                f"The pairs' two tables have the shapes {pairs[0].shape} and {pairs[1].shape}. "
+                "Give each pair one row in both."
+            )
+        sides, shape = list(pairs), (len(pairs[0]), 2, pairs[0].shape[1])
+    else:
+        pairs = _array(pairs)
+        sides, shape = list(pairs.swapaxes(0, 1)) if pairs.ndim == 3 else [], pairs.shape
+    if shape[1:] not in [(2, width) for width in widths]:
+        also = f", or (n, 2, {widths[1]}) with the task column" * (widths[0] < widths[1])
+        raise InputError(f"pairs must have shape (n, 2, {widths[0]}){also}, not {shape}.")
+    return sides
+
+
+def dense(X: Any, most_features: float = MOST_FEATURES) -> Any:
+    """A sparse matrix as an array, if it is within the limits. Anything else stays as it is."""
+    if not issparse(X):
+        return X
+    # The checks and the fit each make a copy or two.
+    if X.shape[-1] > most_features or 4 * 8.0 * np.prod(X.shape, dtype=float) > available_memory():
         raise InputError(
-            f"pairs must have shape (n, 2, {n_features}), not {pairs.shape}. "
-            "Leave the task column out, and name the task with task=."
+            f"Sparse X of shape {X.shape} is too large to make dense: the limits are "
+            f"{MOST_FEATURES:,} features and a quarter of the memory. Reduce it first, as with "
+            "scikit-learn's TruncatedSVD(100)."
         )
-    return [_features(pairs[:, side], None) for side in (0, 1)]
+    return X.toarray()
 
 
 def listing(values: Any, most: int = 8) -> str:
@@ -132,11 +154,13 @@ def _names(X: Any) -> list[Any] | None:
     return list(X.columns) if hasattr(X, "columns") else None
 
 
-def _table(X: Any) -> Any:
-    if issparse(X):
-        raise InputError("Sparse data is not supported. Convert it with X.toarray().")
+def _array(X: Any) -> Array:
     # Object cells keep a list's numbers from turning into text beside a string task.
-    table = X if hasattr(X, "columns") else np.asarray(X, object if isinstance(X, list) else None)
+    return np.asarray(X, object if isinstance(X, list) else None)
+
+
+def _table(X: Any) -> Any:
+    table = X if hasattr(X, "columns") else _array(dense(X))
     if len(table.shape) != 2:
         raise InputError(
             f"X must be a table of rows and columns, not of shape {table.shape}. "

@@ -58,6 +58,11 @@ class Estimator(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(upgraded(state))
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def _check_parameters(self) -> None:
         check_parameters(type(self).__name__, self.get_params(deep=False), self._allowed)
 
@@ -69,6 +74,7 @@ class Estimator(BaseEstimator):
         """The features, and each row's task as it is named. With `reset`, a fit begins."""
         if reset:
             self._check_parameters()
+            self.__dict__.pop("threshold_", None)  # It was for the last fit's distances.
         elif hasattr(X, "columns"):
             validate_data(self, X, reset=False, skip_check_array=True)
             return split_task_column(X, self.task_column)
@@ -103,10 +109,12 @@ class Estimator(BaseEstimator):
         _warn_if_continuous(labels)
         return labels
 
-    def _read_queries(self, X: Any) -> tuple[Array, Array]:
-        """The features, and each row's position in `tasks_`."""
+    def _read_queries(self, X: Any, common: bool = False) -> tuple[Array, Array]:
+        """The features, and each row's position in `tasks_`, or with `common` UNKNOWN."""
         check_is_fitted(self)
         features, tasks = self._read(X, reset=False)
+        if common and self.task_column is not None:
+            return features, np.full(len(tasks), UNKNOWN)
         return features, self._task_codes(tasks)
 
     def _task_codes(self, tasks: Array) -> Array:

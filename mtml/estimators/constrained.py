@@ -15,6 +15,14 @@ from mtml.limits import check_size
 from mtml.linalg import Array
 from mtml.losses.constraints import DISSIMILAR, SIMILAR, TRIPLET, constraint_rows
 from mtml.parameters import with_parameters
+from mtml.tasks import read_tasks
+
+_KINDS = {
+    "triplets": (TRIPLET, 3),
+    "similar": (SIMILAR, 2),
+    "dissimilar": (DISSIMILAR, 2),
+    "quadruplets": (TRIPLET, 4),
+}
 
 
 @with_parameters
@@ -22,8 +30,8 @@ class ConstrainedMetric(SolverSettings, SolvedClassifier):
     """`MultiTaskLMNN` with triplets or pairs in place of labels, solved to a proven duality gap.
 
     In squared distances d, a triplet (i, j, l) costs ``mu [1 + d(i, j) - d(i, l)]_+`` and each
-    distinct (i, j) in one costs ``(1 - mu) d(i, j)``. A similar pair costs
-    ``mu [d - upper^2]_+``, and a dissimilar one ``mu [lower^2 - d]_+``.
+    distinct (i, j) in one costs ``(1 - mu) d(i, j)``. A quadruplet has d(k, l) in place of d(i, l).
+    A similar pair costs ``mu [d - upper^2]_+``, and a dissimilar one ``mu [lower^2 - d]_+``.
 
     Parameters
     ----------
@@ -60,6 +68,7 @@ class ConstrainedMetric(SolverSettings, SolvedClassifier):
         triplets: Any = None,
         similar: Any = None,
         dissimilar: Any = None,
+        quadruplets: Any = None,
     ) -> Self:
         """Learn from constraints between rows of X, or, without any, from the labels y.
 
@@ -72,8 +81,11 @@ class ConstrainedMetric(SolverSettings, SolvedClassifier):
             Row positions (i, j, l): i should be nearer to j than to l.
         similar, dissimilar : int array of shape (c, 2) or None
             Pairs of row positions.
+        quadruplets : int array of shape (c, 4) or None
+            Row positions (i, j, k, l): i and j should be nearer to each other than k and l.
         """
-        fit_constraints(self, X, y, triplets=triplets, similar=similar, dissimilar=dissimilar)
+        pairs = {"similar": similar, "dissimilar": dissimilar}
+        fit_constraints(self, X, y, triplets=triplets, **pairs, quadruplets=quadruplets)
         return self
 
     def _learner(self) -> Learner:
@@ -96,7 +108,7 @@ def fit_constraints(model: SolvedClassifier, X: Any, y: Any, **given: Any) -> No
         return
     if y is None and isinstance(model.prior, str):
         raise InputError("prior='within_class' needs labels. Pass y, or another prior.")
-    examples = model._remember(X, np.zeros(len(X), int) if y is None else y)
+    examples = model._remember(X, np.zeros(len(read_tasks(X, None)), int) if y is None else y)
     check_size(len(examples), examples.rows.shape[1])
     tasks = _split_by_task(_read_constraints(given, examples.tasks), examples)
     with model._solving():
@@ -114,8 +126,8 @@ def _split_by_task(constraints: Array, examples: Examples) -> list[Task]:
 
 def _read_constraints(given: dict[str, Any], tasks: Array) -> Array:
     parts = []
-    for kind, (name, values) in zip((TRIPLET, SIMILAR, DISSIMILAR), given.items(), strict=True):
-        indices, width = np.asarray([] if values is None else values), 3 if kind == TRIPLET else 2
+    for name, values in given.items():
+        (kind, width), indices = _KINDS[name], np.asarray([] if values is None else values)
         if not indices.size:
             continue
         if indices.shape[1:] != (width,) or indices.dtype.kind not in "iu":
@@ -136,7 +148,10 @@ def _read_constraints(given: dict[str, Any], tasks: Array) -> Array:
                 f"{name} holds {indices[mixed][0].tolist()}, whose rows are of different tasks. "
                 "Each constraint must stay within one task."
             )
-        parts.append(constraint_rows(kind, indices))
+        rows = constraint_rows(kind, indices)
+        if given.get("quadruplets") is not None:
+            rows = np.column_stack([rows, indices[:, 2 if width == 4 else 0]])
+        parts.append(rows)
     if not parts:
         raise InputError("There is nothing to learn from: give a triplet or a pair, or labels.")
     return np.vstack(parts)

@@ -3,20 +3,17 @@
 from copy import copy
 from typing import Any
 
-import numpy as np
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from mtml.estimators.base import Estimator
+from mtml.estimators.pairs import Embedder
 from mtml.linalg import Array
-from mtml.tasks import read_pairs, with_tasks
+from mtml.tasks import with_tasks
 
 _FROM_THE_MODEL = ("classes_", "tasks_", "train_labels_", "train_tasks_")
 
 
-class MappedNeighbors(
-    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Estimator
-):
+class MappedNeighbors(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Embedder):
     """A map of the features, then `model_`: a `MetricClassifier` on the mapped rows.
 
     A subclass implements `_map`. Its `fit` starts with `_read_training` and ends with `_fit_model`.
@@ -26,9 +23,9 @@ class MappedNeighbors(
     pooled: bool = False
     unknown_task: str = "error"
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: Any, *, common: bool = False) -> Array:
         """Embed the rows, so that Euclidean distance is the learned one."""
-        return self._model().transform(self._queries(X))
+        return self._model().transform(self._queries(X), common=common)
 
     def predict(self, X: Any) -> Array:
         """The class with most votes; a tie goes to the one with the nearest row."""
@@ -38,15 +35,15 @@ class MappedNeighbors(
         """Each class's share of the `n_votes` nearest training rows."""
         return self._model().predict_proba(self._queries(X))
 
-    def kneighbors(self, X: Any, n_neighbors: int | None = None) -> tuple[Array, Array]:
-        """Distances to, and indices of, the nearest training rows (by default `n_votes`)."""
-        return self._model().kneighbors(self._queries(X), n_neighbors)
-
-    def pair_distance(self, pairs: Any, task: Any = None) -> Array:
-        """The learned distance, not squared, within each pair (n, 2, d) of feature vectors."""
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, *, common: bool = False
+    ) -> tuple[Array, Array]:
+        """Distances to, and indices of, the nearest training rows, as in `MultiTaskLMNN`."""
         model = self._model()
-        sides = [self._map(side) for side in read_pairs(pairs, self.train_rows_.shape[1])]
-        return model.pair_distance(np.stack(sides, axis=1), task=task)
+        return model.kneighbors(X if X is None else self._queries(X), n_neighbors, common=common)
+
+    def _embed(self, rows: Array, task: int) -> Array:
+        return self.model_._embed(self._map(rows), task)
 
     def _map(self, rows: Array) -> Array:
         raise NotImplementedError

@@ -10,18 +10,19 @@ from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, Trans
 from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted
 
-from mtml.estimators.base import Estimator
+from mtml.estimators.pairs import Embedder
 from mtml.examples import Examples, members
 from mtml.exceptions import InputError
 from mtml.learners.base import Learned
 from mtml.linalg import Array, gram
-from mtml.metrics import Metrics
+from mtml.metrics import DenseMetrics, Metrics
 from mtml.metrics.dense import leading_map
+from mtml.neighbors import no_neighbors
 from mtml.rules.base import Gallery
 from mtml.rules.blend import Blend
 from mtml.rules.plans import RULES
 from mtml.rules.votes import Votes
-from mtml.tasks import UNKNOWN, listing, read_pairs
+from mtml.tasks import UNKNOWN
 from mtml.weights import row_weights
 
 # `predict` holds the probabilities of at most this many rows and classes at once.
@@ -29,7 +30,7 @@ BLOCK_CELLS = 1 << 21
 
 
 class MetricClassifier(
-    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Estimator
+    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Embedder
 ):
     """A subclass has a constructor, and says in `_learn` how metrics follow from examples."""
 
@@ -83,28 +84,43 @@ class MetricClassifier(
         """The metric (d, d) of `task`, which a model with one task does not need."""
         return gram(self._map(self._one_task(task)))
 
-    def transform(self, X: Any) -> Array:
-        """Embed each row by its task's map, so that Euclidean distance is the learned one."""
-        features, tasks = self._read_queries(X)
+    def transform(self, X: Any, *, common: bool = False) -> Array:
+        """Embed each row by its task's map, so that Euclidean distance is the learned one.
+
+        With `common`, all rows get the common map, and so lie in one space. Any task will do.
+        """
+        features, tasks = self._read_queries(X, common)
         embedded = np.empty((len(features), self._n_features_out))
         for task, own in members(tasks):
             embedded[own] = self._embed(features[own], task)
         return embedded
 
-    def pair_distance(self, pairs: Any, task: Any = None) -> Array:
-        """The learned distance, not squared, within each pair (n, 2, d) of feature vectors."""
-        code = self._one_task(task)
-        first, second = read_pairs(pairs, self.n_features_in_ - (self.task_column is not None))
-        return np.linalg.norm(self._embed(first - second, code), axis=1)
-
-    def kneighbors(self, X: Any, n_neighbors: int | None = None) -> tuple[Array, Array]:
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, *, common: bool = False
+    ) -> tuple[Array, Array]:
         """Distances to, and indices of, the nearest training rows (by default `n_votes`).
 
-        Where a task has too few rows, the rest is filled with infinity and -1.
+        Where a task has too few rows, the rest is filled with infinity and -1. With `common`, the
+        rows of all tasks are searched, by the common metric. Without X, each training row asks
+        for the others.
         """
-        features, tasks = self._read_queries(X)
+        check_is_fitted(self)
         k = self.n_votes if n_neighbors is None else n_neighbors
-        return self._gallery(tasks).nearest(features, tasks, k)
+        known = self._gallery().examples
+        no_neighbors(0, k)
+        if (common or X is None) and k > (most := len(known.counted) - (X is None)):
+            raise InputError(
+                f"n_neighbors={k} is more than the {most:,} training rows that a query can find. "
+                "Lower it."
+            )
+        if X is not None:
+            features, tasks = self._read_queries(X, common)
+            return self._gallery(tasks).nearest(features, tasks, k)
+        tasks = np.full_like(known.tasks, self._one_task(None, True)) if common else known.tasks
+        distances, found = self._gallery().nearest(known.rows, tasks, k + 1)
+        # Behind enough copies of it, a row is not among its own nearest.
+        others = np.argsort(found == np.arange(len(found))[:, None], axis=1, kind="stable")[:, :k]
+        return np.take_along_axis(distances, others, 1), np.take_along_axis(found, others, 1)
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's probability: with votes, its share of the `n_votes` nearest rows."""
@@ -142,6 +158,8 @@ class MetricClassifier(
     def _adopt(self, learned: Learned, fit_rule: Callable[[Gallery], Blend] | None = None) -> None:
         """End a fit. One that Ctrl-C ended keeps its best metrics, and raises that again."""
         self.metric_set_ = learned.metrics.cut(self.n_components, self.train_rows_)
+        if self._is_cut:
+            self.common_map_ = self._cut_common(self.train_rows_)
         self.rule_ = Votes()  # Until another is fitted, should Ctrl-C come first.
         if self.rule != "votes":
             fit_rule = fit_rule or partial(Blend.on_own_metrics, RULES[self.rule])
@@ -182,27 +200,27 @@ class MetricClassifier(
         return self._gallery(asked)
 
     def _embed(self, rows: Array, task: int) -> Array:
-        if task == UNKNOWN and self.n_components:
+        if task == UNKNOWN and self._is_cut:
             return rows @ self._map(task).T
         return self.metric_set_.embed(rows, task)
 
     def _map(self, task: int) -> Array:
-        whole = self.metric_set_.map(task)
-        if task != UNKNOWN or not self.n_components:
-            return whole
-        # An export has no training rows to rank the axes by.
+        if task != UNKNOWN or not self._is_cut:
+            return self.metric_set_.map(task)
+        if hasattr(self, "common_map_"):
+            return self.common_map_
+        # Format 1 did not keep that map, and its exports have no rows to rank the axes by.
         rows = getattr(self, "train_rows_", np.empty(0))
-        return leading_map(whole, rows if len(rows) else np.eye(len(whole)), self.n_components)
+        return self._cut_common(rows if len(rows) else np.eye(len(self.common_metric_)))
+
+    @property
+    def _is_cut(self) -> bool:
+        """Whether the tasks' maps were cut after the fit, which leaves the common one whole."""
+        return bool(self.n_components) and isinstance(self.metric_set_, DenseMetrics)
+
+    def _cut_common(self, rows: Array) -> Array:
+        return leading_map(self.metric_set_.map(UNKNOWN), rows, self.metric_set_.width)
 
     @property
     def _n_features_out(self) -> int:
         return self.metric_set_.width
-
-    def _one_task(self, task: Any) -> int:
-        check_is_fitted(self)
-        if task is not None:
-            whole = isinstance(task, float) and task.is_integer()
-            return int(self._task_codes(np.array([int(task) if whole else task]))[0])
-        if len(self.tasks_) > 1:
-            raise InputError(f"Name a task with task=. The model has {listing(self.tasks_)}.")
-        return 0

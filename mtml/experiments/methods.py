@@ -136,6 +136,17 @@ _FOREST = _plain(
 )
 _SVM = _tuned(_plain("svm", "SVM", _LIBSVM, tasks="separate"), {"C": (1.0, 10.0, 0.1, 100.0)})
 
+_CLOSED = {"form": "whitening", "von_neumann": 0.0}
+_COSINE = _CLOSED | {"shrinkage": 1.0, "cut": "none", "unit_length": True}
+_LDA = _CLOSED | {"cut": "means", "unit_length": False}
+_FOR_SEARCH = (
+    Method("search", "Search metric", "mtml:SearchMetric"),
+    Method("cosine", "Cosine", "mtml:SearchMetric", _COSINE, family="baseline"),
+    Method("lda_metric", "LDA metric", "mtml:SearchMetric", _LDA, family="baseline"),
+    Method("rca", "RCA", "mtml:RCA", family="baseline"),
+    Method("lfda", "LFDA", "mtml:LFDA", family="baseline"),
+)
+
 # These grids span the spline paper's ranges in coarser steps.
 _C = _powers(2, range(-5, 16, 2))
 _TML_SVM = _tuned(
@@ -203,6 +214,7 @@ _METHODS = (
     *_with_pooled(_WHITENED, per_task=False, pooled=True),
     *_with_pooled(_FOREST),
     *_with_pooled(_SVM),
+    *_FOR_SEARCH,
     *_SPLINE_PAPER,
     *(variant for method in _NONLINEAR for variant in _with_pooled(_nonlinear(method))),
 )

@@ -1,5 +1,6 @@
 """The von Neumann model with nothing to tune, on rescaled columns and their leading axes."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from mtml.certificate import Certificate
 from mtml.examples import Examples
 from mtml.learners.base import Learned
 from mtml.learners.joint import JointLearner, tied_by
-from mtml.learners.supervision import Targets, labelled_tasks
+from mtml.learners.supervision import Targets, Task, labelled_tasks
 from mtml.linalg import Array
 from mtml.metrics import DenseMetrics
 from mtml.metrics.closed_forms import centre, principal_axes
@@ -27,7 +28,11 @@ def reduced_learner(gamma: float, gamma0: float, **stop: Any) -> JointLearner:
 
 
 def learn_reduced(
-    examples: Examples, scales: Array, prior: float, **stop: Any
+    examples: Examples,
+    scales: Array,
+    prior: float,
+    make_tasks: Callable[[Examples], list[Task]] | None = None,
+    **stop: Any,
 ) -> tuple[Learned, float, float]:
     """The fit on columns divided by `scales`, and its gamma and gamma0.
 
@@ -38,7 +43,7 @@ def learn_reduced(
     if len(scales) > MOST_AXES and rows.any():
         axes = np.ascontiguousarray(principal_axes(rows)[1][:, :MOST_AXES])
     examples = replace(examples, rows=rows @ axes)
-    tasks = labelled_tasks(examples, Targets())
+    tasks = make_tasks(examples) if make_tasks else labelled_tasks(examples, Targets())
     distances = np.concatenate(
         [np.square(t.rows[:, None] - t.rows[t.targets]).sum(axis=2)[t.targets >= 0] for t in tasks]
     )

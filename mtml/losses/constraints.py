@@ -7,6 +7,7 @@ from mtml.linalg import Array, symmetric
 from mtml.losses.base import STRETCHES, Smoothing, Snapshot, Survey
 
 #: A constraint is a row (kind, i, j, l) of row indices; a pair leaves l equal to j.
+#: A fifth column k puts d(k, l) in place of d(i, l), which makes a quadruplet of a triplet.
 TRIPLET, SIMILAR, DISSIMILAR = range(3)
 
 
@@ -27,9 +28,10 @@ class ConstraintLoss:
         self, rows: Array, constraints: Array, mu: float, upper: float, lower: float
     ) -> None:
         n, count = len(rows), len(constraints)
-        kind, i, j, far = constraints.T
+        kind, i, j, far, *fifth = constraints.T
+        k = fifth[0] if fifth else i
         near_side, far_side = np.flatnonzero(kind != DISSIMILAR), np.flatnonzero(kind != SIMILAR)
-        codes = np.concatenate([(i * n + j)[near_side], (i * n + far)[far_side]])
+        codes = np.concatenate([(i * n + j)[near_side], (k * n + far)[far_side]])
         pairs, columns = np.unique(codes, return_inverse=True)
         signs = np.repeat([1.0, -1.0], [len(near_side), len(far_side)])
         #: The violations are `_bounds + _signs @ d`, with d the squared lengths of `_ends @ rows`.

@@ -1,10 +1,12 @@
 """Metrics that need no solver."""
 
 import numpy as np
-from sklearn.covariance import ledoit_wolf
+from sklearn.covariance import ledoit_wolf_shrinkage, shrunk_covariance
+from sklearn.utils import gen_batches
 
-from mtml.examples import Examples, means_by
-from mtml.linalg import Array, gram, spectral
+from mtml.examples import Examples, means_by, members
+from mtml.linalg import Array, compose, gram, spectral, symmetric
+from mtml.neighbors import BLOCK_CELLS, nearest, squared_distances
 
 
 def centre(rows: Array) -> Array:
@@ -36,13 +38,70 @@ def task_offsets(known: Examples) -> Array:
     return offsets * (real / (real + chance + 1e-300))[:, None]
 
 
-def whitening(rows: Array, labels: Array) -> Array:
-    """The inverse square root of the within-class covariance, shrunk by Ledoit and Wolf."""
-    contrasts = np.vstack([_contrasts(rows[labels == label]) for label in np.unique(labels)])
-    if len(contrasts) < 2 or not contrasts.any():
+def whitening(rows: Array, labels: Array, shrinkage: float | None = None) -> Array:
+    """The inverse square root of the within-class covariance, shrunk, by default as by Ledoit and
+    Wolf."""
+    contrasts = _within(rows, labels)
+    if len(contrasts) < 2 or not contrasts.any() or shrinkage == 1:
         return np.eye(rows.shape[1])
-    covariance, _ = ledoit_wolf(contrasts, assume_centered=True)
-    return spectral(lambda values: np.maximum(values, 1e-9 * values[-1]) ** -0.5, covariance)
+    if shrinkage is None:
+        shrinkage = ledoit_wolf_shrinkage(contrasts, assume_centered=True)
+    if len(contrasts) >= rows.shape[1] / 2 or shrinkage < 1e-6:
+        return _inverse_root(gram(contrasts) / len(contrasts), shrinkage)
+    sizes, axes = principal_axes(contrasts / np.sqrt(len(contrasts)))
+    floor = shrinkage * sizes.sum() / len(axes)
+    gains = ((1 - shrinkage) * sizes + floor) ** -0.5 - floor**-0.5
+    return compose(gains, axes) + np.eye(len(axes)) * floor**-0.5
+
+
+def class_axes(embedded: Array, labels: Array, *, weighted: bool) -> Array:
+    """A map onto the span of the class means. After whitening, that is LDA.
+
+    With `weighted`, an axis along which the classes differ less than usual is damped.
+    """
+    sizes = np.bincount(labels)
+    spreads, axes = principal_axes(means_by(centre(embedded), labels) * np.sqrt(sizes)[:, None])
+    if not len(spreads):
+        return np.eye(embedded.shape[1])
+    return (axes * np.sqrt(spreads / (spreads + spreads.mean())) if weighted else axes).T
+
+
+def local_fisher(rows: Array, labels: Array, shrinkage: float | None, k: int = 7) -> Array:
+    """The map of LFDA: its directions, each times the root of its ratio, the highest first."""
+    rows = centre(rows)
+    within, between = np.zeros((rows.shape[1],) * 2), gram(rows)
+    for _, own in members(labels):
+        part = centre(rows[own])
+        local = _local_scatter(part, k)
+        within += local / len(own)
+        between += (local - len(own) * gram(part)) / len(rows)
+    root = np.eye(len(within))
+    if np.trace(within) > 1e-12 * np.trace(between):
+        if shrinkage is None:
+            shrinkage = ledoit_wolf_shrinkage(_within(rows, labels), assume_centered=True)
+        root = _inverse_root(within / len(rows), shrinkage)
+    ratios, axes = np.linalg.eigh(root @ (between - within) @ root / len(rows))
+    return (axes * np.sqrt(np.maximum(ratios, 0))).T[::-1] @ root
+
+
+def _local_scatter(rows: Array, k: int) -> Array:
+    """The sum over pairs of their affinity times the outer product of their difference."""
+    reach = nearest(rows, rows, k, exclude_self=True)[0].max(axis=1, initial=0)
+    pulled = np.empty_like(rows)
+    for block in gen_batches(len(rows), max(BLOCK_CELLS // len(rows), 16)):
+        scales, distances = np.outer(reach[block], reach), squared_distances(rows[block], rows)
+        near = np.exp(-distances / np.where(scales > 0, scales, 1)) * (scales > 0)
+        pulled[block] = near.sum(axis=1, keepdims=True) * rows[block] - near @ rows
+    return symmetric(rows.T @ pulled)
+
+
+def _inverse_root(covariance: Array, shrinkage: float) -> Array:
+    shrunk = shrunk_covariance(covariance, float(shrinkage))
+    return spectral(lambda values: np.maximum(values, 1e-9 * values[-1]) ** -0.5, shrunk)
+
+
+def _within(rows: Array, labels: Array) -> Array:
+    return np.vstack([_contrasts(rows[own]) for _, own in members(labels)])
 
 
 def _contrasts(rows: Array) -> Array:

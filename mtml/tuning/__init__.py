@@ -1,5 +1,6 @@
 """The one splitter, the scores, and the one search."""
 
+import re
 from typing import Any
 
 # Predictions settle long before the objective does, so a fit that is only scored may stop here.
@@ -8,3 +9,16 @@ WHILE_TUNING: dict[str, Any] = {"tol": 0.02, "max_iter": 10}
 PATH_PARAMETERS = frozenset({"gamma", "gamma0"})
 #: Our estimators read these when they predict, so changing one needs no new fit.
 PREDICTION_PARAMETERS = frozenset({"pooled", "n_votes", "unknown_task"})
+
+#: The usual scores of each goal, the deciding one first.
+GOALS = {"search": ("map", "map@r", "recall@1"), "verify": ("pair_roc_auc", "neg_pair_eer")}
+#: Ends the name of a score whose rows are matched with those of the other tasks.
+ACROSS = "_across"
+_OF_SEARCH = re.compile(
+    rf"(recall@[1-9][0-9]{{0,8}}|map(@r)?|pair_roc_auc|neg_pair_eer)({ACROSS})?"
+)
+
+
+def is_search_score(name: Any) -> bool:
+    """Whether it is the name of a score of search or of pairs."""
+    return isinstance(name, str) and bool(_OF_SEARCH.fullmatch(name))

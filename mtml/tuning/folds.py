@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
 
-from mtml.examples import codes, count_rows, joint_codes, members
+from mtml.examples import codes, count_rows, joint_codes, members, share_labels
 from mtml.exceptions import InputError
 from mtml.linalg import Array
 from mtml.tasks import TaskColumn, read_tasks
@@ -25,6 +25,10 @@ class Layout(NamedTuple):
         own = np.arange(len(tasks)) if groups is None else codes(column_or_1d(groups))
         return cls(codes(tasks), codes(column_or_1d(classes)), own)
 
+    def part(self, lines: Array) -> "Layout":
+        """Of those rows, with codes of its own."""
+        return self.of(*(column[lines] for column in self))
+
     @property
     def n_groups(self) -> int:
         return int(self.groups.max() + 1)
@@ -32,6 +36,11 @@ class Layout(NamedTuple):
     @property
     def strata(self) -> Array:
         return joint_codes(self.tasks, self.classes)
+
+    @property
+    def shares_labels(self) -> bool:
+        shape = self.tasks.max() + 1, self.classes.max() + 1
+        return share_labels(count_rows(self.tasks, self.classes, shape))
 
     def tuning_folds(self, usual: int) -> int:
         """At least five folds for classes of up to three rows.

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 
 from mtml.examples import members
 from mtml.linalg import Array
+from mtml.tasks import dense
 
 _BY_ROW = ("labels", "tasks", "predicted", "probabilities", "decisions", "groups", "X")
 
@@ -21,13 +25,17 @@ class HeldOut:
     shares_labels : bool
         Whether every task has all classes. If not, each is scored over its own.
     probabilities, decisions : ndarray of shape (n, n_classes), optional
+    predicted : ndarray or None
+        None if the model was only asked for embeddings.
     groups, model, X : optional
         For scores that look into the model. Stored predictions have none of them.
+    queries : ndarray, optional
+        The positions of the rows that search, if the others are only there to be found.
     """
 
     labels: Array
     tasks: Array
-    predicted: Array
+    predicted: Any
     n_classes: int
     shares_labels: bool
     probabilities: Array | None = None
@@ -35,6 +43,7 @@ class HeldOut:
     groups: Array | None = None
     model: Any = None
     X: Any = None
+    queries: Array | None = None
 
     @classmethod
     def ask(
@@ -56,6 +65,30 @@ class HeldOut:
             known["decisions"] = by_class(model.decision_function(X), model.classes_, classes)
         labels, predicted = np.searchsorted(classes, y), np.searchsorted(classes, predicted)
         return cls(labels, tasks, predicted, len(classes), model=model, X=X, **known)
+
+    @cached_property
+    def embedded(self) -> Array | None:
+        """Each row under its task's metric."""
+        return self._embedding()
+
+    @cached_property
+    def embedded_in_common(self) -> Array | None:
+        """All rows in one space."""
+        return self._embedding(common=True)
+
+    def _embedding(self, **how: bool) -> Array | None:
+        if not hasattr(self.model, "transform"):
+            return None
+        model, X = last_step(self.model, self.X)
+        how = how if "common" in signature(model.transform).parameters else {}
+        embedded = np.asarray(dense(model.transform(X, **how)), dtype=float)
+        if (
+            embedded.ndim != 2
+            or len(embedded) != len(self.labels)
+            or not np.isfinite(embedded).all()
+        ):
+            raise ValueError("transform must return a row of finite numbers for each row")
+        return embedded
 
     def with_answers(self, predicted: Array) -> Self:
         """As if a model had been sure of these classes."""
@@ -81,6 +114,13 @@ class HeldOut:
             probabilities=None if self.probabilities is None else self.probabilities[:, own],
             decisions=None if self.decisions is None else self.decisions[:, own],
         )
+
+
+def last_step(model: Any, X: Any) -> tuple[Any, Any]:
+    """Of a Pipeline, and what that step is given."""
+    while isinstance(model, Pipeline):
+        model, X = model[-1], model[:-1].transform(X) if len(model) > 1 else X
+    return model, X
 
 
 def checked_classes(predicted: Any, count: int, classes: Array) -> Array:

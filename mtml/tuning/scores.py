@@ -1,6 +1,7 @@
 """Scores of held-out predictions, for tuning, sweeps and reports alike.
 
-A score is scikit-learn's scorer of that name, applied to each task, or an entry of `OWN_SCORES`.
+A score is scikit-learn's scorer of that name, applied to each task, an entry of `OWN_SCORES`, or a
+score of search or of pairs, which is computed from embeddings.
 Accuracy and balanced accuracy, averaged over tasks, are both a sum of row weights over the rows
 that were predicted right.
 """
@@ -15,17 +16,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn import metrics
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_consistent_length
+from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.metaestimators import available_if
 
 from mtml.digest import digest
-from mtml.examples import codes, count_rows, share_labels
+from mtml.examples import codes, count_rows, members, share_labels
 from mtml.exceptions import InputError, suggestion
 from mtml.linalg import Array
-from mtml.tasks import read_tasks
-from mtml.tuning.held_out import HeldOut
+from mtml.tasks import UNKNOWN, read_tasks
+from mtml.tuning import ACROSS, GOALS, is_search_score
+from mtml.tuning.folds import Layout
+from mtml.tuning.held_out import HeldOut, last_step
+from mtml.tuning.retrieval import Curve, Search, average_precisions, ranked
 
 ACCURACIES = ("accuracy", "balanced_accuracy")
 _NOT_FOR_CLASSES = re.compile(r"r2|explained_variance|.*_(error|error_score|deviance|samples)")
+NO_MATCH = "a query's class has no other row to find"
 _HUGE = 1e300
 _ONE_CLASS = "a task has one class only"
 
@@ -45,11 +52,16 @@ RANKING = Need(
     ("predict_proba", "decision_function"),
     ("probabilities", "decisions"),
 )
+EMBEDDINGS = Need("embeddings", ("transform",), ("embedded",))
+ONE_SPACE = Need("embeddings", ("transform",), ("embedded_in_common",))
 
 
 @dataclass(frozen=True)
 class Score:
-    """Higher is better. `compute` gives each task's value, or in words why it has none."""
+    """Higher is better. `compute` gives each task's value, or in words why it has none.
+
+    Under the key UNKNOWN, it may say which rows the values leave out.
+    """
 
     name: str
     compute: Callable[[HeldOut], Mapping[int, float | str]]
@@ -63,7 +75,8 @@ class Score:
         with warnings.catch_warnings(action="ignore"):
             found = self.compute(held)
         for task, value in found.items():
-            values[task] = np.nan if isinstance(value, str) else value
+            if not isinstance(value, str):
+                values[task] = value
         return values, ", or ".join(sorted({v for v in found.values() if isinstance(v, str)}))
 
     def suits(self, estimator: Any) -> bool:
@@ -74,8 +87,12 @@ class Score:
         """Whether stored predictions do not suffice."""
         return self.needs not in (CLASSES, RANKING, PROBABILITIES)
 
-    def check_labels(self, labels: Array, tasks: Array) -> None:
+    def check_labels(self, labels: Array, tasks: Array, groups: Array | None = None) -> None:
         """Refuse a score that no task could have, however well a model did."""
+        if is_search_score(self.name):
+            found = scored_queries(self.name, Layout.of(tasks, labels, groups)).values()
+            if all(isinstance(queries, str) for queries in found):
+                raise _nowhere(self.name, ", or ".join(sorted(set(found))))
         if self.name in ACCURACIES or self.needs_the_model:
             return
         labels, tasks = codes(labels), codes(tasks)
@@ -83,34 +100,79 @@ class Score:
         held = HeldOut(labels, tasks, labels, sizes.shape[1], share_labels(sizes))
         values, reason = self.of(held.with_answers(labels), len(sizes))
         if np.isnan(values).all():
-            raise InputError(f"no task can have the score {self.name!r}: {reason}")
+            raise _nowhere(self.name, reason)
+
+
+def _nowhere(name: str, reason: str) -> InputError:
+    return InputError(f"no task can have the score {name!r}: {reason}")
 
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
     """A score's mean over the tasks that have it, as a scikit-learn scorer.
 
-    Where each has too few rows for it, they are scored together. Without `tasks`, those are the
-    last column of X.
+    Give it the score's `name`, such as "map", "recall@10_across" or "pair_roc_auc". The tasks are
+    those in the model's task column. It takes `groups`, also by scikit-learn's metadata routing.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.model_selection import cross_val_score
+    >>> from mtml import RCA
+    >>> X, y = load_wine(return_X_y=True)
+    >>> bool(cross_val_score(RCA(shrinkage=0), X, y, scoring=Scorer("map")).mean() > 0.8)
+    True
     """
 
     name: str
-    shares_labels: bool
+    # Our own tuning knows these of each fold, and takes NaN for an answer. Where each task has too
+    # few rows for a score of classes, it scores them together.
+    shares_labels: bool | None = field(default=None, repr=False)
     tasks: Array | None = field(default=None, repr=False)
     groups: Array | None = field(default=None, repr=False)
+    queries: Array | None = field(default=None, repr=False)
 
-    def __call__(self, model: Any, X: Any, y: Array) -> float:
-        score, classes = get_score(self.name), np.union1d(model.classes_, y)
-        tasks = codes(read_tasks(X, -1) if self.tasks is None else self.tasks)
-        known = {"shares_labels": self.shares_labels, "groups": self.groups}
-        held = HeldOut.ask(model, X, y, tasks, classes, graded=score.needs != CLASSES, **known)
-        values, _ = score.of(held, tasks.max() + 1)
-        if np.isnan(values).all() and self.shares_labels:
-            values, _ = score.of(replace(held, tasks=0 * tasks), 1)
-        return np.nan if np.isnan(values).all() else float(np.nanmean(values))
+    def __post_init__(self) -> None:
+        get_score(self.name)
+
+    def __call__(self, model: Any, X: Any, y: Array, groups: Any = None) -> float:
+        score, tasks, is_ours = get_score(self.name), self.tasks, self.shares_labels is not None
+        if tasks is None:
+            model, X = last_step(model, X)
+            tasks = read_tasks(X, getattr(model, "task_column", None))
+        check_consistent_length(tasks, y, groups)
+        layout = Layout.of(tasks, y, self.groups if groups is None else groups)
+        shares = bool(self.shares_labels if is_ours else layout.shares_labels)
+        known: dict[str, Any] = {"shares_labels": shares, "groups": layout.groups}
+        if is_search_score(self.name):
+            known |= {"model": model, "X": X, "queries": self.queries}
+            held = HeldOut(layout.classes, layout.tasks, None, layout.classes.max() + 1, **known)
+        else:
+            classes, graded = np.union1d(model.classes_, y), score.needs != CLASSES
+            held = HeldOut.ask(model, X, y, layout.tasks, classes, graded=graded, **known)
+        values, note = score.of(held, layout.tasks.max() + 1)
+        if np.isnan(values).all() and self.shares_labels and not is_search_score(self.name):
+            values, note = score.of(replace(held, tasks=0 * layout.tasks), 1)
+        if np.isnan(values).all():
+            if is_ours:
+                return np.nan
+            raise _nowhere(self.name, note)
+        if note and not is_ours:
+            warnings.warn(f"{self.name} leaves out the cases where {note}.", stacklevel=2)
+        return float(np.nanmean(values))
+
+    def among(self, groups: Any, tested: Array) -> "Scorer":
+        """For one fold of our own tuning, whose rows are those `tested` of all."""
+        groups = None if groups is None else codes(groups)[tested]
+        return replace(self, shares_labels=bool(self.shares_labels), groups=groups)
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner=repr(self))
+        request.score.add_request(param="groups", alias=True)
+        return request
 
     def identity(self) -> str:
-        return digest(self.name, self.shares_labels, self.tasks, self.groups)
+        return digest(self.name, self.shares_labels, self.tasks, self.groups, self.queries)
 
 
 def class_weights(tested: Array, *, balanced: bool) -> Array:
@@ -139,6 +201,8 @@ def row_weights(tasks: Array, labels: Array, *, balanced: bool) -> Array:
 
 def get_scorer(estimator: Any, scoring: Any) -> Any:
     """A scikit-learn scorer, by its name or as it is."""
+    if is_search_score(scoring):
+        return Scorer(scoring)
     try:
         return metrics.check_scoring(estimator, scoring)
     except ValueError:
@@ -177,6 +241,63 @@ OWN_SCORES = (
 )
 
 
+def goal_scores(goal: str, layout: Layout) -> list[str]:
+    """The usual scores of one of `GOALS`, the deciding one first: across tasks where they can."""
+    if goal not in GOALS:
+        raise InputError(f"unknown goal {goal!r}: {suggestion(str(goal), GOALS)}")
+    able = [s for s in (ACROSS, "") if Search(*layout, across=bool(s)).matches.any()]
+    able = able[-1:] if not layout.shares_labels else able
+    return [name + scope for scope in able or [""] for name in GOALS[goal]]
+
+
+def scored_queries(name: str, layout: Layout, asking: Array | None = None) -> dict[int, Any]:
+    """For each task, the positions of its rows that count in a score, or why it has none."""
+    search, found = Search(*layout, across=name.endswith(ACROSS)), dict[int, Any]()
+    asking = np.arange(len(layout.tasks)) if asking is None else asking
+    where, are_pairs = "in another task" if search.across else "in its task", "pair" in name
+    for task, own in members(layout.tasks[asking]):
+        own = asking[own]
+        found[task] = own if are_pairs else own[search.matches[own] > 0]
+        if not search.matches[own].any():
+            found[task] = f"no row has another of its class {where}, outside its group"
+            found[task] += ", so that all pairs are of one kind" * are_pairs
+        elif are_pairs and np.array_equal(search.matches[own], search.candidates[own]):
+            found[task] = "all pairs are of one kind, since there is one class only"
+        elif _depth(name) > (most := search.candidates[found[task]].max()):
+            found[task] = f"k is beyond the gallery of a task, which has {most:,} rows (lower k)"
+    return found
+
+
+def _depth(name: str) -> int:
+    """The k of recall@k, and else 0."""
+    return int(re.sub(r"\D", "", name) or 0)
+
+
+def _search_score(name: str, held: HeldOut) -> dict[int, Any]:
+    layout, kind = Layout.of(held.tasks, held.labels, held.groups), name.removesuffix(ACROSS)
+    layout = layout._replace(tasks=held.tasks)  # The scores go by these codes.
+    found, search = scored_queries(name, layout, held.queries), Search(*layout, across=kind != name)
+    asked = np.bincount(held.tasks if held.queries is None else held.tasks[held.queries])
+    embedded: Any = held.embedded_in_common if search.across else held.embedded
+    for task, queries in list(found.items()):
+        if isinstance(queries, str):
+            continue
+        if "pair" in kind:
+            curve = Curve.of(search, embedded, queries)
+            found[task] = curve.area if kind == "pair_roc_auc" else -curve.equal_error_rate
+            continue
+        if len(queries) < asked[task]:
+            found[UNKNOWN] = NO_MATCH
+        values = (
+            average_precisions(hits, first_r=kind == "map@r")
+            if kind.startswith("map")
+            else hits[:, : _depth(kind)].any(axis=1)
+            for hits in ranked(search.blocks(embedded, queries))
+        )
+        found[task] = np.concatenate(list(values)).mean()
+    return found
+
+
 def score_tasks(
     names: Iterable[str], held: HeldOut, n_tasks: int
 ) -> tuple[dict[str, Array], dict[str, str]]:
@@ -190,6 +311,9 @@ def get_score(name: str) -> Score:
     own = {score.name: score for score in OWN_SCORES}
     if name in own:
         return own[name]
+    if is_search_score(name):
+        needs = ONE_SPACE if name.endswith(ACROSS) else EMBEDDINGS
+        return Score(name, partial(_search_score, name), needs)
     theirs = metrics.get_scorer_names()
     known = [*own, *(other for other in theirs if not _NOT_FOR_CLASSES.fullmatch(other))]
     if name in known:
@@ -198,6 +322,7 @@ def get_score(name: str) -> Score:
         raise InputError(
             f"the scorer {name!r} is not for one class in each row: choose one such as 'f1_macro'"
         )
+    known += [kind + scope for kinds in GOALS.values() for kind in kinds for scope in ("", ACROSS)]
     raise InputError(f"unknown scorer {name!r}: {suggestion(str(name), set(known))}")
 
 

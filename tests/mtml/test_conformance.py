@@ -6,6 +6,8 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array
+from scipy.spatial.distance import cdist
 from sklearn import config_context
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.utils.estimator_checks import check_estimator
@@ -38,6 +40,18 @@ ESTIMATORS = [
     (mtml.ConstrainedMetric(), {"max_pairs": 300}),
     (mtml.TaskRelationshipMetric(), {"max_pairs": 300}),
     (mtml.CommonSubspaceLMNN(), {"tol": 0.1}),
+    (
+        mtml.SearchMetric(),
+        {
+            "form": "whitening",
+            "shrinkage": 0.1,
+            "cut": "none",
+            "von_neumann": 1,
+            "unit_length": False,
+        },
+    ),
+    (mtml.RCA(), {}),
+    (mtml.LFDA(), {}),
     (mtml.Preprocessor(), {}),
     (mtml.ThinPlateSpline(), {}),
     (mtml.KernelFeatures(), {}),
@@ -60,8 +74,9 @@ ESTIMATORS = [
     (TaskLogisticRegression(), {}),
 ]
 NOT_AS_COPIES = {
-    "check_sample_weight_equivalence_on_dense_data": "a copy of a row would be its own neighbour, "
-    "and be trained on while it is held out; a weight is neither"
+    f"check_sample_weight_equivalence_on_{kind}_data": "a copy of a row would be its own "
+    "neighbour, and be trained on while it is held out; a weight is neither"
+    for kind in ("dense", "sparse")
 }
 DEFAULTS = [model for model, _ in ESTIMATORS]
 SMALL = [clone(model).set_params(**quick) for model, quick in ESTIMATORS]
@@ -71,6 +86,7 @@ WITH_TASKS = [
     for model in CLASSIFIERS
     if "task_column" in model.get_params() and getattr(model, "loss", "") != "printed"
 ]
+EMBEDDERS = [model for model in CLASSIFIERS if hasattr(model, "transform")]
 
 
 def sites():
@@ -173,6 +189,43 @@ def test_adding_a_task_leaves_the_others_alone(model):
     assert model.score(X[new].iloc[12:], y[new].iloc[12:]) > 0.7
     with pytest.raises(InputError, match="already has task 'north'"):
         model.add_task(X[new], y[new])
+
+
+@pytest.mark.parametrize("model", [m for m in EMBEDDERS if m in WITH_TASKS], ids=repr)
+def test_neighbours_and_pairs_across_tasks_are_those_of_the_common_space(model):
+    X, y = sites()
+    model = clone(model).set_params(task_column="site").fit(X, y)
+    queries = X.assign(a=X["a"] + 0.5, site="elsewhere")
+    space = cdist(model.transform(queries, common=True), model.transform(X, common=True))
+    distances, found = model.kneighbors(queries, 30, common=True)
+    np.testing.assert_allclose(distances, np.sort(space)[:, :30], atol=1e-9)
+    np.testing.assert_allclose(distances, np.take_along_axis(space, found, axis=1), atol=1e-9)
+    with pytest.raises(InputError, match="more than the 72 training rows"):
+        model.kneighbors(queries, 73, common=True)
+
+    own, common = (cdist(*[model.transform(X, common=it)] * 2)[0] for it in (False, True))
+    pairs = X.iloc[[0] * 72], X
+    expected = np.where(X["site"] == "north", own, common)
+    np.testing.assert_allclose(model.pair_distance(pairs), expected, atol=1e-9)
+    np.testing.assert_allclose(model.pair_distance(np.stack(pairs, 1)), expected, atol=1e-9)
+    np.testing.assert_allclose(model.pair_distance(pairs, common=True), common, atol=1e-9)
+    np.testing.assert_allclose(model.kneighbors(None, 2)[0][0], np.sort(own[1:24])[:2], atol=1e-9)
+    np.testing.assert_allclose(model.kneighbors(common=True)[0][0], common[1:].min(), atol=1e-9)
+
+
+@pytest.mark.parametrize("model", EMBEDDERS, ids=repr)
+def test_the_habits_of_metric_learn_work(model):
+    X, y = awkward_tables()["a class of one row"]
+    model = clone(model).fit(csr_array(X), y)
+    expected = cdist(*[model.transform(X)] * 2)
+    np.testing.assert_array_equal(model.transform(csr_array(X), common=True), model.transform(X))
+    scores = model.pair_score(X[[[0, 1], [2, 5]]])
+    np.testing.assert_allclose(scores, -expected[[0, 2], [1, 5]], atol=1e-9)
+    np.testing.assert_allclose(model.kneighbors()[0][:, 0], np.sort(expected)[:, 1], atol=1e-9)
+    metric = model.get_metric()
+    model.fit(X[::-1] ** 2, y)
+    np.testing.assert_allclose(cdist(X[:3], X[:3], metric), expected[:3, :3], atol=1e-9)
+    assert metric(X[0], X[1], squared=True) == pytest.approx(expected[0, 1] ** 2)
 
 
 @pytest.mark.parametrize("name", [name for name in method_names() if get_method(name).pooled])

@@ -1,12 +1,15 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array
 from sklearn.decomposition import PCA
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.utils.estimator_checks import check_estimator
 
-from mtml import InputError
+from mtml import LMNN, InputError
 from mtml.preprocessing import Preprocessor
+from mtml_storage import load_model, save_model
 
 X = np.random.default_rng(0).normal(size=(30, 5)) * [1, 10, 100, 0.1, 3] + 7
 TASKS = np.repeat([4, 9, 2], 10)
@@ -65,3 +68,63 @@ def test_the_task_column_passes_through():
 def test_a_senseless_pca_is_refused(pca):
     with pytest.raises(InputError, match="pca"):
         Preprocessor(pca=pca).fit(X)
+
+
+def mixed():
+    return pd.DataFrame(
+        {
+            "colour": ["red", "blue", None, "red"],
+            "site": ["a", "a", "b", "b"],
+            "age": pd.array([1, 2, None, 6], "Int64"),
+            "zone": pd.Categorical([30, 4, 4, 30]),
+            "typed": ["1", "2", "3", "4.5"],
+        },
+        index=[7, 5, 3, 1],
+    )
+
+
+def test_categories_become_named_indicators_in_a_typed_frame(tmp_path):
+    steps = Preprocessor(task_column="site", standardize=False).set_output(transform="pandas")
+    expected = pd.DataFrame(
+        {
+            "colour=blue": [0, 1, 1 / 3, 0],
+            "colour=red": [1, 0, 2 / 3, 1],
+            "age": [1.0, 2, 3, 6],
+            "zone=4": [0.0, 1, 1, 0],
+            "zone=30": [1.0, 0, 0, 1],
+            "typed": [1, 2, 3, 4.5],
+            "site": mixed()["site"].tolist(),
+        },
+        index=mixed().index,
+    )
+    pd.testing.assert_frame_equal(steps.fit_transform(mixed()), expected)
+    save_model(steps, tmp_path / "steps.zarr")
+    unseen = load_model(tmp_path / "steps.zarr").transform(mixed().fillna({"colour": "green"}))
+    pd.testing.assert_frame_equal(unseen, expected)
+
+
+def test_a_pipeline_keeps_the_task_columns_name():
+    steps = Preprocessor(task_column="site", pca=2), LMNN(task_column="site")
+    frame, y = pd.concat([mixed()] * 3), [0, 1, 0, 1] * 3
+    pipeline = make_pipeline(*steps).set_output(transform="pandas").fit(frame, y)
+    assert steps[0].get_feature_names_out().tolist() == ["PC1", "PC2", "site"]
+    assert pipeline.score(frame, y) == 1
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (["1", "2", "3", "n/a"], "numbers and also 'n/a'"),
+        (map("id{}".format, range(1001)), "1,001"),
+    ],
+)
+def test_a_slip_or_an_identifier_is_no_category(values, message):
+    with pytest.raises(InputError, match=message):
+        Preprocessor().fit(pd.DataFrame({"x": list(values)}))
+
+
+def test_sparse_rows_of_any_width_are_reduced():
+    wide = np.zeros((30, 5000))
+    wide[:, :5] = X
+    found = Preprocessor(pca=3).fit_transform(csr_array(wide))
+    np.testing.assert_allclose(found, Preprocessor(pca=3).fit_transform(X), atol=1e-9)

@@ -32,7 +32,8 @@ def fit_table(
 ) -> TableModel:
     tasks, codes = np.unique(data.tasks, return_inverse=True)
     coded = np.column_stack([data.X, codes])
-    preprocessor = clone(steps).set_params(task_column=-1).fit(coded)
+    preprocessor = clone(steps).set_params(task_column=-1).set_output(transform="default")
+    preprocessor.fit(coded)
     prepared = preprocessor.transform(coded)
     rows, columns = Rows(prepared, data.labels), slice(None if recipe.method.multi_task else -1)
     recipe.check_scoring(rows)

@@ -14,6 +14,7 @@ OURS = "mtml"
 _HOMES = {
     "Blend": "mtml.rules.blend",
     "Certificate": "mtml.certificate",
+    "ChainedMetrics": "mtml.metrics",
     "DenseMetrics": "mtml.metrics",
     "EuclideanNeighbors": "mtml.estimators.euclidean",
     "Expansion": "mtml.rules.kernel_ridge",

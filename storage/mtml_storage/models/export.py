@@ -16,7 +16,8 @@ from mtml_storage.tables.names import listing
 # A list of what stays, so that an attribute added later is left out unless it is named here.
 _SHARED = frozenset(
     {"metric_set_", "certificate_", "tasks_", "classes_", "gamma_", "gamma0_", "steps_"}
-    | {"n_features_in_", "feature_names_in_", "subspace_"}
+    | {"n_features_in_", "feature_names_in_", "subspace_", "common_map_", "threshold_"}
+    | {"best_params_", "scoring_"}
 )
 _SUMMARISING_STEPS = {"Preprocessor", "StandardScaler", "Normalizer", "PCA"}
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mtml.estimators.pairs import PairDecisions
 from mtml.exceptions import InputError
 from mtml.preprocessing import Preprocessor
 from mtml.probabilities import NEIGHBORS, class_distances, soft_vote
@@ -19,7 +20,7 @@ from mtml_storage.tables.schema import Schema
 
 
 @dataclass(eq=False, repr=False)
-class TableModel:
+class TableModel(PairDecisions):
     """What `mtml fit` stores, and `load_model` gives back.
 
     The methods take a DataFrame, or the path of any table that the command line reads. Fitted
@@ -33,6 +34,8 @@ class TableModel:
         Whether rows of any other task are refused, or classified with the common metric.
     importance : ndarray of shape (2, tasks, features), optional
         The rise of the held-out Brier score when a feature is shuffled, and its standard error.
+    numeric_labels : bool
+        Whether `predict` and `classes_` give whole numbers, in place of their text.
     """
 
     method: str
@@ -46,6 +49,8 @@ class TableModel:
     notes: list[str] = field(default_factory=list)
     unknown_task: str = "error"
     importance: np.ndarray | None = None
+    numeric_labels: bool = False
+    threshold_: float | None = None
 
     def __repr__(self) -> str:
         return f"TableModel({self.method!r}, label={self.schema.label!r}, tasks={self.tasks})"
@@ -59,23 +64,56 @@ class TableModel:
     def tasks_(self) -> np.ndarray:
         return np.array(self.tasks)
 
+    @property
+    def classes_(self) -> np.ndarray:
+        classes = self.estimator.classes_
+        return np.sort(self._as_numbers(classes)) if self.numeric_labels else classes
+
     def predict(self, table: Any, *, task: str | None = None) -> np.ndarray:
-        """Each row's class, as text. `task` stands in for a task column."""
-        return self.classify(self._prepared(table, task))
+        """Each row's class. `task` stands in for a task column."""
+        classes = self.classify(self._prepared(table, task))
+        return self._as_numbers(classes) if self.numeric_labels else classes
 
     def predict_proba(self, table: Any, *, task: str | None = None) -> np.ndarray:
         """Each row's probabilities, in the order of `classes_`."""
-        return self.probabilities(self._prepared(table, task))
+        shares = self.probabilities(self._prepared(table, task))
+        if self.numeric_labels:
+            return shares[:, np.argsort(self._as_numbers(self.estimator.classes_))]
+        return shares
 
-    def transform(self, table: Any, *, task: str | None = None) -> np.ndarray:
-        """Embeddings whose Euclidean distances within a task are the learned ones."""
-        return self.embed(self._prepared(table, task))
+    def transform(self, table: Any, *, task: str | None = None, common: bool = False) -> np.ndarray:
+        """Embeddings whose Euclidean distances are the learned ones: in a task, or `common`."""
+        return self.embed(self._prepared(table, task), common=common)
 
     def kneighbors(
-        self, table: Any, n_neighbors: int = 3, *, task: str | None = None
+        self,
+        table: Any = None,
+        n_neighbors: int = 3,
+        *,
+        task: str | None = None,
+        common: bool = False,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Distances to the nearest training rows, and their positions in `origins`."""
-        return self.neighbors(self._prepared(table, task), n_neighbors)
+        """Distances to the nearest training rows, and their positions in `origins`.
+
+        With `common`, of all tasks. Without a table, each training row asks for the others.
+        """
+        if table is not None and not common:
+            return self.neighbors(self._prepared(table, task), n_neighbors)
+        estimator = self._embedder()
+        rows = None if table is None else self.estimator_input(self._prepared(table, task))
+        return estimator.kneighbors(rows, n_neighbors, common=common)
+
+    def pair_distance(self, pairs: Any, task: Any = None, *, common: bool = False) -> np.ndarray:
+        """Between the rows of two tables, first with first. Two tasks have the common metric."""
+        if not isinstance(pairs, tuple | list) or len(pairs) != 2:
+            raise InputError("give the pairs as two tables, (first, second), with a row for each")
+        sides = [self.estimator_input(self._prepared(table, task)) for table in pairs]
+        if len(sides[0]) != len(sides[1]):
+            raise InputError(
+                f"the pairs' two tables have {len(sides[0]):,} and {len(sides[1]):,} rows; give "
+                "each pair one row in both"
+            )
+        return self._embedder().pair_distance(np.stack(sides, axis=1), common=common)
 
     def get_mahalanobis_matrix(self, task: str | None = None) -> np.ndarray:
         """A task's metric, over the preprocessed features."""
@@ -87,7 +125,7 @@ class TableModel:
     # The methods below take prepared rows: the preprocessed features, then the task's code.
 
     def prepare(self, X: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-        return self.preprocessor.transform(np.column_stack([X, self.task_codes(tasks)]))
+        return np.asarray(self.preprocessor.transform(np.column_stack([X, self.task_codes(tasks)])))
 
     def task_codes(self, tasks: np.ndarray) -> np.ndarray:
         names, inverse = np.unique(tasks, return_inverse=True)
@@ -107,7 +145,9 @@ class TableModel:
             estimator = self._able("predict_proba", "probabilities")
             return estimator.predict_proba(self._with_voters(prepared))
         distances, rows = self.neighbors(prepared, NEIGHBORS)
-        by_class = class_distances(distances, self.train_labels_[rows], len(self.classes_))
+        by_class = class_distances(
+            distances, self.train_labels_[rows], len(self.estimator.classes_)
+        )
         return soft_vote(by_class, self.sharpness)
 
     def neighbors(self, prepared: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -115,13 +155,7 @@ class TableModel:
         return estimator.kneighbors(self._with_voters(prepared), count)
 
     def embed(self, prepared: np.ndarray, *, common: bool = False) -> np.ndarray:
-        estimator = self._able("transform", "embeddings")
-        if getattr(estimator, "n_components", None) and hasattr(estimator, "unknown_task"):
-            # The common map would be cut to fit these rows, and so change with export or add-task.
-            vars(estimator).pop("train_rows_", None)
-        if common:
-            prepared = np.column_stack([prepared[:, :-1], np.full(len(prepared), UNKNOWN)])
-        return estimator.transform(self.estimator_input(prepared))
+        return self._embedder().transform(self.estimator_input(prepared), common=common)
 
     def estimator_input(self, prepared: np.ndarray) -> np.ndarray:
         """Estimators that know no tasks get the features alone."""
@@ -148,7 +182,7 @@ class TableModel:
         grown.tasks += names
         grown.notes += data.notes
         coded = np.column_stack([data.X, grown.task_codes(data.tasks)])
-        prepared = grown.preprocessor.add_task(coded).transform(coded)
+        prepared = np.asarray(grown.preprocessor.add_task(coded).transform(coded))
         order = np.argsort(coded[:, -1], kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(coded[order, -1])) + 1):
             grown.estimator.add_task(prepared[rows], data.labels[rows])
@@ -190,6 +224,26 @@ class TableModel:
         lenient = copy(self.estimator)  # task_codes has already refused what is to be refused
         lenient.unknown_task = "common"
         return lenient
+
+    def _embedder(self) -> Any:
+        estimator = self._able("transform", "embeddings")
+        if getattr(estimator, "_is_cut", False) and not hasattr(estimator, "common_map_"):
+            # Of format 1. Cut to fit the rows, its common map would change with export or add-task.
+            estimator = copy(estimator)
+            estimator.common_map_ = estimator._cut_common(np.eye(len(estimator.common_metric_)))
+        return estimator
+
+    def _as_numbers(self, labels: np.ndarray) -> np.ndarray:
+        try:
+            classes = {name: np.int64(name) for name in self.estimator.classes_.tolist()}
+        except (ValueError, OverflowError):
+            classes = {}
+        if len(set(classes.values())) < len(self.estimator.classes_):
+            raise InputError(
+                f"the classes {listing(self.estimator.classes_.tolist())} are not different whole "
+                "numbers; set numeric_labels = False"
+            )
+        return np.array([classes[name] for name in labels.tolist()])
 
     def _with_voters(self, prepared: np.ndarray) -> np.ndarray:
         rows = self.estimator_input(prepared)
