@@ -5,7 +5,7 @@ of functions of B times U, as many in all as the *level*. Vectors are in B's eig
 stands for B = diag(exp(logs)). The task's factor F, with F'F = Q A Q', is square in its frame.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,7 +41,16 @@ class FramedLoss:
         self._loss, self.basis, self.rank = loss, basis, basis.shape[-2]
         self.pull, self.slope_scale, self.typical = loss.pull, loss.slope_scale, loss.typical
         self.weight, self.size = loss.weight, loss.size
+        self._memo: tuple[Any, Any, Any] = None, None, None
         self.work = loss.work + 4.0 * basis.size * basis.shape[-1]
+
+    def inner(self, logs: Array) -> Spectrum:
+        """Of Q B Q'. A round asks for the same one many times."""
+        frame, known, inner = self._memo
+        if frame is not self.frame or not np.array_equal(logs, known):
+            inner = _inner(self.frame, logs)
+            self._memo = self.frame, logs, inner
+        return inner
 
     def survey(self, factor: Array, smoothing: Smoothing) -> Survey:
         return self._loss.survey(factor, smoothing)
@@ -76,7 +85,7 @@ def start(task: FramedLoss, common: Spectrum, gamma: float) -> Array:
 
 def penalty(task: FramedLoss, factor: Array, logs: Array, level: int | None, tie: Tie) -> float:
     """The penalty in the task's frame, or in a larger one. The true one is no less."""
-    inner = _inner(task.frame, logs)
+    inner = task.inner(logs)
     if level is None:
         return tie.value(factor, inner)
     wider = _frame(task.axes, logs, level)
@@ -88,7 +97,7 @@ def tangent(
 ) -> tuple[float, Array]:
     """`Compressible.tangents` in the task's frame or a larger one: their squares, and their sum."""
     frame = task.frame if level is None else _frame(task.axes, logs, level)
-    inner, vectors = _inner(frame, logs)
+    inner, vectors = task.inner(logs) if level is None else _inner(frame, logs)
     own = vectors[..., : task.rank, :]
     planes = tie.divergence.tangents(own.mT @ slope @ own, inner, tie.gamma, slack)
     return float(np.vdot(planes, planes)), spread(vectors @ planes @ vectors.mT, frame)
@@ -100,7 +109,7 @@ def prepare(
     """The offset to descend from, and its preconditioner. Then what the task adds to B's: slope,
     pull, curvature, the stiffness of the tie where it slips, and the curvature the frame hides."""
     (factor, survey), (divergence, gamma), r = item, tie, task.rank
-    inner, q = _inner(task.frame, logs), factor.shape[-1]
+    inner, q = task.inner(logs), factor.shape[-1]
     pull, curvature, slope = (
         _padded(matrix, q) for matrix in (task.slope_scale, survey.curvature, survey.slope)
     )
@@ -145,14 +154,23 @@ def smoothed(
 
 
 def finish(
-    task: FramedLoss, offset: Array, common: Array, turn: Array, new: Spectrum, level: int, tie: Tie
+    task: FramedLoss,
+    offset: Array,
+    common: Array,
+    turn: Array,
+    new: Spectrum,
+    level: int,
+    floored: bool,
+    tie: Tie,
 ) -> tuple[Array, float]:
     """The factor in the frame of the `new` B, whose eigenvectors are `turn` in the old ones' basis.
-    Also by how much the penalty jumps."""
+    Also by how much the penalty jumps, as the frame moves or B is `floored`."""
     old, inner = task.frame, Spectrum.of_gram(_times(task.frame, common.T).mT)
     factor = offset + inner.root() @ task.follow
     place(task, None, new, level)
     moved, target = _carried(task, factor, inner, _times(old, turn), task.frame, new.logs, tie)
+    if level == 1 and not floored:
+        return moved, 0.0
     return moved, tie.value(moved, target) - tie.value(factor, inner)
 
 
@@ -167,7 +185,7 @@ def lift(
 ) -> float:
     """Choose a true metric, with the root B^(1/2) + V' diag(w) V. Returns about its penalty."""
     frame, r = _frame(task.axes, logs, level, closed=True), task.rank
-    factor, inner = _carried(task, factor, _inner(task.frame, logs), task.frame, frame, logs, tie)
+    factor, inner = _carried(task, factor, task.inner(logs), task.frame, frame, logs, tie)
     # The frame holds B^(1/2) U, so the root maps U into it, and the loss stays as it was.
     common = (frame * np.exp(logs / 2)) @ frame.mT
     root = symmetric_factor(_with_columns(factor + common - inner.root(), factor[..., :r]))
@@ -179,6 +197,17 @@ def lift(
     kept = sizes * (moves_loss.any(axis=-2) | moves_penalty)
     task.lifted = kept, vectors.mT @ frame, bool(coarse)
     return tie.value(factor, inner)
+
+
+def sketch(task: FramedLoss, factor: Array, common: Spectrum, tie: Tie) -> list[Array]:
+    """Each [w V] of true metrics that are near enough for a score, with nothing proven."""
+    logs, frame = common.logs, _frame(task.axes, common.logs, 2, closed=True)
+    factor, _ = _carried(task, factor, task.inner(logs), task.frame, frame, logs, tie)
+    sizes, vectors = np.linalg.eigh(
+        symmetric_factor(factor) - (frame * np.exp(logs / 2)) @ frame.mT
+    )
+    table = np.concatenate([sizes[..., None], _times(vectors.mT @ frame, common.vectors.T)], -1)
+    return list(table.reshape(-1, *table.shape[-2:]))
 
 
 def evaluate(
@@ -245,9 +274,9 @@ def _carried(
     task: FramedLoss, factor: Array, inner: Spectrum, old: Array, new: Array, logs: Array, tie: Tie
 ) -> tuple[Array, Spectrum]:
     """In the frame `new`: the factor with the same loss and gradient of the divergence, and B."""
-    target = _inner(new, logs)
+    target = task.inner(logs) if new is task.frame else _inner(new, logs)
     if new.shape[-2] == task.rank:
-        return symmetric_factor(factor[..., : task.rank]), target
+        return factor, target
     _, slope, _ = tie.divergence.terms(factor @ inner.vectors, inner.logs)
     overlaps = inner.vectors.mT @ (old @ new.mT) @ target.vectors
     root = tie.divergence.root_at(symmetric(overlaps.mT @ slope @ overlaps), target.logs)

@@ -17,7 +17,16 @@ from mtml.couplings.base import Regularised
 from mtml.couplings.frames import FramedLoss, Tie
 from mtml.divergences.base import Compressible, LinearProblem
 from mtml.limits import COPIES, available_memory
-from mtml.linalg import TINY, Array, Spectrum, compose, summed, symmetric
+from mtml.linalg import (
+    TINY,
+    Array,
+    Spectrum,
+    compose,
+    multiple_of_identity,
+    spectral,
+    summed,
+    symmetric,
+)
 from mtml.losses.base import Smoothing, Survey
 from mtml.solvers.coupling import Candidate, Precondition
 from mtml.solvers.executor import Executor
@@ -93,7 +102,8 @@ class LowRank(Regularised):
         self._losses = losses
         super().__init__(losses, prior)
         self._tie, self._gamma0, self._d = Tie(divergence, gamma), gamma0, len(prior)
-        self._prior = Spectrum.of(prior)
+        isotropic = Spectrum(np.log(np.diag(prior) + TINY), np.eye(self._d))
+        self._prior = isotropic if multiple_of_identity(prior) else Spectrum.of(prior)
         # The best B is a weighted average that holds the prior.
         self._least_log = self._prior.logs[0] + np.log(gamma0 / (gamma * self.count + gamma0))
         self._proof_level: int | None = None
@@ -110,10 +120,14 @@ class LowRank(Regularised):
     def start(self) -> Array:
         """The prior, shrunk by the share of the pull that the ties pass on; the tasks likewise."""
         gamma = self._tie.gamma
-        passed = (np.linalg.solve(np.eye(m.shape[-1]) + m / gamma, m) for m in self.slope_scales)
+        passed = (spectral(lambda x: abs(x) / (1 + abs(x) / gamma), m) for m in self.slope_scales)
         common = Spectrum.of_gram(self.shrunk_prior(self._gamma0, self.total(passed)))
         factors = [frames.start(loss, common, gamma) for loss in self._losses]
         return _Point(1, False, np.inf, 0.5, common, factors).packed()
+
+    def warm(self, point: Array) -> Array:
+        """The jumps under other weights say nothing."""
+        return np.append([point[0], False, np.inf], point[3:])
 
     def factors(self, point: Array) -> list[Array]:
         """Each loss's factor, which is the columns for its own axes."""
@@ -133,6 +147,12 @@ class LowRank(Regularised):
         opened = self._open(point)
         return self._ties(opened, None) + self._to_prior(opened.common)
 
+    def sketch(self, point: Array) -> Array:
+        """Lift the tasks cheaply."""
+        opened = self._open(point)
+        stacks = self._executor.step(frames.sketch, opened.factors, opened.common, self._tie)
+        return _table(opened.common, stacks)
+
     def linear_bound(self, point: Array, slopes: list[Array], slack: float) -> float:
         """The relaxation's bound."""
         (logs, vectors), tie = self._open(point).common, self._tie
@@ -147,16 +167,18 @@ class LowRank(Regularised):
         """Once the relaxation is solved, lift the tasks. Decide whether the frames must grow."""
         point, objective, bound, surveys = found
         close, own_gap = smoothing.tol * max(objective, GAP_FLOOR), objective - bound
+        opened = self._open(point)
+        self._growth = int(opened.unsettled)
         if own_gap > 100 * close and not last:
             return None
-        opened = self._open(point)
         logs, level, ties = opened.common.logs, opened.level, self._ties(opened, None)
         if own_gap > close and not last:
             missed = self._ties(opened, level + 1) - ties
-            self._growth = _growth(missed / close) * (missed > max(3 * close, own_gap / 3))
+            if missed > max(3 * close, own_gap / 3):
+                self._growth = _growth(missed / close)
             return None
-        shared = logs, level + PROOF_BLOCKS, self._tie, smoothing.tol / (3 * level**2)
-        missed = sum(self._executor.step(frames.lift, opened.factors, *shared)) - ties
+        lifting = logs, level + PROOF_BLOCKS, self._tie, smoothing.tol / (3 * level**2)
+        missed = sum(self._executor.step(frames.lift, opened.factors, *lifting)) - ties
         objective += missed
         if objective - bound > 0.9 * close:
             self._proof_level = level + PROOF_BLOCKS
@@ -168,9 +190,9 @@ class LowRank(Regularised):
             items = [None] * len(surveys)
             parts = self._executor.step(frames.evaluate, items, opened.common, self._tie, smoothing)
             objective = sum(value for value, _ in parts) + self._to_prior(opened.common)
-            tasks = [task for _, stack in parts for task in stack]
-            proven = _table(opened.common, tasks), objective
-        self._growth = _growth(missed / close) * (objective - bound - own_gap > close / 2)
+            proven = _table(opened.common, [stack for _, stack in parts]), objective
+        if objective - bound - own_gap > close / 2:
+            self._growth = _growth(missed / close)
         return Candidate(*(proven or (point, np.inf)), bound, surveys)
 
     def prepare(
@@ -235,9 +257,10 @@ class LowRank(Regularised):
         descent, start = self._descent, self._descent.start
         factor, offsets = self._split(point, start.level)
         logs, turn = Spectrum.of_gram(factor)
+        floored = logs[0] < self._least_log
         common = Spectrum(np.maximum(logs, self._least_log), start.common.vectors @ turn)
         # The frames come from B as it is packed, so that a resumed fit builds the same ones.
-        shared = factor, turn, _common(_factor(common)), start.level, self._tie
+        shared = factor, turn, _common(_factor(common)), start.level, floored, self._tie
         factors, jumps = zip(*self._executor.step(frames.finish, offsets, *shared), strict=True)
         jump, damping = sum(jumps), start.damping
         if descent.hidden is not None:
@@ -246,7 +269,7 @@ class LowRank(Regularised):
         return _Point(start.level, unsettled, abs(jump), damping, common, list(factors)).packed()
 
     def _widened(self, point: _Point) -> _Point:
-        growth, self._growth = max(self._growth, point.unsettled), 0
+        growth, self._growth = self._growth, 0
         if not growth:
             return point
         level = min(point.level + growth + point.level // 3, self._d)
@@ -269,9 +292,11 @@ class LowRank(Regularised):
 
     def _split(self, flat: Array, level: int) -> tuple[Array, list[Array]]:
         d = self._d
-        shapes = [(*t.basis.shape[:-2], *[min(level * t.rank, d)] * 2) for t in self._losses]
-        first, *parts = np.split(flat, np.cumsum([d * d, *map(prod, shapes[:-1])]))
-        return first.reshape(d, d), [p.reshape(s) for p, s in zip(parts, shapes, strict=True)]
+        parts, end = [], d * d
+        for loss in self._losses:
+            shape = *loss.basis.shape[:-2], *[min(level * loss.rank, d)] * 2
+            parts.append(flat[end : (end := end + prod(shape))].reshape(shape))
+        return flat[: d * d].reshape(d, d), parts
 
     def _ties(self, point: _Point, level: int | None) -> float:
         shared = point.common.logs, level, self._tie
@@ -326,8 +351,9 @@ def _flat(arrays: Iterable[Array]) -> Array:
     return np.concatenate([array.ravel() for array in arrays])
 
 
-def _table(common: Spectrum, tasks: list[Array]) -> Array:
+def _table(common: Spectrum, stacks: list[list[Array]]) -> Array:
     """Rows [owner w v]. B is owner -1, and an empty last row closes the tasks."""
+    tasks = [task for stack in stacks for task in stack]
     first = np.column_stack([np.exp(common.logs / 2), common.vectors.T])
     parts = first, *tasks, 0 * first[:1]
     owners = np.repeat(np.arange(-1, len(tasks) + 1), list(map(len, parts)))

@@ -17,6 +17,7 @@ from mtml.learners.prior import prior_matrix
 from mtml.learners.supervision import Targets, labelled_tasks
 from mtml.linalg import Array
 from mtml.parameters import DIVERGENCE, one_of, with_parameters
+from mtml.solvers import solving
 from mtml.tasks import take_rows
 from mtml.tuning import WHILE_TUNING
 from mtml.tuning.folds import Layout, TaskStratifiedKFold
@@ -164,7 +165,8 @@ rule, class_weight, n_components, n_refreshes, n_jobs, verbose
             unknown_task="common",
             n_refreshes=0,
         )
-        scores = score_grid(model, grid, folds)
+        with solving(rough=True):
+            scores = score_grid(model, grid, folds)
         scores = scores[np.isfinite(scores).all(axis=(1, 2))]
         if not len(scores):
             raise InputError(

@@ -33,6 +33,8 @@ class Context:
     on_round: Callable[[int, float, float], None] | None = None
     #: Like the built-in `map`, for whole fits that do not depend on each other.
     map_fits: Callable[..., Any] | None = None
+    #: Whether the fits are only scored, so that they may stop without a proof.
+    rough: bool = False
 
 
 _DEFAULT = Context()

@@ -52,6 +52,10 @@ class Coupling(ABC):
     def start(self) -> Array:
         """A point to start from."""
 
+    def warm(self, point: Array) -> Array:
+        """A point to start from, given the one at which a fit with other weights ended."""
+        return point
+
     def factors(self, point: Array) -> list[Array]:
         """Each loss's factor."""
         return list(point)
@@ -89,6 +93,10 @@ class Coupling(ABC):
     def certify(self, found: Candidate, smoothing: Smoothing, last: bool) -> Candidate | None:
         """What is proven of the true problem; None if that is not worth finding out yet."""
         return found
+
+    def sketch(self, point: Array) -> Array:
+        """The point that `certify` would give, near enough for a fit that proves nothing."""
+        return point
 
     def lower_bound(
         self, point: Array, surveys: Sequence[Survey], slack: float, goal: float | None

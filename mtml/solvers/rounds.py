@@ -24,7 +24,11 @@ from mtml.solvers.state import GAP_FLOOR, State
 # Tighter tolerances, and fits that need more steps a round than this, descend in float64.
 FLOAT32_TOL, FLOAT32_STEPS = 1e-4, 60
 USUAL_STEPS, MOST_STEPS = 15, 300
+# If descent still lags far behind after this many rounds, it is the hard part of the fit.
+USUAL_ROUNDS = 5
 PATIENCE = 3e-3
+# A rough fit ends at a mismatch of this many times `tol`, or after this many descents.
+ROUGH_SLACK, ROUGH_DESCENTS = 5, 3
 PENALTIES = 1.0, 1e4
 
 
@@ -33,9 +37,11 @@ def initial_state(point: Array) -> State:
     return State(point, point, penalty=3.0, steps=8, patience=PATIENCE)
 
 
-def warm_state(previous: State) -> State:
+def warm_state(point: Array, rough: bool) -> State:
     """The first state of a fit that starts where one with other settings ended."""
-    return State(previous.point, previous.point, penalty=15.0, steps=12, patience=PATIENCE)
+    if rough:
+        return State(point, point, penalty=4.0, steps=8, patience=3 * PATIENCE)
+    return State(point, point, penalty=15.0, steps=12, patience=PATIENCE)
 
 
 @dataclass(frozen=True)
@@ -51,9 +57,12 @@ class Assessment:
 
 
 def assess(
-    state: State, coupling: Coupling, executor: Executor, tol: float, last: bool
+    state: State, coupling: Coupling, executor: Executor, tol: float, last: bool, rough: bool
 ) -> tuple[State, Assessment]:
-    """Update the multipliers, and the best objective and bound."""
+    """Update the multipliers, and the best objective and bound.
+
+    A `rough` fit has no bound, and no best point until a descent has left little mismatch.
+    """
     smoothing = _smoothing(state, coupling, tol, last)
     factors = coupling.factors(state.point)
     surveys = executor.step(_survey, factors, smoothing)
@@ -61,6 +70,12 @@ def assess(
     linear = sum(np.vdot(f @ s.slope, f) for s, f in zip(surveys, factors, strict=True))
     penalty = coupling.penalty(state.point)
     lagrangian = sum(survey.offset for survey in surveys) + linear + penalty
+    if rough:
+        objective = sum(survey.value for survey in surveys) + penalty
+        mismatch = max(objective - lagrangian, 0) / max(objective, GAP_FLOOR)
+        if last or len(state.history) >= (1 if mismatch <= ROUGH_SLACK * tol else ROUGH_DESCENTS):
+            state = replace(state, objective=objective, best_point=coupling.sketch(state.point))
+        return state, Assessment(surveys, objective, mismatch, mismatch)
 
     def best_stretch(losses: Array) -> tuple[Array, float]:
         """The point s A with the least objective, given the losses at each s of STRETCHES."""
@@ -155,7 +170,11 @@ def _schedule(state: State, found: Assessment, tol: float) -> State:
     penalty, patience = state.penalty, state.patience
     steps = min(state.steps * 1.5, max(state.steps, USUAL_STEPS))
     lag = (found.gap - found.mismatch) / max(found.mismatch, 1e-3 * tol)
-    if found.mismatch > 0.7 * tol and not (lag > 10 and found.gap < 0.5):
+    # One bad round, as a new sample of constraints makes, is no sign that descent is hard.
+    always_lags = lag > 10 and state.gap > 10 * found.mismatch
+    if len(state.history) >= USUAL_ROUNDS and always_lags:
+        penalty, steps = penalty / 1.6, min(2 * steps, MOST_STEPS)
+    elif found.mismatch > 0.7 * tol and not (lag > 10 and found.gap < 0.5):
         penalty *= 2.5 if lag < 0.5 else 1.6
     elif found.mismatch < tol / 4 or lag > 30:
         penalty, steps = penalty / 1.25, min(steps * 1.25, MOST_STEPS)

@@ -106,13 +106,16 @@ class _Run:
             state = rounds.initial_state(self.coupling.start())
             return pack(state, [loss.snapshot() for loss in self.losses])
         previous, snapshots = unpack(warm)
-        return pack(rounds.warm_state(previous), snapshots)
+        point = self.coupling.warm(previous.point)
+        return pack(rounds.warm_state(point, self.context.rough), snapshots)
 
     def _round(self) -> bool:
         """Returns whether to go on."""
         done = len(self.state.history) + 1
         last = done >= self.max_iter
-        state, found = rounds.assess(self.state, self.coupling, self.executor, self.tol, last)
+        state, found = rounds.assess(
+            self.state, self.coupling, self.executor, self.tol, last, self.context.rough
+        )
         best = found.objective if state.objective == np.inf else state.objective
         row = [best, state.bound, state.gap, time.perf_counter() - self.began]
         self.state = state = replace(state, history=np.vstack([state.history, row]))
@@ -131,6 +134,8 @@ class _Run:
 
     def _converged(self) -> bool:
         state = self.state
+        if self.context.rough:
+            return state.objective < np.inf
         if not np.isnan(state.bound) or len(state.history) <= 2 * SETTLING_ROUNDS:
             return state.gap <= self.tol
         close = self.tol * max(state.objective, GAP_FLOOR)

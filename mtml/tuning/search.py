@@ -42,7 +42,7 @@ def score_grid(estimator: Any, grid: Grid, folds: Sequence[Fold]) -> Array:
         return _score_folds(estimator, grid, folds)
     both_ways &= "pooled" in prediction_parameters(estimator) & {*estimator.get_params()} - {*grid}
     shared = {"pooled": [False, True]} if both_ways else {}
-    key = digest(identity(estimator, frozenset(shared)), grid, shared, folds)
+    key = digest(identity(estimator, frozenset(shared)), grid, shared, folds, current().rough)
     if key not in _remembered:
         if len(_remembered) >= MOST_REMEMBERED:
             del _remembered[next(iter(_remembered))]
@@ -107,7 +107,9 @@ def _score_folds(estimator: Any, grid: Grid, folds: Sequence[Fold]) -> Array:
     keys = [digest(identity(estimator), grid, fold) if checkpoint else "" for fold in folds]
     saved = [checkpoint.load(key) if checkpoint else None for key in keys]
     missing = [fold for fold, found in zip(folds, saved, strict=True) if not found]
-    results = iter((context.map_fits or map)(partial(_score_fold, estimator, grid), missing))
+    results = iter(
+        (context.map_fits or map)(partial(_score_fold, estimator, grid, context.rough), missing)
+    )
     scores = []
     for key, found in zip(keys, saved, strict=True):
         scores.append(found["scores"] if found else next(results))
@@ -116,11 +118,11 @@ def _score_folds(estimator: Any, grid: Grid, folds: Sequence[Fold]) -> Array:
     return np.array(scores)
 
 
-def _score_fold(estimator: Any, grid: Grid, fold: Fold) -> Array:
+def _score_fold(estimator: Any, grid: Grid, rough: bool, fold: Fold) -> Array:
     """Where the rows are too few for a point, it scores worst. The final fit then says why."""
     scores, refitter = np.zeros([len(values) for values in grid.values()]), Refitter()
     X, y = fold.held_out
-    with solving(executor=None, checkpoint=None):
+    with solving(executor=None, checkpoint=None, rough=rough):
         for at in walk(grid, prediction_parameters(estimator)):
             index = tuple(at[name] for name in grid)
             fresh = clone(estimator).set_params(**{name: grid[name][at[name]] for name in grid})
