@@ -1,17 +1,20 @@
 """The pieces that models share."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 
-from mtml.linalg import Array, diagonal, gram, square_root
+from mtml.linalg import Array, diagonal, gram, multiple_of_identity, square_root
 from mtml.losses.base import Loss, Survey
 from mtml.solvers.coupling import Coupling
 from mtml.solvers.preconditioner import whitener
 
 # A matrix with a Cholesky pivot below this share of its diagonal is too near singular for a proof.
 LEAST_PIVOT = 1e-8
+# The widest ratio of eigenvalues in a slope that a bound can still work with.
+STEEPEST = 3e7
 
 
 class Regularised(Coupling):
@@ -19,9 +22,14 @@ class Regularised(Coupling):
 
     def __init__(self, losses: Sequence[Loss], prior: Array) -> None:
         super().__init__(losses)
-        self.prior, self.prior_factor = prior, square_root(prior)
+        self.prior = prior
         #: Multiplications in one eigendecomposition per task, roughly.
         self.work = 10.0 * self.count * len(prior) ** 3
+
+    @cached_property
+    def prior_factor(self) -> Array:
+        size = multiple_of_identity(self.prior)
+        return np.sqrt(self.prior) if size else square_root(self.prior)
 
     def common_factor(self, point: Array) -> Array:
         """A factor of the metric that the tasks share; by default, of their mean."""
@@ -55,10 +63,13 @@ class Regularised(Coupling):
         """
         offset = sum(survey.offset for survey in surveys)
 
+        # A slope of this size, on metrics like the prior, would make the whole objective.
+        unit = max(offset, slack) / (self.count * np.trace(self.prior))
+
         def bound(caution: float) -> float:
             eps = min(caution * slack / (4 * max(offset, slack)), 1.0)
             pairs = zip(surveys, self.pulls, strict=True)
-            slopes = [survey.slope + eps * (pull - survey.slope) for survey, pull in pairs]
+            slopes = [_tamed(s.slope + eps * (pull - s.slope), unit) for s, pull in pairs]
             return (1 - eps) * offset + self.linear_bound(point, slopes, caution**2 * slack)
 
         first = best = bound(1.0)
@@ -86,6 +97,21 @@ class Regularised(Coupling):
         """A matrix to add to the metrics that, at slopes of this size, costs little of `excess`."""
         inverse = whitener(slope_scale)
         return 0.01 * excess / slope_scale.shape[-1] * (inverse @ inverse.mT)
+
+
+def _tamed(slope: Array, unit: float) -> Array:
+    """A slope below this one, with huge eigenvalues cut down and the others nearly as they were.
+
+    Beside huge eigenvalues `eigh` loses the others. Cholesky's method does not.
+    """
+    identity = np.eye(slope.shape[-1])
+    for shift in 30 * unit, 3e4 * unit:
+        if slope.max() > STEEPEST * shift:
+            with suppress(np.linalg.LinAlgError):
+                inverse = gram(whitener(slope + shift * identity, 0.0).mT)
+                cut = gram(whitener(inverse + identity / (STEEPEST * shift), 0.0).mT)
+                return cut - shift * identity
+    return slope
 
 
 def _pull_whitener(pull: Array) -> Array | None:

@@ -32,6 +32,9 @@ from mtml.solvers.solve import solve
 
 # Against a new task, the common metric has this many times the weight: in effect, it is fixed.
 FIXED = 1e4
+# From the first spread of values, a proof needs each task in its own axes. From the second, a
+# task's metric is lost in rounding when it is added to the common one.
+HUGE = 1e6, 1e11
 
 
 @dataclass(frozen=True)
@@ -108,10 +111,12 @@ class JointLearner:
         spanned = min(int(sizes.sum()), width) if is_plain else width
         ranks = np.minimum(sizes - 1, spanned)
         needed = dense_bytes(max(spanned, int(sizes.sum())), width, len(tasks))
-        divergence = self.model.divergence
-        if is_low_rank := divergence is not None and low_rank.pays(
-            divergence, ranks, spanned, needed
-        ):
+        divergence, unit = self.model.divergence, 1 if prior is None else np.sqrt(prior.max())
+        is_huge = HUGE[0] < unit * max(np.ptp(task.rows, axis=0).max() for task in tasks) < HUGE[1]
+        is_low_rank = divergence is not None and (
+            is_huge or low_rank.pays(divergence, ranks, spanned, needed)
+        )
+        if is_low_rank:
             needed = low_rank.bytes_held(ranks, spanned) + 8 * width * (8 * sizes.sum() + 4 * width)
         check_memory(needed, width)
         return is_low_rank
@@ -140,7 +145,10 @@ class JointLearner:
             return self.supervision.loss(task.rows, task)
         # Centred rows span one dimension less than their number.
         axes = np.linalg.svd(task.rows, full_matrices=False).Vh
-        basis = axes[..., : max(task.rows.shape[-2] - 1, 1), :].copy()
+        axes = axes[..., : max(task.rows.shape[-2] - 1, 1), :]
+        # On the pull's own axes, rounding cannot leak from where it is huge to where there is none.
+        pull = self.supervision.loss(task.rows @ axes.mT, task).pull
+        basis = np.linalg.eigh(pull).eigenvectors[..., ::-1].mT @ axes
         return FramedLoss(self.supervision.loss(task.rows @ basis.mT, task), basis)
 
     def _solve(self, tasks: list[Task], problem: Problem) -> Learned:

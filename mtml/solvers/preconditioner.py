@@ -9,9 +9,14 @@ PULL_SHARE = 0.2
 
 
 def whitener(matrix: Array, ridge: float = 1e-12) -> Array:
-    """R with R' matrix R = I. Cholesky's accuracy does not depend on the columns' scales."""
+    """R with R' matrix R = I. Cholesky's accuracy does not depend on the columns' scales.
+
+    With a `ridge`, the matrix may be singular.
+    """
     sizes = np.linalg.diagonal(matrix)
-    roots = np.linalg.cholesky(matrix + diagonal(np.where(sizes > 0, ridge * sizes, 1.0)))
+    roots = np.linalg.cholesky(
+        matrix + diagonal(np.where(sizes > 0, ridge * sizes, float(ridge > 0)))
+    )
     for root in roots.reshape(-1, *matrix.shape[-2:]):
         root[:] = dtrtri(root, lower=True)[0]
     return roots.mT

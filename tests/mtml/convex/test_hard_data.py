@@ -72,6 +72,23 @@ def test_joint_models_reach_the_gap_at_all_weights(oracle, model, name):
         assert np.isfinite(model.metrics_).all()
 
 
+@pytest.mark.parametrize(("mu", "scale"), [(0.001, 1), (0.999, 1), (0.5, 1e8)])
+@pytest.mark.parametrize(
+    "model", [LMNN(), MultiTaskLMNN(), MultiTaskLMNN(divergence="frobenius")], ids=repr
+)
+def test_the_gap_is_reached_at_extreme_mu_and_on_huge_values(oracle, model, mu, scale):
+    X, y = oracle.blobs(n=60, d=6)
+    X[:, 1:] *= scale
+    model.set_params(mu=mu, task_column=0).fit(X, y)
+    assert model.duality_gap_ <= 1e-3
+    pairs = zip(oracle.by_task(X, y), model.metrics_, strict=True)
+    total = sum(oracle.lmnn_loss(*task, metric, mu=mu) for task, metric in pairs)
+    if not isinstance(model, LMNN):
+        ties = (np.eye(6), *model.metrics_)
+        total += sum(oracle.divergence(model.divergence, A, model.common_metric_) for A in ties)
+    assert model.objective_ == pytest.approx(total, rel=1e-6)
+
+
 @pytest.mark.parametrize("model", [LMNN(), MultiTaskLMNN(gamma=30)], ids=repr)
 def test_sampling_crowded_rows_keeps_the_certificate_exact(oracle, monkeypatch, model):
     X, y = oracle.blobs(n=450, d=4, tasks=1, separation=0.4)
