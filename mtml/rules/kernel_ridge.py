@@ -45,7 +45,7 @@ class Points(NamedTuple):
 class KernelRidge:
     """The kernel is k within a task, and `sharing` times k between tasks."""
 
-    #: "linear", "laplace" or "gaussian".
+    #: "laplace" or "gaussian".
     kernel: str
     ridge: float
     sharing: float
@@ -110,12 +110,9 @@ class KernelRidge:
     def _kernel(self, first: Points, second: Points) -> Array:
         scale = np.sqrt(self.sharpness / self.unit)
         left, right = ((points.rows - self.centre) * scale for points in (first, second))
-        if self.kernel == "linear":
-            kernel = 2 * left @ right.T
-        else:
-            kernel = squared_distances(left, right)
-            kernel = np.sqrt(kernel, out=kernel) if self.kernel == "laplace" else kernel
-            np.exp(np.negative(kernel, out=kernel), out=kernel)
+        kernel = squared_distances(left, right)
+        kernel = np.sqrt(kernel, out=kernel) if self.kernel == "laplace" else kernel
+        np.exp(np.negative(kernel, out=kernel), out=kernel)
         if self.alone:
             return np.add(kernel, INTERCEPT, out=kernel)
         same = first.tasks[:, None] == second.tasks

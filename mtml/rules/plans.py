@@ -36,7 +36,6 @@ DEFAULT = [
     *_on("Euclidean", KernelRidge("gaussian", 0.3, 0.9, 0.5, logistic=True)),
     *_on("squashed", _gaussian(0.03, 0.95, 4), _gaussian(0.03, 0, 4)),
     *_on("whitened", KernelRidge("laplace", 0.01, 0.97)),
-    *_on("whitened, aligned", KernelRidge("linear", 3, 0.9), KernelRidge("linear", 3, 0)),
     *_on("whitened, unit length", Prototypes(np.inf), Prototypes(100, True), _gaussian(0.05, 0)),
     *_on("gradient", _gaussian(0.05, 0.9), _gaussian(0.03, 0.95, 4), _gaussian(0.03, 0, 4)),
 ]
@@ -49,7 +48,6 @@ def view_learners(known: Examples) -> dict[str, ViewLearner]:
         "Euclidean": euclidean,
         "squashed": partial(euclidean, aligned=shared, squashed=True),
         "whitened": partial(whitened, caution=1.5),
-        "whitened, aligned": partial(whitened, caution=3, aligned=shared),
         "whitened, unit length": partial(whitened, caution=6, aligned=shared, unit_length=True),
         "gradient": partial(gradients, shared=shared),
     }
