@@ -6,7 +6,6 @@ from mtml.examples import Examples
 from mtml.learners.base import Learned
 from mtml.metrics import ChainedMetrics
 from mtml.metrics.closed_forms import local_fisher, whitening
-from mtml.metrics.dense import leading_map
 from mtml.parameters import with_parameters
 from mtml.tasks import TaskColumn
 
@@ -48,8 +47,6 @@ class RCA(_ClosedForm):
     def _learn(self, examples: Examples) -> Learned:
         require_classes(self, examples.strata, examples.rows)
         root = whitening(examples.rows, examples.strata, self.shrinkage)
-        if self.n_components:
-            root = leading_map(root, examples.rows, self.n_components)
         return Learned(ChainedMetrics.of(root, examples.n_tasks))
 
 

@@ -25,7 +25,7 @@ from mtml.tuning import ACROSS, PREDICTION_PARAMETERS, WHILE_TUNING, is_search_s
 from mtml.tuning.folds import Layout
 from mtml.tuning.scores import get_score, goal_scores
 from mtml.tuning.search import Fold, score_grid
-from mtml.tuning.searching import sample_of_classes, search_folds
+from mtml.tuning.searching import sample_of_classes, search_splits, searched_rows
 
 #: Of more rows, a sample serves for tuning and for the targets across tasks.
 MOST_ROWS = 3000
@@ -75,6 +75,8 @@ class SearchMetric(MetricClassifier):
         a score across tasks, targets and impostors come from all tasks, and all get one metric.
     unit_length : bool or None, default=None
         If so, distances rank like cosines, and `components_` is the map before that step.
+    n_components : int or None, default=None
+        At most so many dimensions: after `cut`, those in which the rows vary most.
     task_column, n_votes, pooled, unknown_task
         As in `MultiTaskLMNN`.
     random_state : int, RandomState or None, default=0
@@ -112,6 +114,7 @@ class SearchMetric(MetricClassifier):
     cut: str | None = None
     von_neumann: float | None = None
     unit_length: bool | None = None
+    n_components: int | None = None
     task_column: TaskColumn = None
     n_votes: int = 1
     pooled: bool = False
@@ -152,7 +155,8 @@ class SearchMetric(MetricClassifier):
             first = whitening(rows, classes, chosen["shrinkage"])
         if chosen["cut"] != "none":
             first = class_axes(rows @ first.T, labels, weighted=chosen["cut"] == "weighted") @ first
-        metrics = ChainedMetrics.of(first, examples.n_tasks)
+        metrics = ChainedMetrics.of(first, examples.n_tasks).cut(self.n_components, rows)
+        first = metrics.first
         metrics = replace(metrics, centre=centre, unit_length=bool(chosen["unit_length"]))
         if not chosen["von_neumann"]:
             return Learned(metrics)
@@ -171,17 +175,22 @@ class SearchMetric(MetricClassifier):
         matching = layout.classes if self.scoring_.endswith(ACROSS) else layout.strata
         lines = sample_of_classes(matching, MOST_ROWS, rng)
         X, layout = np.column_stack([examples.rows[lines], layout.tasks[lines]]), layout.part(lines)
-        return search_folds(self.scoring_, X, layout, rng, unseen_classes=self.unseen_classes)
+        y, folds = layout.classes, []
+        for train, test in search_splits(layout, rng, unseen_classes=self.unseen_classes):
+            held, scorer = searched_rows(self.scoring_, layout, train, test, rng)
+            folds.append(Fold((X[train], y[train]), (X[held], y[held]), np.empty(0), scorer))
+        return folds
 
     def _tune(self, given: dict[str, Any], folds: list[Fold]) -> None:
         tried: dict[tuple[Any, ...], Array] = {}
+        model = _Candidate(scoring=self.scoring_, task_column=-1, unknown_task="common")
+        model.n_components = self.n_components
         for names, start in STAGES if folds else ():
             start = self.best_params_ | start | given
             grid = {n: CHOICES[n] if n in names and n not in given else [start[n]] for n in CHOICES}
             points = list(product(*grid.values()))
             if tried.keys() >= set(points):
                 continue
-            model = _Candidate(scoring=self.scoring_, task_column=-1, unknown_task="common")
             scores = score_grid(model, grid, folds).reshape(len(folds), -1)
             tried |= zip(points, scores.T, strict=True)
             table = np.array(list(tried.values()))

@@ -9,6 +9,7 @@ import numpy as np
 
 from mtml.examples import codes, count_rows, share_labels
 from mtml.exceptions import InputError
+from mtml.tuning.folds import Layout
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +79,11 @@ class Dataset:
     def group_codes(self) -> np.ndarray:
         """Each line's group as a whole number. Without groups, every line is its own."""
         return np.arange(len(self.X)) if self.groups is None else codes(self.groups)
+
+    @property
+    def layout(self) -> Layout:
+        """The codes of tasks, labels and groups."""
+        return Layout(self.task_codes, self.label_codes, self.group_codes)
 
     @cached_property
     def class_sizes(self) -> np.ndarray:

@@ -18,7 +18,14 @@ from mtml.experiments.splits import Split, make_split
 from mtml.experiments.training import Fitted, Training
 from mtml.geometry import geometry_preserving_probability
 from mtml.tuning.held_out import HeldOut, by_class
-from mtml.tuning.scores import CLASSES, get_score, score_tasks, task_errors
+from mtml.tuning.scores import (
+    PROBABILITIES,
+    RANKING,
+    first_results,
+    get_score,
+    score_tasks,
+    task_errors,
+)
 
 PER_TASK = ("error", "balanced_error", "n_train", "n_test", "geometry")
 SCALARS = ("fit_seconds", "objective", "duality_gap", "n_iter")
@@ -111,10 +118,12 @@ class Trial:
         data, model, lines = self.dataset, fitted.estimator, self.split.test
         rows, classes = prepared(data, lines, fitted.preprocessor), np.arange(len(data.classes))
         needs = {get_score(name).needs for name in self.protocol.scores}
-        graded = self.protocol.keep_predictions or bool(needs - {CLASSES})
+        graded = self.protocol.keep_predictions or bool(needs & {PROBABILITIES, RANKING})
         known = {"shares_labels": data.label_compatible, "groups": data.group_codes[lines]}
         X = rows.for_method(method)
         held = HeldOut.ask(model, X, rows.y, rows.task, classes, graded=graded, **known)
+        if self.protocol.unseen_classes:
+            return replace(held, predicted=first_results(str(self.protocol.scoring), held))
         if not (graded and fitted.refits and (sharpness := fitted.refits.sharpness)):
             return held
         votes = graded_votes(model, X, sharpness)

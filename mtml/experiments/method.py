@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mtml.exceptions import InputError, suggestion
+from mtml.tuning import is_search_score
 
 # Values to try, or a function of (features, labels, tasks) for values that follow the data.
 Candidates = Sequence[Any] | Callable[..., Sequence[Any]]
@@ -36,6 +37,8 @@ class Method:
         Another method, and the parameters to take from its tuning on the same rows.
     when_balanced : mapping
         Further arguments when the aim is balanced accuracy, such as class weights.
+    tunes_for_search : bool
+        Whether the estimator tunes itself for a `scoring` of search, and takes `unseen_classes`.
     multi_task : bool
         Whether the method is given the task column. If not, it gets the features alone.
     tasks : str
@@ -63,6 +66,7 @@ class Method:
     pooled: bool = False
     alone: bool = False
     family: str = "metric"
+    tunes_for_search: bool = False
 
     @property
     def fit_key(self) -> str:
@@ -101,6 +105,7 @@ class Method:
         task_column: Any = -1,
         seed: int = 0,
         scoring: str | None = None,
+        unseen_classes: bool = False,
     ) -> Any:
         """An unfitted estimator, with nothing tuned."""
         self.check(params or {})
@@ -110,6 +115,8 @@ class Method:
         if self.multi_task and not self.tasks:
             arguments |= dict.fromkeys(self.named("task_column"), task_column)
         arguments |= self.when_balanced if scoring == "balanced_accuracy" else {}
+        if self.tunes_for_search and is_search_score(scoring):
+            arguments |= {"scoring": scoring, "unseen_classes": unseen_classes}
         arguments |= params or {}
         if is_named:
             estimator = pkgutil.resolve_name(self.estimator)(**arguments)

@@ -136,13 +136,14 @@ _FOREST = _plain(
 )
 _SVM = _tuned(_plain("svm", "SVM", _LIBSVM, tasks="separate"), {"C": (1.0, 10.0, 0.1, 100.0)})
 
+_searching = partial(Method, estimator="mtml:SearchMetric", tunes_for_search=True)
 _CLOSED = {"form": "whitening", "von_neumann": 0.0}
 _COSINE = _CLOSED | {"shrinkage": 1.0, "cut": "none", "unit_length": True}
 _LDA = _CLOSED | {"cut": "means", "unit_length": False}
 _FOR_SEARCH = (
-    Method("search", "Search metric", "mtml:SearchMetric"),
-    Method("cosine", "Cosine", "mtml:SearchMetric", _COSINE, family="baseline"),
-    Method("lda_metric", "LDA metric", "mtml:SearchMetric", _LDA, family="baseline"),
+    _searching("search", "Search metric"),
+    _searching("cosine", "Cosine", fixed=_COSINE, family="baseline"),
+    _searching("lda_metric", "LDA metric", fixed=_LDA, family="baseline"),
     Method("rca", "RCA", "mtml:RCA", family="baseline"),
     Method("lfda", "LFDA", "mtml:LFDA", family="baseline"),
 )

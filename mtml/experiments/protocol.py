@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from mtml.exceptions import InputError, suggestion
+from mtml.tuning import ACROSS, is_search_score
 from mtml.tuning.scores import get_score
 
 TUNINGS = ("none", "cv", "holdout", "resplit", "fit")
@@ -29,6 +30,9 @@ class Protocol:
     leave_out : {"task"}, optional
         Each repeat leaves out the next task. It is tested on `test_share` of its rows, by default
         a third, after the given number of its other rows has joined those of the other tasks.
+    unseen_classes : bool
+        Each repeat trains without a third of the classes, and tests on their rows alone. It needs
+        a `scoring` of search. A row's prediction is then the class of its first result.
     tuning : {"none", "cv", "holdout", "resplit", "fit"}
         How parameters left open are chosen. "none" keeps the defaults. "cv" cross-validates
         inside each split's training rows. "holdout" chooses once per ratio, on other draws from
@@ -67,6 +71,7 @@ class Protocol:
     leave_out: str | None = None
     scores: tuple[str, ...] | str = ()
     keep_predictions: bool = False
+    unseen_classes: bool = False
 
     store_format: ClassVar[int] = 2
 
@@ -99,6 +104,26 @@ class Protocol:
         if (self.folds or self.leave_out) and self.tuning in ("holdout", "resplit"):
             key = "folds" if self.folds else "leave_out"
             raise InputError(f"with {key} every row is a test row: use 'cv', not {self.tuning!r}")
+        self._check_search()
+
+    def _check_search(self) -> None:
+        names = [str(self.scoring), *self.scores]
+        if self.leave_out and (across := [name for name in names if name.endswith(ACROSS)]):
+            raise InputError(
+                f"leave_out tests one task, and {across[0]} searches others: "
+                f"use {across[0].removesuffix(ACROSS)}"
+            )
+        if not self.unseen_classes:
+            return
+        if not all(map(is_search_score, names)) or self.keep_predictions:
+            raise InputError(
+                "unseen classes can be searched, but not predicted: give a scoring such as 'map', "
+                "only scores of search or of pairs, and no keep_predictions"
+            )
+        if self.leave_out:
+            raise InputError("leave out either a task or classes, not both")
+        if self.tuning in ("holdout", "resplit"):
+            raise InputError(f"tuning {self.tuning!r} would see the unseen classes: use 'cv'")
 
 
 class Format1Protocol(Protocol):

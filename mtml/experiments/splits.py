@@ -9,7 +9,15 @@ from mtml.examples import joint_codes, members
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.protocol import PER_CLASS, SHARE, Protocol
+from mtml.tuning import is_search_score
 from mtml.tuning.folds import Layout, deal
+from mtml.tuning.searching import (
+    CLASS_TURNS,
+    fold_of_classes,
+    held_out_classes,
+    search_splits,
+    without_classes,
+)
 
 LEFT_OUT_TEST_SHARE = 1 / 3
 
@@ -30,6 +38,7 @@ class _Stream(IntEnum):
     TUNING_ROWS = 3
     ESTIMATOR = 4
     LEFT_OUT = 5
+    CLASSES = 6
 
 
 def make_split(dataset: Dataset, protocol: Protocol, ratio: float, repeat: int) -> Split:
@@ -50,6 +59,8 @@ def make_split(dataset: Dataset, protocol: Protocol, ratio: float, repeat: int) 
         rng = _generator(protocol, _Stream.TRAINING_ROWS, ratio * (protocol.unit == SHARE), repeat)
         split = _draw_training_rows(dataset, protocol, ratio, rng)
         split = split if test is None else Split(split.train, test)
+    if protocol.unseen_classes:
+        split = _without_classes(dataset, protocol, split, repeat)
     split = _without_unseen_tasks(dataset, split)
     if not len(split.test):
         raise InputError(
@@ -100,6 +111,15 @@ def cross_validation(dataset: Dataset, rows: np.ndarray, folds: int, seed: int) 
     return _usable(dataset, _folds(layout, rows, layout.tuning_folds(folds), rng, spread=False))
 
 
+def tuning_splits(dataset: Dataset, protocol: Protocol, rows: np.ndarray, seed: int) -> list[Split]:
+    """Splits of `rows` on which to tune for the protocol's scoring."""
+    if not is_search_score(protocol.scoring):
+        return cross_validation(dataset, rows, protocol.tuning_folds, seed)
+    layout, rng = _layout(dataset, rows), np.random.RandomState(seed)
+    splits = search_splits(layout, rng, unseen_classes=protocol.unseen_classes)
+    return _usable(dataset, [Split(rows[train], rows[test]) for train, test in splits])
+
+
 def estimator_seed(protocol: Protocol, ratio: float, repeat: int) -> int:
     """The seed of every estimator fitted on one split."""
     ratio = 0.0 if protocol.folds or protocol.leave_out else ratio
@@ -128,6 +148,17 @@ def _leave_task_out(dataset: Dataset, protocol: Protocol, size: float, repeat: i
     if len(taught):
         taught = _count_out(dataset, taught, protocol.unit, size, rng, keep_some=False).train
     return Split(np.union1d(np.flatnonzero(is_free & ~is_own), taught), test)
+
+
+def _without_classes(dataset: Dataset, protocol: Protocol, split: Split, repeat: int) -> Split:
+    """Unless the test rows are fixed, all rows of the held-out classes are tested."""
+    layout, (repetition, turn) = dataset.layout, divmod(repeat, CLASS_TURNS)
+    ranks = _generator(protocol, _Stream.CLASSES, 0.0, repetition).random(len(dataset.classes))
+    is_held = held_out_classes(layout, turn, ranks)
+    if protocol.folds:
+        return Split(*fold_of_classes(layout, split.test, is_held))
+    pool = np.arange(len(is_held)) if _fixed_test_rows(dataset, protocol) is None else split.test
+    return Split(*without_classes(layout, split.train, pool, is_held))
 
 
 def _fixed_test_rows(dataset: Dataset, protocol: Protocol) -> np.ndarray | None:
@@ -205,7 +236,7 @@ def _draw(dataset: Dataset, rows: np.ndarray, share: float, rng: np.random.Gener
 
 
 def _layout(dataset: Dataset, rows: np.ndarray) -> Layout:
-    return Layout.of(dataset.task_codes[rows], dataset.label_codes[rows], dataset.group_codes[rows])
+    return dataset.layout.part(rows)
 
 
 def _folds(

@@ -16,7 +16,7 @@ from mtml.experiments.dataset import Dataset
 from mtml.experiments.method import Method
 from mtml.experiments.preparation import Rows, coded, fit_arguments, make_preprocessor, prepared
 from mtml.experiments.protocol import Protocol
-from mtml.experiments.splits import cross_validation, estimator_seed, tuning_draws
+from mtml.experiments.splits import estimator_seed, tuning_draws, tuning_splits
 from mtml.experiments.tuning import Choice, Recipe, Validation
 from mtml.preprocessing import Preprocessor
 from mtml.tuning import search
@@ -70,16 +70,15 @@ class Training:
         protocol, rows, groups = self.protocol, self.rows, self.dataset.groups
         groups = None if groups is None else groups[self.lines]
         as_fit = protocol.tuning == "fit"
-        recipe = Recipe(method, given, protocol.scoring, protocol.seed if as_fit else self._seed)
+        seed = protocol.seed if as_fit else self._seed
+        recipe = Recipe(method, given, protocol.scoring, seed, protocol.unseen_classes)
         can_pool = self.dataset.label_compatible and len(self.dataset.tasks) > 1
         with search.remembering(pooled_too=can_pool):
             if as_fit:
                 fresh, choice = recipe.configure(rows, groups)
             else:
                 choice = self._validation.choose(method, given)
-                fresh = method.build(
-                    choice.params | given, seed=recipe.seed, scoring=recipe.scoring
-                )
+                fresh = recipe.build(choice.params)
             # A tuned fit starts cold, so that it does not depend on which other methods are run.
             warm, extra = not (choice.params or as_fit), fit_arguments(fresh, groups)
             estimator = self._refitter.fit(
@@ -87,6 +86,9 @@ class Training:
             )
         if method.tunes_itself and hasattr(estimator, "cv_results_"):
             choice = _own_choice(method, estimator, protocol.scoring)
+        if method.tunes_for_search and hasattr(estimator, "cv_results_"):
+            steps = estimator.best_params_.items()
+            choice = Choice({n: v for n, v in steps if getattr(estimator, n) is None})
         refits = recipe.refits(estimator, rows, groups) if as_fit and method.is_built_in else None
         seconds = self._refitter.seconds
         return Fitted(estimator, self._preprocessor, choice, seconds, recipe.seed, refits)
@@ -129,7 +131,7 @@ class Training:
     def _validation(self) -> Validation:
         dataset, protocol, seed, splits = self.dataset, self.protocol, self._seed, []
         if protocol.tuning == "cv":
-            splits = cross_validation(dataset, self.lines, protocol.tuning_folds, seed)
+            splits = tuning_splits(dataset, protocol, self.lines, seed)
         elif protocol.tuning != "none":
             seed = estimator_seed(protocol, self._ratio, 0)
             splits = tuning_draws(dataset, protocol, self._ratio)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from mtml.examples import codes
 from mtml.exceptions import InputError
@@ -15,9 +16,12 @@ from mtml.experiments.method import Method, Stage
 from mtml.experiments.methods import LOSS_SEARCH, QUICK_LOSS_SEARCH, get_method
 from mtml.experiments.preparation import Rows, prepare
 from mtml.experiments.protocol import Protocol
-from mtml.experiments.splits import Split, cross_validation
+from mtml.experiments.splits import Split, tuning_splits
+from mtml.tuning import is_search_score
+from mtml.tuning.folds import Layout
 from mtml.tuning.scores import ACCURACIES, Scorer, get_score, row_weights
 from mtml.tuning.search import Fold, best_point, score_grid
+from mtml.tuning.searching import require_classes_to_hold_out, searched_rows
 
 
 @dataclass
@@ -89,7 +93,16 @@ class Validation:
 
     @cached_property
     def _prepared(self) -> list[tuple[Rows, Rows]]:
-        return [prepare(self.dataset, self.protocol, split) for split in self.splits]
+        return [prepare(self.dataset, self.protocol, split) for split, _ in self._scored]
+
+    @cached_property
+    def _scored(self) -> list[tuple[Split, Scorer | None]]:
+        """Each split with the rows that its scorer is given."""
+        name, rng = str(self.protocol.scoring), np.random.RandomState(self.seed)
+        if not is_search_score(name):
+            return [(split, self._scorer(split.test)) for split in self.splits]
+        found = ((s.train, searched_rows(name, self.dataset.layout, *s, rng)) for s in self.splits)
+        return [(Split(train, lines), scorer) for train, (lines, scorer) in found]
 
     def _folds(self, method: Method) -> list[Fold]:
         """Whose accuracies add up to that of all their predictions together."""
@@ -105,10 +118,10 @@ class Validation:
                 (train.for_method(method), train.y),
                 (test.for_method(method), test.y),
                 share,
-                self._scorer(split.test),
+                scorer,
             )
-            for (train, test), share, split in zip(
-                self._prepared, shares, self.splits, strict=False
+            for (train, test), share, (_, scorer) in zip(
+                self._prepared, shares, self._scored, strict=False
             )
         ]
 
@@ -129,13 +142,15 @@ class Recipe:
     params: Mapping[str, Any] = field(default_factory=dict)
     scoring: str | None = None
     seed: int = 0
+    unseen_classes: bool = False
 
     def configure(self, rows: Rows, groups: Any = None) -> tuple[Any, Choice]:
         """An unfitted estimator, tuned on these rows or tuning itself in `fit`."""
         method, params = self.method, dict(self.params)
         method.check(params)
         tuned = {name for stage in method.search for name in stage}
-        if method.tunes_itself and not tuned <= params.keys():
+        # The folds of an estimator that tunes itself are made for classifying.
+        if method.tunes_itself and not (tuned <= params.keys() or is_search_score(self.scoring)):
             estimator, fixed = method.tunes_itself
             params |= {f"{name}s": [params.pop(name)] for name in tuned & params.keys()}
             params.pop("warm_start", None)
@@ -144,10 +159,17 @@ class Recipe:
             params |= {"scoring": self._scorer(rows), "random_state": self.seed or None}
             return method.build(params), Choice()
         choice = self._validation(rows, groups).choose(method, params) if tuned else Choice()
-        return method.build(params | choice.params, seed=self.seed, scoring=self.scoring), choice
+        return self.build(choice.params), choice
 
-    def check_scoring(self, rows: Rows) -> None:
+    def build(self, chosen: Mapping[str, Any]) -> Any:
+        """An unfitted estimator with the values that tuning has chosen."""
+        aim: dict[str, Any] = {"scoring": self.scoring, "unseen_classes": self.unseen_classes}
+        return self.method.build({**chosen, **self.params}, seed=self.seed, **aim)
+
+    def check_scoring(self, rows: Rows, groups: Any = None) -> None:
         """Refuse a score that the method or the labels cannot have."""
+        if self.unseen_classes:
+            require_classes_to_hold_out(Layout.of(rows.task, rows.y))
         if self.scoring is None:
             return
         score = get_score(self.scoring)
@@ -156,13 +178,20 @@ class Recipe:
                 f"{score.name} needs {score.needs.words}, and {self.method.name} gives none; "
                 "choose another method or scoring"
             )
-        score.check_labels(rows.y, rows.task)
+        if self.method.tunes_for_search and not is_search_score(self.scoring):
+            raise InputError(
+                f"{self.method.name} is tuned for search, not for {score.name}; choose another "
+                "method, or a scoring such as map"
+            )
+        score.check_labels(rows.y, rows.task, groups)
 
     def refits(self, fitted: Any, rows: Rows, groups: Any = None) -> Refits:
         """Rough refits of what was fitted on these rows, with the values that it has chosen."""
         if self.method.tunes_itself and hasattr(fitted, "gamma0_"):
             chosen = {"gamma": fitted.gamma_, "gamma0": fitted.gamma0_}
             fitted = self.method.build({**self.params, **chosen}, seed=self.seed)
+        if self.method.tunes_for_search:
+            fitted = clone(fitted).set_params(**fitted.best_params_)
         return Refits(fitted, _as_table(rows.for_method(self.method), rows, groups), self.seed)
 
     def _scorer(self, rows: Rows) -> Scorer | str | None:
@@ -172,9 +201,10 @@ class Recipe:
 
     def _validation(self, rows: Rows, groups: Any) -> Validation:
         dataset = _as_table(rows.features, rows, groups)
-        protocol = Protocol(seed=self.seed, tuning="cv", scoring=self.scoring)
-        everyone = np.arange(len(rows.y))
-        splits = cross_validation(dataset, everyone, protocol.tuning_folds, self.seed)
+        protocol = Protocol(
+            seed=self.seed, tuning="cv", scoring=self.scoring, unseen_classes=self.unseen_classes
+        )
+        splits = tuning_splits(dataset, protocol, np.arange(len(rows.y)), self.seed)
         return Validation(dataset, protocol, splits, self.seed)
 
 

@@ -1,12 +1,13 @@
 """Metrics that begin with one map for all tasks, and may end on the unit sphere."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from mtml.linalg import Array, gram
+from mtml.metrics.dense import leading_map
 from mtml.metrics.low_rank import LowRankMetrics
 from mtml.tasks import UNKNOWN
 
@@ -54,9 +55,11 @@ class ChainedMetrics:
         return embedded
 
     def cut(self, width: int | None, rows: Array) -> Self:
-        """Never: the estimators with these metrics cut `first` themselves."""
-        return self
+        """`first` onto the axes along which it spreads `rows` most, before `then` is learned."""
+        if not width or width >= self.width:
+            return self
+        first = leading_map(self.first, rows, width)
+        return replace(self, first=first, then=LowRankMetrics.euclidean(len(self), width))
 
     def joined(self, others: Any, order: Array) -> Self:
-        """Never: no estimator with these metrics has `add_task`."""
-        raise NotImplementedError
+        return replace(self, then=self.then.joined(others, order))

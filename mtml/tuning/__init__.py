@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from mtml.exceptions import InputError, suggestion
+
 # Predictions settle long before the objective does, so a fit that is only scored may stop here.
 WHILE_TUNING: dict[str, Any] = {"tol": 0.02, "max_iter": 10}
 #: A fit can start from one that differs only in these.
@@ -22,3 +24,16 @@ _OF_SEARCH = re.compile(
 def is_search_score(name: Any) -> bool:
     """Whether it is the name of a score of search or of pairs."""
     return isinstance(name, str) and bool(_OF_SEARCH.fullmatch(name))
+
+
+def check_goal(goal: str | None, scoring: str | None, unseen_classes: bool) -> None:
+    """Refuse aims that contradict each other."""
+    if goal is not None and goal not in GOALS:
+        raise InputError(f"unknown goal {goal!r}: {suggestion(str(goal), GOALS)}")
+    if goal and scoring and not is_search_score(scoring):
+        raise InputError(
+            f"the goal {goal} is judged by a score such as {GOALS[goal][0]}, not {scoring!r}; "
+            "leave out the goal or the scoring"
+        )
+    if unseen_classes and not (goal or is_search_score(scoring)):
+        raise InputError("unseen classes cannot be predicted: give the goal search or verify")

@@ -161,11 +161,6 @@ class Scorer:
             warnings.warn(f"{self.name} leaves out the cases where {note}.", stacklevel=2)
         return float(np.nanmean(values))
 
-    def among(self, groups: Any, tested: Array) -> "Scorer":
-        """For one fold of our own tuning, whose rows are those `tested` of all."""
-        groups = None if groups is None else codes(groups)[tested]
-        return replace(self, shares_labels=bool(self.shares_labels), groups=groups)
-
     def get_metadata_routing(self) -> MetadataRequest:
         request = MetadataRequest(owner=repr(self))
         request.score.add_request(param="groups", alias=True)
@@ -173,6 +168,14 @@ class Scorer:
 
     def identity(self) -> str:
         return digest(self.name, self.shares_labels, self.tasks, self.groups, self.queries)
+
+
+def for_fold(scorer: Any, groups: Any, tested: Array) -> Any:
+    """A scorer of search is told the groups of the rows `tested`. Others stay as they are."""
+    if not (isinstance(scorer, Scorer) and is_search_score(scorer.name)):
+        return scorer
+    groups = None if groups is None else codes(np.asarray(groups))[tested]
+    return replace(scorer, shares_labels=bool(scorer.shares_labels), groups=groups)
 
 
 def class_weights(tested: Array, *, balanced: bool) -> Array:
@@ -243,8 +246,6 @@ OWN_SCORES = (
 
 def goal_scores(goal: str, layout: Layout) -> list[str]:
     """The usual scores of one of `GOALS`, the deciding one first: across tasks where they can."""
-    if goal not in GOALS:
-        raise InputError(f"unknown goal {goal!r}: {suggestion(str(goal), GOALS)}")
     able = [s for s in (ACROSS, "") if Search(*layout, across=bool(s)).matches.any()]
     able = able[-1:] if not layout.shares_labels else able
     return [name + scope for scope in able or [""] for name in GOALS[goal]]
@@ -273,12 +274,23 @@ def _depth(name: str) -> int:
     return int(re.sub(r"\D", "", name) or 0)
 
 
+def first_results(name: str, held: HeldOut) -> Array:
+    """The class of each row's first result in the search of that score, or else its prediction."""
+    _, search, embedded = _searched(name, held)
+    return search.nearest_labels(embedded, held.predicted)
+
+
+def _searched(name: str, held: HeldOut) -> tuple[Layout, Search, Any]:
+    layout = Layout.of(held.tasks, held.labels, held.groups)
+    layout = layout._replace(tasks=held.tasks, classes=held.labels)  # Results go by these codes.
+    search = Search(*layout, across=name.endswith(ACROSS))
+    return layout, search, held.embedded_in_common if search.across else held.embedded
+
+
 def _search_score(name: str, held: HeldOut) -> dict[int, Any]:
-    layout, kind = Layout.of(held.tasks, held.labels, held.groups), name.removesuffix(ACROSS)
-    layout = layout._replace(tasks=held.tasks)  # The scores go by these codes.
-    found, search = scored_queries(name, layout, held.queries), Search(*layout, across=kind != name)
+    (layout, search, embedded), kind = _searched(name, held), name.removesuffix(ACROSS)
+    found = scored_queries(name, layout, held.queries)
     asked = np.bincount(held.tasks if held.queries is None else held.tasks[held.queries])
-    embedded: Any = held.embedded_in_common if search.across else held.embedded
     for task, queries in list(found.items()):
         if isinstance(queries, str):
             continue

@@ -7,11 +7,9 @@ from mtml.exceptions import InputError
 from mtml.linalg import Array
 from mtml.tuning.folds import Layout, deal
 from mtml.tuning.scores import Scorer, scored_queries
-from mtml.tuning.search import Fold
 
-#: One class in so many is held out at a time.
-CLASS_TURNS = 3
-FOLDS = 3
+#: One class in so many is held out at a time. Search wants large folds, so there are as few.
+CLASS_TURNS = FOLDS = 3
 MOST_QUERIES = 500
 
 
@@ -21,61 +19,75 @@ def held_out_classes(layout: Layout, turn: int, ranks: Array) -> Array:
     They are dealt in the order of `ranks`, each task's apart if they have their own. At least two
     are held out, since a search among one class cannot fail, and at least two stay.
     """
-    classes, first = np.unique(layout.classes, return_index=True)
-    homes = layout.tasks[first] * (not layout.shares_labels)
+    require_classes_to_hold_out(layout)
     held = []
-    for _, own in members(homes):
-        if len(own) >= 4:
-            own = np.roll(own[np.argsort(ranks[own])], -(turn * len(own) // CLASS_TURNS))
-            held.append(classes[own[: max(round(len(own) / CLASS_TURNS), 2)]])
-    if not held:
-        raise InputError(
-            "holding out whole classes needs a task with at least 4 of them, 2 to learn from and "
-            "2 to search among; do without unseen classes"
-        )
+    for own in _dealt_apart(layout):
+        own = np.roll(own[np.argsort(ranks[own])], -(turn * len(own) // CLASS_TURNS))
+        held.append(own[: max(round(len(own) / CLASS_TURNS), 2)])
     return np.isin(layout.classes, np.concatenate(held))
 
 
 def can_hold_out_classes(layout: Layout) -> bool:
-    homes = layout.tasks * (not layout.shares_labels)
-    return any(len(np.unique(layout.classes[own])) >= 4 for _, own in members(homes))
+    return bool(_dealt_apart(layout))
+
+
+def _dealt_apart(layout: Layout) -> list[Array]:
+    """All classes, or each task's own, where there are enough to hold some out."""
+    first = np.unique(layout.classes, return_index=True)[1]
+    homes = layout.tasks[first] * (not layout.shares_labels)
+    return [own for _, own in members(homes) if len(own) >= 4]
+
+
+def require_classes_to_hold_out(layout: Layout) -> None:
+    if not can_hold_out_classes(layout):
+        raise InputError(
+            "holding out whole classes needs a task with at least 4 of them, 2 to learn from and "
+            "2 to search among; do without unseen classes"
+        )
 
 
 def without_classes(
     layout: Layout, train: Array, pool: Array, is_held: Array
 ) -> tuple[Array, Array]:
-    """The training rows of the other classes, and the held rows of `pool` outside their groups."""
+    """`train` less the held classes, and their rows in `pool` outside its groups."""
     train = train[~is_held[train]]
     return train, pool[is_held[pool] & ~np.isin(layout.groups[pool], layout.groups[train])]
 
 
-def search_folds(
-    name: str, X: Array, layout: Layout, rng: np.random.RandomState, *, unseen_classes: bool
-) -> list[Fold]:
-    """For the score of that name. Classes are held out only if there are enough of them."""
-    unseen_classes = unseen_classes and can_hold_out_classes(layout)
-    count = CLASS_TURNS if unseen_classes else FOLDS
-    places = deal(layout, count, rng.permutation(layout.n_groups), spread=False)
-    ranks, y, folds = rng.permutation(layout.classes.max() + 1), layout.classes, []
-    for at in range(count):
-        train, test = np.flatnonzero(places != at), np.flatnonzero(places == at)
-        if unseen_classes:
-            is_held = held_out_classes(layout, at, ranks)
-            train, test = without_classes(layout, train, np.arange(len(y)), is_held)
-        if not (len(train) and len(test)):
-            continue
-        # A metric draws its training rows together, which would flatter the one that overfits
-        # most. So they are searched only where the held-out rows are too few to find each other.
-        found = scored_queries(name, layout.part(test)).values()
-        lines = test
-        if 2 * sum(len(own) for own in found if not isinstance(own, str)) <= len(test):
-            lines = np.append(test, train[np.isin(y[train], y[test])])
-        lines = rng.permutation(lines)  # Ties must not go by the order of the table.
-        queries = np.flatnonzero(np.isin(lines, test))[:MOST_QUERIES]
-        known = layout.shares_labels, layout.tasks[lines], layout.groups[lines], queries
-        scorer = Scorer(name, *known)
-        folds.append(Fold((X[train], y[train]), (X[lines], y[lines]), np.empty(0), scorer))
-    return folds
+def fold_of_classes(layout: Layout, fold: Array, is_held: Array) -> tuple[Array, Array]:
+    """As `without_classes`, on all rows. A group that has both kinds is tested if in `fold`."""
+    is_tested = np.isin(layout.groups, layout.groups[fold[is_held[fold]]])
+    return without_classes(layout, np.flatnonzero(~is_tested), np.arange(len(is_held)), is_held)
+
+
+def search_splits(
+    layout: Layout, rng: np.random.RandomState, *, unseen_classes: bool
+) -> list[tuple[Array, Array]]:
+    """Training and held-out rows to tune on. Classes are held out only if there are enough."""
+    places = deal(layout, FOLDS, rng.permutation(layout.n_groups), spread=False)
+    splits = [(np.flatnonzero(places != at), np.flatnonzero(places == at)) for at in range(FOLDS)]
+    ranks = rng.permutation(layout.classes.max() + 1)
+    if unseen_classes and can_hold_out_classes(layout):
+        splits = [
+            fold_of_classes(layout, test, held_out_classes(layout, turn, ranks))
+            for turn, (_, test) in enumerate(splits)
+        ]
+    return [(train, test) for train, test in splits if len(train) and len(test)]
+
+
+def searched_rows(
+    name: str, layout: Layout, train: Array, test: Array, rng: np.random.RandomState
+) -> tuple[Array, Scorer]:
+    """The rows that a fold embeds for the score of that name, and the scorer for them."""
+    # A metric draws its training rows together, which would flatter the one that overfits
+    # most. So they are searched only where the held-out rows are too few to find each other.
+    found, lines = scored_queries(name, layout.part(test)).values(), test
+    if 2 * sum(len(own) for own in found if not isinstance(own, str)) <= len(test):
+        lines = np.append(test, train[np.isin(layout.classes[train], layout.classes[test])])
+    lines = rng.permutation(lines)  # Ties must not go by the order of the table.
+    queries = np.flatnonzero(np.isin(lines, test))[:MOST_QUERIES]
+    known = layout.shares_labels, layout.tasks[lines], layout.groups[lines], queries
+    return lines, Scorer(name, *known)
 
 
 def sample_of_classes(classes: Array, most: int, rng: np.random.RandomState) -> Array:

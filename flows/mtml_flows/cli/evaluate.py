@@ -31,7 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="METHOD",
         help="in place of the usual ones: names as for fit, or module:Class, whose code is run",
     )
-    group.add_argument("--folds", type=table_options.at_least_one, metavar="K", help="default: 5")
+    group.add_argument(
+        "--folds",
+        type=table_options.at_least_one,
+        metavar="K",
+        help="default: 5; for search, 3 or 2",
+    )
     group.add_argument(
         "--repeats",
         type=table_options.at_least_one,
@@ -43,8 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAMES",
-        help="scikit-learn scorers, such as roc_auc,f1. The first is tuned for, and decides the "
-        "verdict (by default accuracy, balanced on skewed classes)",
+        help="scikit-learn scorers such as roc_auc,f1, or scores of search such as recall@10. The "
+        "first is tuned for, and decides the verdict (by default accuracy, "
+        "balanced on skewed classes)",
     )
     group.add_argument(
         "--no-keep-predictions",
@@ -80,7 +86,16 @@ def run(args: argparse.Namespace) -> int:
         keep_predictions=args.keep_predictions,
     )
     methods, scores = _names(args.methods), _names(args.scoring)
-    request = Request(protocol, methods, scores, args.folds, args.repeats, args.leave_one_task_out)
+    request = Request(
+        protocol,
+        methods,
+        scores,
+        args.folds,
+        args.repeats,
+        args.leave_one_task_out,
+        args.goal,
+        args.unseen_classes,
+    )
     data, title = table_options.read_labelled(args), title_of(args.tables)
     places = {"out": args.out, "workers": args.workers, "scheduler": args.scheduler}
     with (

@@ -6,10 +6,12 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from mtml.exceptions import InputError
 from mtml.experiments.methods import Method, get_method, method_names
+from mtml.tuning import check_goal, is_search_score
 from mtml_flows.cli import table_options
 from mtml_flows.cli.options import add_cluster_options
 
@@ -38,7 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--method",
         metavar="NAME",
-        help=f"default: auto, or von_neumann if one of the flags below is given. One of {names}",
+        help="default: auto, or search with a --goal, or von_neumann if a flag below needs it. "
+        f"One of {names}",
     )
     group.add_argument(
         "--divergence",
@@ -58,7 +61,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="any other parameter of the method's estimator; repeatable",
     )
     group.add_argument(
-        "--scoring", metavar="NAME", help="what tuning aims at: a scikit-learn scorer, per task"
+        "--scoring",
+        metavar="NAME",
+        help="what tuning aims at, per task: a scikit-learn scorer, or map, recall@10, ...",
     )
     group.add_argument("--seed", type=table_options.seed, default=0, metavar="N")
     add_cluster_options(parser)
@@ -66,6 +71,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mtml.preprocessing import Preprocessor
+    from mtml.tuning.folds import Layout
+    from mtml.tuning.scores import goal_scores
     from mtml_flows.own_data.training import Cluster, fit_table, solver_progress
     from mtml_storage.models import save_model
     from mtml_storage.models.view import format_facts, model_facts
@@ -80,6 +87,9 @@ def run(args: argparse.Namespace) -> int:
     )
     check_target(args.out, "model", force=args.force)
     data = table_options.read_labelled(args)
+    if args.goal and recipe.scoring is None:
+        layout = Layout.of(data.tasks, data.labels, data.groups)
+        recipe = replace(recipe, scoring=goal_scores(args.goal, layout)[0])
     cluster = None
     if args.workers or args.scheduler:
         cluster = Cluster(args.workers, args.scheduler, f"{args.out.rstrip('/')}.checkpoint")
@@ -117,13 +127,15 @@ def _recipe(args: argparse.Namespace) -> "Recipe":
     params |= {name: vars(args)[name] for name in _PARAMETER_FLAGS if vars(args)[name] is not None}
     method = _method(args, params)
     method.check(params)
-    return Recipe(method, params, args.scoring, args.seed)
+    check_goal(args.goal, args.scoring, args.unseen_classes)
+    return Recipe(method, params, args.scoring, args.seed, args.unseen_classes)
 
 
 def _method(args: argparse.Namespace, params: dict[str, Any]) -> Method:
     """A setting that only the nearest-neighbour model has asks for that model."""
-    is_auto = not args.pooled and params.keys() <= set(get_method("auto").parameter_names())
-    method = get_method(args.method or args.divergence or ("auto" if is_auto else DIVERGENCES[0]))
+    usual = "search" if args.goal or is_search_score(args.scoring) else "auto"
+    is_usual = not args.pooled and params.keys() <= set(get_method(usual).parameter_names())
+    method = get_method(args.method or args.divergence or (usual if is_usual else DIVERGENCES[0]))
     if args.divergence and method.fit_key != args.divergence:
         raise InputError(f"--divergence {args.divergence} and --method {args.method}: give one")
     if not args.pooled:

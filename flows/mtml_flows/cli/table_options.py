@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from mtml.tuning import GOALS
+
 if TYPE_CHECKING:
     from mtml_flows.own_data.applying import Application
     from mtml_storage.models import TableModel
@@ -88,6 +90,18 @@ def add_learning_options(parser: argparse.ArgumentParser) -> None:
     }.items():
         group.add_argument(flag, action="append", default=[], metavar="COLS", help=purpose)
 
+    group = parser.add_argument_group("search and verification, in place of classifying")
+    group.add_argument(
+        "--goal",
+        choices=GOALS,
+        help="find the rows that are like a given one, or tell whether two are of one class",
+    )
+    group.add_argument(
+        "--unseen-classes",
+        action="store_true",
+        help="aim at classes that training has not seen: hold out a third of them in each split",
+    )
+
     group = parser.add_argument_group("preprocessing (learned from training rows only)")
     group.add_argument(
         "--no-standardize", dest="standardize", action="store_false", help="keep the raw scales"
@@ -157,6 +171,7 @@ def load_table_model(path: str) -> "TableModel":
             f"{path} was saved from Python and does not know a table's columns; load it with "
             "mtml_storage.load_model, or make a model with `mtml fit`"
         )
+    model.numeric_labels = False  # The commands read and write labels as text.
     return model
 
 

@@ -7,15 +7,27 @@ from typing import Any
 import numpy as np
 
 from mtml.estimators.one_against_one import MOST_CLASSES
+from mtml.examples import joint_codes
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.methods import get_method
 from mtml.experiments.protocol import Protocol
-from mtml.experiments.splits import LEFT_OUT_TEST_SHARE, left_out_tasks
-from mtml.tuning.scores import get_score
+from mtml.experiments.splits import LEFT_OUT_TEST_SHARE, left_out_tasks, make_split
+from mtml.tuning import check_goal, is_search_score
+from mtml.tuning.scores import get_score, goal_scores
+from mtml.tuning.searching import FOLDS
 from mtml_flows.experiment import Experiment
-from mtml_flows.report.verdict import ALONE, DEFAULT, EVALUATION, ONE_METRIC, SHARED, UNLEARNED
-from mtml_flows.sweep.checks import can_keep_predictions
+from mtml_flows.report.verdict import (
+    ALONE,
+    COSINE,
+    DEFAULT,
+    EVALUATION,
+    ONE_METRIC,
+    SEARCH,
+    SHARED,
+    UNLEARNED,
+)
+from mtml_flows.sweep.checks import can_keep_predictions, search_problem
 
 METHODS = (
     *(DEFAULT, UNLEARNED, ALONE, ONE_METRIC, SHARED, f"{SHARED}_pooled"),
@@ -25,6 +37,7 @@ METHODS = (
         for variant in ("", "_pooled")
     ),
 )
+SEARCH_METHODS = (SEARCH, UNLEARNED, COSINE, "rca", "lfda", "lda_metric")
 NEW_TASK_METHODS = (DEFAULT, ALONE, UNLEARNED, "lda_pooled")
 LABELS_PER_CLASS = (1, 2, 3, 5, 10, 20)
 _MOST_FOLDS = 5
@@ -41,21 +54,35 @@ class Request:
     folds: int | None = None
     repeats: int | None = None
     leave_one_task_out: bool = False
+    goal: str | None = None
+    unseen_classes: bool = False
+
+    @property
+    def searches(self) -> bool:
+        """Whether a score of search or of pairs decides."""
+        return is_search_score(self.scores[0]) if self.scores else self.goal is not None
 
 
 def comparison(dataset: Dataset, request: Request) -> Experiment:
-    folds = choose_folds(dataset, request.folds)
+    folds = choose_folds(dataset, request.folds, _usual_folds(dataset, request))
+    request = _with_scores(dataset, request, folds)
     keeps = request.protocol.keep_predictions and can_keep_predictions(dataset)
+    keeps &= not request.searches
     return Experiment(
         name=EVALUATION,
-        **_methods(dataset, request, METHODS),
+        **_methods(dataset, request, SEARCH_METHODS if request.searches else METHODS),
         repeats=folds * (request.repeats or choose_repeats(dataset, folds)),
-        protocol=replace(_protocol(request), folds=folds, keep_predictions=keeps),
+        protocol=_protocol(request, folds=folds, keep_predictions=keeps),
     )
 
 
 def new_task(dataset: Dataset, request: Request) -> Experiment:
-    protocol = replace(_protocol(request), leave_out="task", keep_predictions=False)
+    if request.searches:
+        raise InputError(
+            "a new task's curve is one of classifying; leave out --leave-one-task-out, or search "
+            'within a new task by a sweep with leave_out = "task"'
+        )
+    protocol = _protocol(request, leave_out="task", keep_predictions=False)
     tasks = len(left_out_tasks(dataset, protocol))
     usual = np.median(dataset.class_sizes[dataset.class_sizes > 0])
     sizes = [n for n in LABELS_PER_CLASS if n <= max(int(usual * (1 - LEFT_OUT_TEST_SHARE)), 1)]
@@ -69,9 +96,32 @@ def new_task(dataset: Dataset, request: Request) -> Experiment:
     )
 
 
-def _protocol(request: Request) -> Protocol:
-    scoring = request.scores[0] if request.scores else None
-    return replace(request.protocol, tuning="fit", scoring=scoring, scores=tuple(request.scores))
+def _protocol(request: Request, **keys: Any) -> Protocol:
+    keys |= {"scoring": request.scores[0] if request.scores else None}
+    keys |= {"scores": tuple(request.scores), "unseen_classes": request.unseen_classes}
+    return replace(request.protocol, tuning="fit", **keys)
+
+
+def _with_scores(dataset: Dataset, request: Request, folds: int) -> Request:
+    """The goal's scores follow those asked for, as far as a fold's rows can have them."""
+    check_goal(request.goal, request.scores[0] if request.scores else None, request.unseen_classes)
+    if request.goal is None:
+        return request
+    names = goal_scores(request.goal, dataset.layout)
+    aim = replace(request, scores=names)
+    test = make_split(dataset, _protocol(aim, folds=folds, keep_predictions=False), 0, 0).test
+    able = (name for name in names[1:] if not search_problem(dataset, test, name))
+    return replace(request, scores=[*request.scores, names[0], *able])
+
+
+def _usual_folds(dataset: Dataset, request: Request) -> int:
+    """A fold's rows search each other, so it should hold two groups of a class."""
+    if not request.searches:
+        return _MOST_FOLDS
+    strata = dataset.layout.strata
+    firsts = np.unique(joint_codes(strata, dataset.group_codes), return_index=True)[1]
+    groups = np.bincount(strata[firsts])
+    return FOLDS if request.unseen_classes or np.median(groups) >= 2 * FOLDS else 2
 
 
 def _methods(dataset: Dataset, request: Request, usual: Sequence[str]) -> dict[str, Any]:
@@ -100,8 +150,8 @@ def choose_methods(dataset: Dataset, usual: Sequence[str] = METHODS) -> list[str
     return [name for name in usual if name not in unable]
 
 
-def choose_folds(dataset: Dataset, asked: int | None) -> int:
-    """Five, or as many as the task with most groups can fill."""
+def choose_folds(dataset: Dataset, asked: int | None, usual: int = _MOST_FOLDS) -> int:
+    """The usual number, or as many as the task with most groups can fill."""
     pairs = np.unique(np.column_stack([dataset.task_codes, dataset.group_codes]), axis=0)
     most = int(np.bincount(pairs[:, 0]).max())
     unit = "row" if dataset.groups is None else "group"
@@ -112,7 +162,7 @@ def choose_folds(dataset: Dataset, asked: int | None) -> int:
         )
     if asked is not None and not 2 <= asked <= most:
         raise InputError(f"--folds must be from 2 to {most}, the most {unit}s that a task has")
-    return asked or min(_MOST_FOLDS, most)
+    return asked or min(usual, most)
 
 
 def choose_repeats(dataset: Dataset, folds: int) -> int:

@@ -12,6 +12,7 @@ from mtml.experiments.dataset import Dataset
 from mtml_flows.own_data import comparison
 from mtml_flows.report import verdict
 from mtml_flows.report.results import Results, read_results
+from mtml_flows.report.summary import UNSEEN_CLASSES
 from mtml_flows.sweep.flow import Sweep
 from mtml_flows.sweep.plan import Schedule
 from mtml_storage import read_run
@@ -73,8 +74,8 @@ def _read(
     all_results, failed = read_results(run, details=True, keys=wanted)
     reasons = dict(failed.drop_duplicates("method")[["method", "message"]].to_numpy())
     is_curve = bool(run.config["protocol"]["leave_out"])
-    if verdict.DEFAULT in reasons and not (is_asked or is_curve):
-        problem = reasons[verdict.DEFAULT]
+    if methods[0] in reasons and not (is_asked or is_curve):
+        problem = reasons[methods[0]]
         raise InputError(f"the multi-task model fails on a split's training rows: {problem}")
     if len(reasons) == len(methods):
         raise InputError(f"every method fails, {methods[0]} with: {reasons[methods[0]]}")
@@ -91,6 +92,8 @@ def _facts(run: Any, dataset: Dataset, group: str | None) -> dict[str, str]:
     splits = f"{folds} folds, {count(run.config['repeats'] // folds, 'repeat')}"
     if group is not None:
         splits += f", each of the {dataset.group_codes.max() + 1:,} groups of {group!r} kept whole"
+    if run.config["protocol"]["unseen_classes"]:
+        splits += f"; {UNSEEN_CLASSES}"
     return {
         "Data": ", ".join(count(size, noun) for noun, size in sizes.items()),
         "Splits": f"{splits}; preprocessing and tuning see training rows only",

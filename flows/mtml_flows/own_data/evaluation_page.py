@@ -22,6 +22,12 @@ _METHODS = (
     "alone, Unique Task one for all, and MT von Neumann one for each, tied to a common one. A "
     "pooled method uses the rows of all tasks. Each is what mtml fit builds from the same splits."
 )
+_SEARCH_METHODS = (
+    "Each held-out row searches the other held-out rows outside its group: those of its task, or "
+    "for a score that ends in _across, those of the other tasks. The Search metric chooses among "
+    "closed forms and a von Neumann fit. Cosine is taken of centred rows. Each method is what mtml "
+    "fit builds from the same splits."
+)
 _INTERVALS = (
     "The splits overlap, so intervals and tests use the correction of Nadeau and Bengio. They are "
     "not adjusted for the number of tasks and methods. With few rows they are wide: an unclear "
@@ -53,9 +59,11 @@ def evaluation_page(found: Findings) -> Page:
         new_task += [Text(note, "note") for note in missing_scores(curve)]
     notes = (Text(note, "note") for note in (*found.notes, *found.failures))
     tuning = figures.tuning_figure(results, ratio)
+    question = "Does a learned metric help?" if results.searches else "Does sharing help?"
+    about = _SEARCH_METHODS if results.searches else _METHODS
     sections = [
-        Section("Does sharing help?", [Text(lead, "lead"), *map(Text, rest), Text(_NEXT, "note")]),
-        Section("Methods", [Text(_METHODS, "note"), *overall]),
+        Section(question, [Text(lead, "lead"), *map(Text, rest), Text(_NEXT, "note")]),
+        Section("Methods", [Text(about, "note"), *overall]),
         Section("Tasks", [*_gain_figure(results), *verdict.task_tables(results)]),
         Section("Predictions", prediction_blocks(found.run, results, ratio)),
         Section("A new task", new_task),

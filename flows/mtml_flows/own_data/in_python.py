@@ -50,6 +50,8 @@ def evaluate(
     task: str | None = None,
     group: str | None = None,
     methods: Sequence[Any] | Mapping[str, Any] | None = None,
+    goal: str | None = None,
+    unseen_classes: bool = False,
     scoring: str | Sequence[str] | None = None,
     folds: int | None = None,
     repeats: int | None = None,
@@ -83,7 +85,16 @@ def evaluate(
     steps = {"standardize": standardize, "center_tasks": center_tasks, "normalize": l2_normalize}
     protocol = Protocol(seed=seed, pca=pca, keep_predictions=keep_predictions, **steps)  # type: ignore[arg-type]
     methods = methods if isinstance(methods, Mapping) else _listed(methods)
-    request = Request(protocol, methods, _listed(scoring), folds, repeats, leave_one_task_out)
+    request = Request(
+        protocol,
+        methods,
+        _listed(scoring),
+        folds,
+        repeats,
+        leave_one_task_out,
+        goal,
+        unseen_classes,
+    )
     columns = {"features": features, "ignore": ignore, "categorical": categorical}
     chosen: dict[str, Any] = {name: _listed(names) for name, names in columns.items()}
     data = read_table(table, label=label, task=task, group=group, **chosen)

@@ -36,7 +36,7 @@ def fit_table(
     preprocessor.fit(coded)
     prepared = preprocessor.transform(coded)
     rows, columns = Rows(prepared, data.labels), slice(None if recipe.method.multi_task else -1)
-    recipe.check_scoring(rows)
+    recipe.check_scoring(rows, data.groups)
     estimator, _ = recipe.configure(rows, data.groups)
     estimator = _fit(estimator, prepared[:, columns], data, cluster)
     refits = recipe.refits(estimator, rows, data.groups)

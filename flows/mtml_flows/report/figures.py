@@ -116,16 +116,16 @@ def tuning_figure(results: Results, ratio: float) -> Figure | None:
 
 
 def grid_figure(results: Results, ratio: float) -> Figure | None:
-    """The test error over the parameters that a sweep varied."""
-    maps = []
+    """The test result over the parameters that a sweep varied."""
+    maps, measure = [], results.grid_measure
     for name in results.methods:
         cells = results.cells[(results.cells["method"] == name) & (results.cells["ratio"] == ratio)]
-        errors = cells.groupby("parameters")["error"].mean()
+        errors = -measure.sign * cells.groupby("parameters")[measure.name].mean()
         if len(errors) > 1:
             points = pd.DataFrame([json.loads(text) for text in errors.index])
             points = points.loc[:, points.astype(str).nunique() > 1]
             maps.append((name, points.assign(error=errors.to_numpy())))
-    return _heat_maps(results, ratio, "grid", "test", maps, Measure("error"))
+    return _heat_maps(results, ratio, "grid", "test", maps, measure)
 
 
 def convergence_figure(results: Results, ratio: float) -> Figure | None:

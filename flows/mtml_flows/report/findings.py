@@ -6,6 +6,7 @@ import numpy as np
 
 from mtml.experiments.protocol import SHARE
 from mtml.tasks import listing
+from mtml.tuning import is_search_score
 from mtml_flows.report.measures import Measure
 from mtml_flows.report.results import Results
 
@@ -55,7 +56,8 @@ def against_plain(results: Results) -> list[str]:
     if not (plain and learned):
         return []
     first, second = (results.best(ratio, among=group) for group in (learned, plain))
-    return [f"Would a plain classifier do? Of the best of each, {versus(results, first, second)}"]
+    rival = "closed form" if results.searches else "plain classifier"
+    return [f"Would a {rival} do? Of the best of each, {versus(results, first, second)}"]
 
 
 def own_against_built_in(results: Results) -> list[str]:
@@ -113,5 +115,8 @@ def missing_scores(*all_results: Results) -> list[str]:
     for (whose, reason), (scores, titles) in found.items():
         what = "there is no result" if "error" in scores else f"{' or '.join(scores)} is NaN"
         place = f" on {', '.join(titles)}" if len(titles) < len(all_results) else ""
-        notes.append(f"For {whose}{place}, {what} where {reason}. Means leave that out.")
+        if all(map(is_search_score, scores)):
+            notes.append(f"{', '.join(scores)}{place}: left out where {reason}.")
+        else:
+            notes.append(f"For {whose}{place}, {what} where {reason}. Means leave that out.")
     return notes

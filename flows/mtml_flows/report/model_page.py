@@ -22,6 +22,7 @@ CLEAR = 2
 MOST_POINTS = 400
 TASKS_PER_PICTURE = 5
 MOST_PICTURES = 3
+MOST_STEPS = 10
 
 
 def model_page(store: str | Path) -> Page:
@@ -230,6 +231,8 @@ def _tuning(view: Any) -> list[Block]:
     results = getattr(view.estimator, "cv_results_", None)
     if not results or np.isfinite(results["mean_test_score"]).sum() < 2:
         return []
+    if hasattr(view.estimator, "best_params_"):
+        return [_steps(view.estimator)]
     points = pd.DataFrame({key: results[key] for key in ("gamma0", "gamma", "mean_test_score")})
     scores = points.pivot_table("mean_test_score", "gamma0", "gamma")
 
@@ -242,6 +245,17 @@ def _tuning(view: Any) -> list[Block]:
     chosen = f"gamma {view.estimator.gamma_:.3g} and gamma0 {view.estimator.gamma0_:.3g}"
     caption = f"The cross-validated score. Darker is better. The model uses {chosen}."
     return [Figure("tuning", caption, svg(draw, 1.2 + 0.4 * len(scores), 7.5))]
+
+
+def _steps(estimator: Any) -> Table:
+    data = pd.DataFrame(estimator.cv_results_).rename(columns={"mean_test_score": "score"})
+    data = data.sort_values("score", ascending=False, kind="stable")
+    frame = data[:MOST_STEPS].astype(str).assign(score=data["score"].map("{:.3f}".format))
+    caption = (
+        f"The best settings by {estimator.scoring_} on held-out rows; the CSV has all {len(data)}. "
+        "The model uses the first, whose score is optimistic, since it was chosen by it."
+    )
+    return Table("tuning", caption, frame, data=data)
 
 
 def _convergence(view: Any) -> list[Block]:

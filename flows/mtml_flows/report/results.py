@@ -13,11 +13,13 @@ from mtml.exceptions import InputError
 from mtml.experiments.methods import Method, get_method
 from mtml.experiments.protocol import SHARE
 from mtml.experiments.statistics import mean_interval, paired_test, pooled_errors
+from mtml.tuning import is_search_score
 from mtml_flows.report.formats import share
 from mtml_flows.report.measures import Measure
 
 SIGNIFICANCE = 0.05
 REFERENCES = ("auto", "von_neumann", "tml_nn")
+SEARCH = "search"
 _PER_TASK = ("error", "balanced_error", "n_train", "n_test", "geometry")
 _ERRORS = {None: "error", "accuracy": "error", "balanced_accuracy": "balanced_error"}
 
@@ -78,6 +80,17 @@ class Results:
     left_out: int = 0
     further_scores: Sequence[str] = ()
     own_methods: Collection[str] = ()
+    unseen_classes: bool = False
+
+    @property
+    def searches(self) -> bool:
+        """Whether a score of search or of pairs decides."""
+        return is_search_score(self.measure)
+
+    @property
+    def grid_measure(self) -> Measure:
+        """What the settings of a grid are compared by."""
+        return Measure("error" if Measure(self.measure).is_share else self.measure)
 
     def describe(self, method: str) -> Method:
         if method in self.own_methods:
@@ -121,7 +134,11 @@ class Results:
         """The method that the others are tested against: fixed in advance if possible."""
         preferred = (
             name
-            for name in (*REFERENCES, *self.method_order[: bool(self.own_methods)])
+            for name in (
+                *[SEARCH] * self.searches,
+                *REFERENCES,
+                *self.method_order[: bool(self.own_methods)],
+            )
             if name in self.methods
         )
         return next(preferred, None) or self.best(self.ratios[0])
@@ -213,11 +230,13 @@ class Results:
 
     @cached_property
     def _best_settings(self) -> dict[Any, pd.DataFrame]:
-        chosen = {}
+        chosen, measure = {}, self.grid_measure
         for key, cells in self.cells.groupby(["method", "ratio"]):
             # A setting that finished only an easy repeat must not win by that.
-            settings = cells.groupby("parameters")["error"].agg(["size", "mean"])
-            best = settings.sort_values(["size", "mean"], ascending=[False, True]).index[0]
+            settings = cells.groupby("parameters")[measure.name].agg(["size", "mean"])
+            best = settings.sort_values(
+                ["size", "mean"], ascending=[False, measure.sign < 0]
+            ).index[0]
             chosen[key] = cells[cells["parameters"] == best].drop_duplicates("repeat")
         return chosen
 
@@ -258,6 +277,7 @@ def read_results(
                 left_out=len(facts.get("left_out", ())),
                 further_scores=run.scores,
                 own_methods=[method for method in methods if "estimator" in methods[method]],
+                unseen_classes=protocol.get("unseen_classes", False),
             )
         )
     return results, cells[~finished]

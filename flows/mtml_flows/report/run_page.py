@@ -14,7 +14,7 @@ from mtml_flows.report.findings import findings, missing_scores, sharing_method
 from mtml_flows.report.formats import share
 from mtml_flows.report.page import Block, Facts, Folded, Page, Section, Table, Text
 from mtml_flows.report.results import Results, read_results
-from mtml_flows.report.summary import HOLDS_LABELS, optimism_warnings
+from mtml_flows.report.summary import HOLDS_LABELS, UNSEEN_CLASSES, optimism_warnings
 from mtml_storage import read_run
 from mtml_storage.datasets import credit, dataset_names
 from mtml_storage.runs.reader import ratios_of
@@ -190,6 +190,8 @@ def _protocol(run: Any) -> list[Block]:
         splits = "each task in turn is left out, given some labelled rows, and tested on others"
     elif protocol["test_share"]:
         splits += f", with {share(protocol['test_share'])} of the rows set aside for testing"
+    if protocol.get("unseen_classes"):
+        splits += f"; {UNSEEN_CLASSES}, so an error is a first result of another class"
     facts = {
         "Splits": f"{splits}; seed {protocol['seed']}",
         "Preprocessing, from training rows": ", ".join(s for s in steps if steps[s]) or "none",

@@ -18,9 +18,9 @@ RESPLIT_WARNING = (
     "Tuning has seen the test rows, so these errors are optimistic."
 )
 GRID_WARNING = (
-    "Each method is shown at the setting with its lowest test error, "
-    "so these errors are optimistic."
+    "Each method is shown at the setting with its best test result, so these errors are optimistic."
 )
+UNSEEN_CLASSES = "each split trains without a third of the classes, and tests on those alone"
 HOLDS_LABELS = (
     "The run's store holds each test row's label, prediction and probabilities, so guard it like "
     "the data."

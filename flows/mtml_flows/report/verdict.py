@@ -12,7 +12,7 @@ from mtml.tuning.scores import ACCURACIES
 from mtml_flows.report.findings import against_plain, harmed_tasks, own_against_built_in, versus
 from mtml_flows.report.measures import Measure
 from mtml_flows.report.page import Table
-from mtml_flows.report.results import REFERENCES, Results
+from mtml_flows.report.results import REFERENCES, SEARCH, Results
 from mtml_storage.tables.names import listing
 
 #: The name of the runs that `mtml evaluate` makes.
@@ -20,7 +20,9 @@ EVALUATION = "evaluate"
 DEFAULT = REFERENCES[0]
 # Sharing is judged by two methods that differ in nothing else.
 SHARED, ALONE, ONE_METRIC, UNLEARNED = "von_neumann", "single_task", "unique_task", "euclidean"
+COSINE = "cosine"
 _COLUMNS = 5
+_ANSWERS = {1: "helps", -1: "harms", 0: "has no clear effect"}
 
 
 def evaluation_of(run: Any, all_results: Sequence[Results]) -> Results | None:
@@ -39,22 +41,30 @@ def judged(run: Any, results: Results) -> Results:
 
 
 def measures(results: Results) -> list[Measure]:
-    return list(map(Measure, dict.fromkeys([*ACCURACIES, *results.further_scores])))
+    usual = () if results.searches else ACCURACIES
+    return list(map(Measure, dict.fromkeys([*usual, *results.further_scores])))
 
 
 def verdict(results: Results) -> list[str]:
     """The answer first, then what qualifies it."""
     methods, ratio, sentences = results.methods, results.ratios[0], []
-    if len(results.tasks) < 2:
+    plain = [name for name in methods if name in (UNLEARNED, COSINE)]
+    if is_of_search := results.searches and SEARCH in methods and bool(plain):
+        rival = results.best(ratio, among=plain)
+        answer = _ANSWERS[results.compare(SEARCH, rival, ratio).side]
+        worse = listing(harmed_tasks(results, SEARCH, rival), 20) or "none"
+        sentences.append(f"Learning a metric {answer}. {versus(results, SEARCH, rival)}")
+        sentences += [f"Tasks that it harms: {worse}."] * (len(results.tasks) > 1)
+    if len(results.tasks) < 2 and not results.searches:
         sentences.append("There is one task, so nothing to share: name the tasks with --task.")
-    elif {SHARED, ALONE} <= set(methods):
-        answers = {1: "Sharing helps.", -1: "Sharing harms.", 0: "Sharing has no clear effect."}
-        answer = answers[results.compare(SHARED, ALONE, ratio).side]
-        sentences += [f"{answer} {versus(results, SHARED, ALONE)}", _harm(results)]
+    elif len(results.tasks) > 1 and {SHARED, ALONE} <= set(methods):
+        answer = _ANSWERS[results.compare(SHARED, ALONE, ratio).side]
+        sentences += [f"Sharing {answer}. {versus(results, SHARED, ALONE)}", _harm(results)]
     tested = zip(results.tasks, results.per_task["n_test"].sum(axis=0), strict=True)
     if untested := [task for task, rows in tested if not rows]:
-        sentences.append(f"Not tested, for having one row or group only: {listing(untested)}.")
-    if UNLEARNED in methods and results.reference != UNLEARNED:
+        lack = "no class to hold out" if results.unseen_classes else "one row or group only"
+        sentences.append(f"Not tested, for having {lack}: {listing(untested)}.")
+    if UNLEARNED in methods and results.reference != UNLEARNED and not is_of_search:
         sentences.append(versus(results, results.reference, UNLEARNED))
     for method, what in (
         (ONE_METRIC, "One metric for all"),
@@ -63,7 +73,9 @@ def verdict(results: Results) -> list[str]:
         if {method, SHARED} <= set(methods) and (harmed := harmed_tasks(results, method, SHARED)):
             sentences.append(f"{what}, in place of multi-task, would harm {listing(harmed)}.")
     best = results.best(ratio)
-    command = "" if best in results.own_methods else f" (mtml fit --method {best})"
+    flags = f" --scoring {results.measure}" * results.searches
+    flags += " --unseen-classes" * results.unseen_classes
+    command = "" if best in results.own_methods else f" (mtml fit --method {best}{flags})"
     highest = f"Highest score: {results.name(best)}{command}."
     return [*sentences, *against_plain(results), *own_against_built_in(results), highest]
 
@@ -77,7 +89,8 @@ def method_table(results: Results) -> Table:
     deciding = Measure(results.measure)
     return Table(
         "methods",
-        "On held-out rows, averaged over tasks, ± the 95% interval; accuracies in %.",
+        "On held-out rows, averaged over tasks, ± the 95% interval"
+        + ("; accuracies in %." if any(column.is_share for column in columns) else "."),
         pd.DataFrame(shown),
         frozenset({(methods.index(results.best(ratio)), 1 + columns.index(deciding))}),
         pd.DataFrame(data, columns=["method", "measure", "mean", "half_width"]),
@@ -91,7 +104,11 @@ def task_tables(results: Results) -> list[Table]:
     metrics = [m for m in results.methods if m in (UNLEARNED, ALONE, ONE_METRIC, SHARED)]
     others = [m for m in results.methods if m not in metrics]
     parts = [metrics, *(others[at : at + _COLUMNS] for at in range(0, len(others), _COLUMNS))]
-    parts = [results.methods] if len(results.methods) <= _COLUMNS else list(filter(None, parts))
+    parts = (
+        [results.methods]
+        if len(results.methods) <= _COLUMNS + results.searches
+        else list(filter(None, parts))
+    )
     names = chain([("tasks", "By task")], repeat(("tasks other methods", "By task, continued")))
     tables = [_task_table(results, part, *name) for part, name in zip(parts, names, strict=False)]
     if {SHARED, ALONE} <= set(metrics):

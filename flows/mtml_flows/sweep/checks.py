@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from mtml.experiments.evaluation import PER_TASK, SCALARS
 from mtml.experiments.method import Method
 from mtml.experiments.protocol import PER_CLASS, SHARE, Protocol
 from mtml.experiments.splits import make_split, tuning_draws
+from mtml.tuning import is_search_score
 from mtml.tuning.scores import get_score
 from mtml_flows.experiment import Experiment
 from mtml_storage.runs.schema import BOOKKEEPING, CELL_LABELS
@@ -21,6 +23,9 @@ from mtml_storage.runs.schema import BOOKKEEPING, CELL_LABELS
 MOST_CELLS = 10_000_000
 MOST_SETTINGS = 1_000_000
 MOST_KEPT = 20_000_000  # rows times classes
+_TOO_FEW_TESTED = (
+    ". Only a split's test rows are searched: use fewer folds or training rows, or unseen classes"
+)
 _TAKEN = {*CELL_LABELS, *BOOKKEEPING, *PER_TASK, *SCALARS, "task", "seconds"}
 
 
@@ -49,6 +54,17 @@ def can_keep_predictions(dataset: Dataset) -> bool:
     return len(dataset.X) * len(dataset.classes) <= MOST_KEPT
 
 
+def search_problem(dataset: Dataset, test: np.ndarray, name: str) -> str:
+    """Why these test rows cannot have a score of search, if so."""
+    score, layout = get_score(name), dataset.layout
+    for rows, fix in (layout, ""), (layout.part(test), _TOO_FEW_TESTED):
+        try:
+            score.check_labels(rows.classes, rows.tasks, rows.groups)
+        except InputError as error:
+            return f"{error}{fix}"
+    return ""
+
+
 def _check_labels(dataset: Dataset, protocol: Protocol, methods: list[Method]) -> None:
     for method in methods:
         if method.pooled and not (method.tasks or dataset.label_compatible):
@@ -66,7 +82,10 @@ def _check_labels(dataset: Dataset, protocol: Protocol, methods: list[Method]) -
 
 
 def _check_split(dataset: Dataset, protocol: Protocol, size: float) -> None:
-    train = make_split(dataset, protocol, size, 0).train
+    train, test = make_split(dataset, protocol, size, 0)
+    for name in filter(is_search_score, protocol.scores):
+        if problem := search_problem(dataset, test, name):
+            raise InputError(problem)
     if protocol.tuning == "holdout":
         tuning_draws(dataset, protocol, size)
     if not size and not dataset.label_compatible:
@@ -75,6 +94,8 @@ def _check_split(dataset: Dataset, protocol: Protocol, size: float) -> None:
             f"rows of its own; give {protocol.unit} without 0"
         )
     if protocol.unit != SHARE:
+        if protocol.unseen_classes:  # Their rows are drawn too, and then dropped.
+            train = make_split(dataset, replace(protocol, unseen_classes=False), size, 0).train
         shape = dataset.class_sizes.shape
         drawn = count_rows(dataset.task_codes[train], dataset.label_codes[train], shape)
         if (most := np.max(drawn if protocol.unit == PER_CLASS else drawn.sum(axis=1))) < size:

@@ -111,6 +111,7 @@ def _extent(config: Mapping[str, Any]) -> dict[str, str]:
         "ratios" if unit == SHARE else "rows": sizes
         + f"; others for {', '.join(special)}" * bool(special),
         "left out": "each task in turn" * bool(config["protocol"].get("leave_out")),
+        "unseen": "a third of the classes" * bool(config["protocol"].get("unseen_classes")),
         "scores": ", ".join(config["protocol"].get("scores", ())),
         "repeats": f"{config['repeats']}, from seed {config['protocol']['seed']}",
         "grid": " x ".join(f"{name} ({len(values)})" for name, values in config["grid"].items()),

@@ -169,8 +169,9 @@ class TableModel(PairDecisions):
         """A copy that also has the tasks of `data`. The present tasks' metrics stay as they are."""
         if not hasattr(self.estimator, "add_task"):
             raise InputError(
-                f"a {self.method} model cannot take a new task; fit it again on all the rows, or "
-                "use --method von_neumann"
+                f"a {self.method} model cannot take a new task; fit it again on all the rows, "
+                + "serve that task with --unknown-task common, " * self._can_fall_back
+                + "or use --method von_neumann"
             )
         names = np.unique(data.tasks).tolist()
         if present := [name for name in names if match_value(name, self.tasks) is not None]:

@@ -49,7 +49,7 @@ class Layout:
             layout.blank(name, 0)  # Raises on a type or a size that is none.
         counts = (layout.block_rows - 1, layout.length, *layout.blocks)
         # A writer makes paths of these names.
-        if not all(is_key(layout.folder + name) for name in columns) or min(map(index, counts)) < 0:
+        if not all(is_key(layout.path(name)) for name in columns) or min(map(index, counts)) < 0:
             raise ValueError("a name or a count is impossible")
         return layout
 
@@ -58,15 +58,19 @@ class Layout:
         ends = (block * self.block_rows + rows for block, rows in enumerate(self.blocks) if rows)
         return max(ends, default=0)
 
+    def path(self, name: str) -> str:
+        """Of a column's array. Zarr advises against the @ of a score such as recall@10."""
+        return self.folder + name.replace("@", "_at_")
+
     def chunk_key(self, name: str, block: int) -> str:
-        return f"{self.folder}{name}/c/{block}" + "/0" * len(self.columns[name].axes)
+        return f"{self.path(name)}/c/{block}" + "/0" * len(self.columns[name].axes)
 
     def block_keys(self, block: int) -> list[str]:
         return [self.chunk_key(name, block) for name in self.columns]
 
     def metadata(self) -> dict[str, bytes]:
         return {
-            f"{self.folder}{name}/{METADATA}": self.column_metadata(name, self.length)
+            f"{self.path(name)}/{METADATA}": self.column_metadata(name, self.length)
             for name in self.columns
         }
 

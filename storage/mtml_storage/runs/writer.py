@@ -114,7 +114,7 @@ class RunWriter(Run):
         layouts = [
             table.layout for table in (self._cells, self._splits, *self._predictions.values())
         ]
-        chunks = tuple(f"{t.folder}{name}/c/" for t in layouts for name in t.columns)
+        chunks = tuple(f"{t.path(name)}/c/" for t in layouts for name in t.columns)
         unlisted = set(location.find()) - files.manifest.files.keys()
         strays = (
             key for key in unlisted if (key.startswith(chunks) and is_key(key)) or is_draft(key)

@@ -54,5 +54,6 @@ def test_every_flag_is_documented(name):
     parser = argparse.ArgumentParser(add_help=False)
     import_module(f"mtml_flows.cli.{name}").add_arguments(parser)
     flags = {flag for action in parser._actions for flag in action.option_strings}
-    page = "".join((ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("commands", "tables"))
+    pages = ("commands", "tables", "search")
+    page = "".join((ROOT / f"docs/{name}.md").read_text("utf-8") for name in pages)
     assert flags <= set(re.findall(r"--[a-z][a-z0-9-]*", page))
