@@ -25,7 +25,7 @@ from mtml.tuning import ACROSS, PREDICTION_PARAMETERS, WHILE_TUNING, is_search_s
 from mtml.tuning.folds import Layout
 from mtml.tuning.scores import get_score, goal_scores
 from mtml.tuning.search import Fold, score_grid
-from mtml.tuning.searching import sample_of_classes, search_splits, searched_rows
+from mtml.tuning.searching import fold_scorer, sample_of_classes, search_splits
 
 #: Of more rows, a sample serves for tuning and for the targets across tasks.
 MOST_ROWS = 3000
@@ -175,11 +175,11 @@ class SearchMetric(MetricClassifier):
         matching = layout.classes if self.scoring_.endswith(ACROSS) else layout.strata
         lines = sample_of_classes(matching, MOST_ROWS, rng)
         X, layout = np.column_stack([examples.rows[lines], layout.tasks[lines]]), layout.part(lines)
-        y, folds = layout.classes, []
-        for train, test in search_splits(layout, rng, unseen_classes=self.unseen_classes):
-            held, scorer = searched_rows(self.scoring_, layout, train, test, rng)
-            folds.append(Fold((X[train], y[train]), (X[held], y[held]), np.empty(0), scorer))
-        return folds
+        name, y, none = self.scoring_, layout.classes, np.empty(0)
+        return [
+            Fold((X[train], y[train]), (X[test], y[test]), none, fold_scorer(name, layout, test))
+            for train, test in search_splits(name, layout, rng, unseen_classes=self.unseen_classes)
+        ]
 
     def _tune(self, given: dict[str, Any], folds: list[Fold]) -> None:
         tried: dict[tuple[Any, ...], Array] = {}

@@ -13,6 +13,7 @@ from mtml.tuning import is_search_score
 from mtml.tuning.folds import Layout, deal
 from mtml.tuning.searching import (
     CLASS_TURNS,
+    deal_for_search,
     fold_of_classes,
     held_out_classes,
     search_splits,
@@ -51,8 +52,13 @@ def make_split(dataset: Dataset, protocol: Protocol, ratio: float, repeat: int) 
     if protocol.folds:
         repetition, fold = divmod(repeat, protocol.folds)
         rng = _generator(protocol, _Stream.FOLDS, 0.0, repetition)
-        everyone, spread = np.arange(len(dataset.X)), protocol.store_format > 1
-        split = _folds(_layout(dataset, everyone), everyone, protocol.folds, rng, spread)[fold]
+        layout, count = dataset.layout, protocol.folds
+        ranks = rng.random(layout.n_groups)
+        if is_search_score(protocol.scoring):
+            folds = deal_for_search(str(protocol.scoring), layout, count, ranks)
+        else:
+            folds = deal(layout, count, ranks, spread=protocol.store_format > 1)
+        split = Split(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold))
     else:
         test = _fixed_test_rows(dataset, protocol)
         # A larger number of rows holds the smaller one's.
@@ -108,7 +114,9 @@ def cross_validation(dataset: Dataset, rows: np.ndarray, folds: int, seed: int) 
     They are scored all together, so a rare class need not be spread over them.
     """
     layout, rng = _layout(dataset, rows), np.random.default_rng(seed)
-    return _usable(dataset, _folds(layout, rows, layout.tuning_folds(folds), rng, spread=False))
+    count = layout.tuning_folds(folds)
+    fold = deal(layout, count, rng.random(layout.n_groups), spread=False)
+    return _usable(dataset, [Split(rows[fold != at], rows[fold == at]) for at in range(count)])
 
 
 def tuning_splits(dataset: Dataset, protocol: Protocol, rows: np.ndarray, seed: int) -> list[Split]:
@@ -116,7 +124,9 @@ def tuning_splits(dataset: Dataset, protocol: Protocol, rows: np.ndarray, seed: 
     if not is_search_score(protocol.scoring):
         return cross_validation(dataset, rows, protocol.tuning_folds, seed)
     layout, rng = _layout(dataset, rows), np.random.RandomState(seed)
-    splits = search_splits(layout, rng, unseen_classes=protocol.unseen_classes)
+    splits = search_splits(
+        str(protocol.scoring), layout, rng, unseen_classes=protocol.unseen_classes
+    )
     return _usable(dataset, [Split(rows[train], rows[test]) for train, test in splits])
 
 
@@ -237,13 +247,6 @@ def _draw(dataset: Dataset, rows: np.ndarray, share: float, rng: np.random.Gener
 
 def _layout(dataset: Dataset, rows: np.ndarray) -> Layout:
     return dataset.layout.part(rows)
-
-
-def _folds(
-    layout: Layout, rows: np.ndarray, count: int, rng: np.random.Generator, spread: bool
-) -> list[Split]:
-    fold = deal(layout, count, rng.random(layout.n_groups), spread=spread)
-    return [Split(rows[fold != held_out], rows[fold == held_out]) for held_out in range(count)]
 
 
 def _without_unseen_tasks(dataset: Dataset, split: Split) -> Split:

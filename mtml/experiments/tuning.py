@@ -21,7 +21,7 @@ from mtml.tuning import is_search_score
 from mtml.tuning.folds import Layout
 from mtml.tuning.scores import ACCURACIES, Scorer, get_score, row_weights
 from mtml.tuning.search import Fold, best_point, score_grid
-from mtml.tuning.searching import require_classes_to_hold_out, searched_rows
+from mtml.tuning.searching import fold_scorer, require_classes_to_hold_out
 
 
 @dataclass
@@ -93,16 +93,7 @@ class Validation:
 
     @cached_property
     def _prepared(self) -> list[tuple[Rows, Rows]]:
-        return [prepare(self.dataset, self.protocol, split) for split, _ in self._scored]
-
-    @cached_property
-    def _scored(self) -> list[tuple[Split, Scorer | None]]:
-        """Each split with the rows that its scorer is given."""
-        name, rng = str(self.protocol.scoring), np.random.RandomState(self.seed)
-        if not is_search_score(name):
-            return [(split, self._scorer(split.test)) for split in self.splits]
-        found = ((s.train, searched_rows(name, self.dataset.layout, *s, rng)) for s in self.splits)
-        return [(Split(train, lines), scorer) for train, (lines, scorer) in found]
+        return [prepare(self.dataset, self.protocol, split) for split in self.splits]
 
     def _folds(self, method: Method) -> list[Fold]:
         """Whose accuracies add up to that of all their predictions together."""
@@ -118,10 +109,10 @@ class Validation:
                 (train.for_method(method), train.y),
                 (test.for_method(method), test.y),
                 share,
-                scorer,
+                self._scorer(split.test),
             )
-            for (train, test), share, (_, scorer) in zip(
-                self._prepared, shares, self._scored, strict=False
+            for (train, test), share, split in zip(
+                self._prepared, shares, self.splits, strict=False
             )
         ]
 
@@ -129,6 +120,8 @@ class Validation:
         data, name = self.dataset, str(self.protocol.scoring)
         if name in ACCURACIES:
             return None
+        if is_search_score(name) and self.protocol.tuning == "cv":
+            return fold_scorer(name, data.layout, tested)
         return Scorer(
             name, data.label_compatible, data.task_codes[tested], data.group_codes[tested]
         )

@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from mtml.examples import members
+from mtml.examples import joint_codes, members
 from mtml.exceptions import InputError
 from mtml.linalg import Array
+from mtml.tuning import ACROSS
 from mtml.tuning.folds import Layout, deal
-from mtml.tuning.scores import Scorer, scored_queries
+from mtml.tuning.retrieval import Search
+from mtml.tuning.scores import Scorer
 
 #: One class in so many is held out at a time. Search wants large folds, so there are as few.
 CLASS_TURNS = FOLDS = 3
@@ -60,11 +62,27 @@ def fold_of_classes(layout: Layout, fold: Array, is_held: Array) -> tuple[Array,
     return without_classes(layout, np.flatnonzero(~is_tested), np.arange(len(is_held)), is_held)
 
 
+def deal_for_search(name: str, layout: Layout, n_folds: int, ranks: Array) -> Array:
+    """Each row's fold. Where most rows would find no match in theirs, groups are dealt in twos.
+
+    Letting them search the training rows instead would flatter the metric that overfits most.
+    """
+    folds, across = deal(layout, n_folds, ranks, spread=False), name.endswith(ACROSS)
+    apart = Search(layout.tasks, joint_codes(layout.classes, folds), layout.groups, across)
+    if 2 * np.count_nonzero(apart.matches) > np.count_nonzero(Search(*layout, across).matches):
+        return folds
+    layout, firsts = layout._replace(tasks=layout.tasks * (not across)), np.arange(len(ranks))
+    for groups in layout.stratified_groups(ranks):
+        firsts[groups] = groups[np.arange(len(groups)) // 2 * 2]
+    kept, twos = np.unique(firsts, return_inverse=True)
+    return deal(layout._replace(groups=twos[layout.groups]), n_folds, ranks[kept], spread=False)
+
+
 def search_splits(
-    layout: Layout, rng: np.random.RandomState, *, unseen_classes: bool
+    name: str, layout: Layout, rng: np.random.RandomState, *, unseen_classes: bool
 ) -> list[tuple[Array, Array]]:
     """Training and held-out rows to tune on. Classes are held out only if there are enough."""
-    places = deal(layout, FOLDS, rng.permutation(layout.n_groups), spread=False)
+    places = deal_for_search(name, layout, FOLDS, rng.permutation(layout.n_groups))
     splits = [(np.flatnonzero(places != at), np.flatnonzero(places == at)) for at in range(FOLDS)]
     ranks = rng.permutation(layout.classes.max() + 1)
     if unseen_classes and can_hold_out_classes(layout):
@@ -72,22 +90,14 @@ def search_splits(
             fold_of_classes(layout, test, held_out_classes(layout, turn, ranks))
             for turn, (_, test) in enumerate(splits)
         ]
-    return [(train, test) for train, test in splits if len(train) and len(test)]
+    # Neither ties nor the choice of queries may go by the order of the table.
+    return [(train, rng.permutation(test)) for train, test in splits if len(train) and len(test)]
 
 
-def searched_rows(
-    name: str, layout: Layout, train: Array, test: Array, rng: np.random.RandomState
-) -> tuple[Array, Scorer]:
-    """The rows that a fold embeds for the score of that name, and the scorer for them."""
-    # A metric draws its training rows together, which would flatter the one that overfits
-    # most. So they are searched only where the held-out rows are too few to find each other.
-    found, lines = scored_queries(name, layout.part(test)).values(), test
-    if 2 * sum(len(own) for own in found if not isinstance(own, str)) <= len(test):
-        lines = np.append(test, train[np.isin(layout.classes[train], layout.classes[test])])
-    lines = rng.permutation(lines)  # Ties must not go by the order of the table.
-    queries = np.flatnonzero(np.isin(lines, test))[:MOST_QUERIES]
-    known = layout.shares_labels, layout.tasks[lines], layout.groups[lines], queries
-    return lines, Scorer(name, *known)
+def fold_scorer(name: str, layout: Layout, tested: Array) -> Scorer:
+    """For the held-out rows of one of `search_splits`."""
+    queries = np.arange(min(len(tested), MOST_QUERIES))
+    return Scorer(name, layout.shares_labels, layout.tasks[tested], layout.groups[tested], queries)
 
 
 def sample_of_classes(classes: Array, most: int, rng: np.random.RandomState) -> Array:

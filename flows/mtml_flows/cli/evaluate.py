@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--folds",
         type=table_options.at_least_one,
         metavar="K",
-        help="default: 5; for search, 3 or 2",
+        help="default: 5; for search, 3",
     )
     group.add_argument(
         "--repeats",

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from mtml.estimators.one_against_one import MOST_CLASSES
-from mtml.examples import joint_codes
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.methods import get_method
@@ -64,7 +63,7 @@ class Request:
 
 
 def comparison(dataset: Dataset, request: Request) -> Experiment:
-    folds = choose_folds(dataset, request.folds, _usual_folds(dataset, request))
+    folds = choose_folds(dataset, request.folds, FOLDS if request.searches else _MOST_FOLDS)
     request = _with_scores(dataset, request, folds)
     keeps = request.protocol.keep_predictions and can_keep_predictions(dataset)
     keeps &= not request.searches
@@ -108,20 +107,10 @@ def _with_scores(dataset: Dataset, request: Request, folds: int) -> Request:
     if request.goal is None:
         return request
     names = goal_scores(request.goal, dataset.layout)
-    aim = replace(request, scores=names)
+    aim = replace(request, scores=[*request.scores[:1], *names])
     test = make_split(dataset, _protocol(aim, folds=folds, keep_predictions=False), 0, 0).test
     able = (name for name in names[1:] if not search_problem(dataset, test, name))
     return replace(request, scores=[*request.scores, names[0], *able])
-
-
-def _usual_folds(dataset: Dataset, request: Request) -> int:
-    """A fold's rows search each other, so it should hold two groups of a class."""
-    if not request.searches:
-        return _MOST_FOLDS
-    strata = dataset.layout.strata
-    firsts = np.unique(joint_codes(strata, dataset.group_codes), return_index=True)[1]
-    groups = np.bincount(strata[firsts])
-    return FOLDS if request.unseen_classes or np.median(groups) >= 2 * FOLDS else 2
 
 
 def _methods(dataset: Dataset, request: Request, usual: Sequence[str]) -> dict[str, Any]:

@@ -90,6 +90,18 @@ def test_tuning_for_unseen_classes_keeps_the_directions_that_they_need():
     assert seen.best_params_["cut"] != "none" and unseen.best_params_["cut"] == "none"
 
 
+@pytest.mark.parametrize(("name", "each"), [("map", 2), ("map", 3), ("map_across", 1)])
+def test_the_rows_of_small_classes_are_held_out_beside_a_match(name, each):
+    y, tasks = np.arange(40 * each) % 20, np.arange(40 * each) // (20 * each)
+    data = Dataset("d", np.zeros((len(y), 1)), y, tasks)
+    protocol, keys = Protocol(scoring=name, folds=3), y + 20 * tasks * (name == "map")
+    outer = [make_split(data, protocol, 0, repeat) for repeat in range(3)]
+    for splits in outer, tuning_splits(data, protocol, np.arange(len(y)), 0):
+        assert sorted(np.hstack([test for _, test in splits])) == list(range(len(y)))
+        pairs = sum((np.bincount(keys[test]) >= 2).sum() for _, test in splits)
+        assert pairs == len(set(keys))
+
+
 @pytest.mark.parametrize("folds", [3, None])
 @pytest.mark.parametrize("own_classes", [False, True])
 def test_unseen_classes_and_their_groups_stay_out_of_training_and_tuning(folds, own_classes):
