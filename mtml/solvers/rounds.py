@@ -27,8 +27,9 @@ USUAL_STEPS, MOST_STEPS = 15, 300
 # If descent still lags far behind after this many rounds, it is the hard part of the fit.
 USUAL_ROUNDS = 5
 PATIENCE = 3e-3
-# A rough fit ends at a mismatch of this many times `tol`, or after this many descents.
-ROUGH_SLACK, ROUGH_DESCENTS = 5, 3
+# A rough fit ends at a mismatch of this many times `tol`, unless the last descent still divided
+# the objective by more than ROUGH_FALL; and at the latest after this many descents.
+ROUGH_SLACK, ROUGH_FALL, ROUGH_DESCENTS = 5, 3, 3
 PENALTIES = 1.0, 1e4
 
 
@@ -73,7 +74,8 @@ def assess(
     if rough:
         objective = sum(survey.value for survey in surveys) + penalty
         mismatch = max(objective - lagrangian, 0) / max(objective, GAP_FLOOR)
-        if last or len(state.history) >= (1 if mismatch <= ROUGH_SLACK * tol else ROUGH_DESCENTS):
+        is_near = mismatch <= ROUGH_SLACK * tol and state.latest <= ROUGH_FALL * objective
+        if last or is_near or len(state.history) >= ROUGH_DESCENTS:
             state = replace(state, objective=objective, best_point=coupling.sketch(state.point))
         return state, Assessment(surveys, objective, mismatch, mismatch)
 
