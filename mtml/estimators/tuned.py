@@ -21,7 +21,7 @@ from mtml.solvers import solving
 from mtml.tasks import take_rows
 from mtml.tuning import WHILE_TUNING
 from mtml.tuning.folds import Layout, TaskStratifiedKFold
-from mtml.tuning.scores import get_scorer
+from mtml.tuning.scores import for_fold, get_scorer
 from mtml.tuning.search import Fold, score_grid, simplest_good_point
 from mtml.tuning.sharing import gamma_grid, is_quadratic
 from mtml.units import warn_if_unlike
@@ -137,7 +137,7 @@ rule, class_weight, n_components, n_refreshes, n_jobs, verbose
                 (take_rows(X, train), y[train]),
                 (take_rows(X, test), y[test]),
                 weights[test],
-                scorer,
+                for_fold(scorer, groups, test),
                 {}
                 if sample_weight is None
                 else {"sample_weight": np.broadcast_to(np.asarray(sample_weight), len(y))[train]},

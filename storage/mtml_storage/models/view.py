@@ -93,6 +93,7 @@ def model_facts(model: Any) -> dict[str, str]:
         "features": f"{len(features):,}: {listing(features)}",
         "preprocessing": _preprocessing(model) if is_table else "",
         "members": _members(estimator),
+        "steps": getattr(estimator, "summary_", ""),
         "sharing": _sharing(estimator),
         "objective": _objective(estimator),
         "training rows": _training_rows(estimator),
