@@ -25,22 +25,30 @@ class OverCapError(Exception):
 @dataclass(frozen=True)
 class Caps:
     threads: int = 1
+    #: Of CPU time, for each thread.
     seconds: int = 3600
     gigabytes: int = 8
+    #: A checkout whose packages are used in place of the installed ones.
+    source: Path | None = None
+    #: A command, such as a profiler, that starts the process.
+    launcher: tuple[str, ...] = ()
 
     def fit(
         self, name: str, X: np.ndarray, y: np.ndarray, python: str = sys.executable, **options: Any
     ) -> dict[str, Any]:
-        """What the contender returned, with its `seconds` and its `peak` memory in bytes."""
+        """What the contender returned, with its `seconds`, `cpu` time and `peak` bytes."""
         environment = os.environ | dict.fromkeys(THREAD_SETTINGS, str(self.threads))
+        if self.source:
+            folders = (str(self.source / name) for name in (".", "storage", "flows"))
+            environment["PYTHONPATH"] = os.pathsep.join(folders)
         with tempfile.TemporaryDirectory() as folder:
             rows, out = Path(folder, "rows.npz"), Path(folder, "result.npz")
             np.savez(rows, X=X, y=y)
             script = Path(__file__).with_name("contenders.py")
-            caps = str(self.seconds), str(self.gigabytes * 10**9)
-            command = [python, script, name, json.dumps(options), rows, out, *caps]
+            caps = str(self.seconds * self.threads), str(self.gigabytes * 10**9)
+            command = [*self.launcher, python, script, name, json.dumps(options), rows, out, *caps]
             process = subprocess.run(command, env=environment, capture_output=True, text=True)
-            if process.returncode == -signal.SIGALRM:
+            if process.returncode == -signal.SIGPROF:
                 raise OverCapError(f"over {self.seconds} s")
             if "MemoryError" in process.stderr or "bad_alloc" in process.stderr:
                 raise OverCapError(f"over {self.gigabytes} GB")

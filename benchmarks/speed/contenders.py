@@ -7,9 +7,12 @@ import json
 import resource
 import signal
 import sys
+import tempfile
 import time
+import timeit
 import types
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +22,7 @@ NEIGHBORS, MU = 3, 0.5
 # A short fit is repeated, and its best time counts.
 REPEAT_SECONDS, MOST_REPEATS = 5, 5
 
+#: Values, or functions that give them once the clock has stopped.
 Result = dict[str, Any]
 
 
@@ -27,7 +31,52 @@ def mtml(X: np.ndarray, y: np.ndarray, estimator: str = "LMNN", **options: Any) 
 
     model = getattr(mtml, estimator)(n_neighbors=NEIGHBORS, mu=MU, **options).fit(X, y)
     proof = {"bound": model.lower_bound_, "gap": model.duality_gap_, "rounds": model.n_iter_}
-    return {"map": model.components_, **proof}
+    return proof if "task_column" in options else proof | {"map": model.components_}
+
+
+def held_out(X: np.ndarray, y: np.ndarray, training: int) -> Result:
+    """`MultiTaskLMNNCV` on the first rows, and its error on the others."""
+    from mtml import MultiTaskLMNNCV
+
+    model = MultiTaskLMNNCV(task_column=0).fit(X[:training], y[:training])
+    return {"error": lambda: 1 - model.score(X[training:], y[training:])}
+
+
+def stored(X: np.ndarray, y: np.ndarray, **options: Any) -> Result:
+    """A joint fit, the size of its store, and the time to predict the rows of one task."""
+    from mtml import MultiTaskLMNN
+
+    model = MultiTaskLMNN(task_column=0, **options).fit(X, y)
+
+    def disk() -> int:
+        from mtml_storage import save_model
+
+        with tempfile.TemporaryDirectory() as folder:
+            save_model(model, Path(folder, "model.zarr"))
+            return sum(file.stat().st_size for file in Path(folder).rglob("*") if file.is_file())
+
+    def predicting() -> float:
+        own = X[X[:, 0] == X[0, 0]]
+        return min(timeit.repeat(lambda: model.predict(own), number=1, repeat=20))
+
+    return {"gap": model.duality_gap_, "disk": disk, "predicting": predicting}
+
+
+def path(X: np.ndarray, y: np.ndarray, weights: list[list[float]], **options: Any) -> Result:
+    """One joint fit after another, each at a gamma and a gamma0."""
+    from mtml import MultiTaskLMNN
+
+    model = MultiTaskLMNN(task_column=0, **options)
+    return {
+        "gap": max(model.set_params(gamma=g, gamma0=g0).fit(X, y).duality_gap_ for g, g0 in weights)
+    }
+
+
+def euclidean(X: np.ndarray, y: np.ndarray) -> Result:
+    from mtml.baselines.neighbors import EuclideanNeighbors
+
+    EuclideanNeighbors(task_column=0).fit(X, y).predict(X)
+    return {}
 
 
 def metric_learn(X: np.ndarray, y: np.ndarray) -> Result:
@@ -61,6 +110,11 @@ def peak_bytes() -> int:
     return 1024 * int(status["VmHWM"].split()[0])
 
 
+def timed(fit: Callable[..., Result], X: np.ndarray, y: np.ndarray, settings: Any) -> Result:
+    """A profile finds the fit under this name."""
+    return fit(X, y, **settings)
+
+
 def main(name: str, options: str, rows: str, out: str, seconds: str, memory: str) -> None:
     warnings.simplefilter("ignore")
     resource.setrlimit(resource.RLIMIT_DATA, (int(memory), int(memory)))
@@ -69,16 +123,20 @@ def main(name: str, options: str, rows: str, out: str, seconds: str, memory: str
     # Imports and the loading of compiled code are no part of a fit's time.
     few = np.concatenate([np.flatnonzero(y == label)[:5] for label in np.unique(y)[:2]])
     fit(X[few, :4], y[few], **settings)
-    times: list[float] = []
-    while len(times) < MOST_REPEATS and sum(times) < REPEAT_SECONDS:
-        signal.alarm(int(seconds))  # With no handler, it ends compiled code too.
-        started = time.perf_counter()
-        result = fit(X, y, **settings)
-        times.append(time.perf_counter() - started)
-        signal.alarm(0)
+    times: list[tuple[float, float]] = []
+    while len(times) < MOST_REPEATS and sum(wall for wall, _ in times) < REPEAT_SECONDS:
+        signal.setitimer(
+            signal.ITIMER_PROF, float(seconds)
+        )  # Unhandled, it ends compiled code too.
+        started = time.perf_counter(), time.process_time()
+        result = timed(fit, X, y, settings)
+        times.append((time.perf_counter() - started[0], time.process_time() - started[1]))
+        signal.setitimer(signal.ITIMER_PROF, 0)
         if len(times) == 1:
             peak = peak_bytes()
-    np.savez(out, seconds=min(times), peak=peak, **result)
+    wall, cpu = np.min(times, axis=0)
+    figures = {name: value() if callable(value) else value for name, value in result.items()}
+    np.savez(out, seconds=wall, cpu=cpu, peak=peak, **figures)
 
 
 if __name__ == "__main__":

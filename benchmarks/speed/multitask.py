@@ -19,6 +19,7 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from mtml import LMNN, MultiTaskLMNN, MultiTaskLMNNCV
+from mtml.tuning.search import walk
 
 #: The data, the share of its rows, and the PCA components.
 PROBLEMS = (("isolet", 0.3, 100), ("usps", 0.3, 64))
@@ -30,7 +31,8 @@ BASELINE_SETTINGS = [
     for steps, rule, floor in product((1, 10), STEP_RULES, (1e-8, 1e-5))
 ]
 WHOLE_RANGE = (1e-3, 1.0, 1e2, 1e4, 1e6)
-LARGEST_RATIO = 1e6
+#: Pairs of gamma and gamma0, at most a million apart.
+GRID = [pair for pair in product(WHOLE_RANGE, repeat=2) if max(pair) / min(pair) <= 1e6]
 NEAR = 1.01
 
 
@@ -89,11 +91,10 @@ def against_single_tasks(rows: problems.Rows, divergence: str) -> list[str]:
     X = rows.with_task_column()
     alone, _ = best_time(lambda: LMNN(task_column=0).fit(X, rows.y))
     ratios, gaps = {}, []
-    for gamma, gamma0 in product(WHOLE_RANGE, repeat=2):
-        if max(gamma / gamma0, gamma0 / gamma) <= LARGEST_RATIO:
-            seconds, model = timed_fit(rows, 1, divergence=divergence, gamma=gamma, gamma0=gamma0)
-            ratios[f"{gamma:g}, {gamma0:g}"] = seconds / alone
-            gaps.append(model.duality_gap_)
+    for gamma, gamma0 in GRID:
+        seconds, model = timed_fit(rows, 1, divergence=divergence, gamma=gamma, gamma0=gamma0)
+        ratios[f"{gamma:g}, {gamma0:g}"] = seconds / alone
+        gaps.append(model.duality_gap_)
     worst, values = max(ratios, key=ratios.__getitem__), np.array(list(ratios.values()))
     return [
         f"{alone:.3g} s",
@@ -107,23 +108,23 @@ def against_single_tasks(rows: problems.Rows, divergence: str) -> list[str]:
 def along_paths(rows: problems.Rows, divergence: str) -> Iterator[list[str]]:
     """The grid of `MultiTaskLMNNCV`, and one in steps of 2 around its choice."""
     X = rows.with_task_column()
-    search = MultiTaskLMNNCV(divergence=divergence, task_column=0, cv=2).fit(X, rows.y)
+    tuned = MultiTaskLMNNCV(divergence=divergence, task_column=0, cv=2).fit(X, rows.y)
     steps = 2.0 ** np.arange(-2, 3)
     grids = {
-        "default": [np.unique(search.cv_results_[name]) for name in ("gamma", "gamma0")],
-        "fine": [search.gamma_ * steps, search.gamma0_ * steps],
+        "default": [np.unique(tuned.cv_results_[name]) for name in ("gamma", "gamma0")],
+        "fine": [tuned.gamma_ * steps, tuned.gamma0_ * steps],
     }
 
-    def walk(path: np.ndarray, warm_start: bool) -> float:
+    def follow(path: np.ndarray, warm_start: bool) -> float:
         model = MultiTaskLMNN(divergence=divergence, task_column=0, warm_start=warm_start)
         fits = (model.set_params(gamma=g, gamma0=g0).fit(X, rows.y) for g, g0 in path)
         return best_time(lambda: list(fits), 1)[0]
 
     for name, grid in grids.items():
         gammas, gamma0s = (sorted(values, reverse=True) for values in grid)
-        steps = search.walk({"gamma": gammas, "gamma0": gamma0s})
+        steps = walk({"gamma": gammas, "gamma0": gamma0s})
         path = np.array([(gammas[at["gamma"]], gamma0s[at["gamma0"]]) for at in steps])
-        cold, warm = (walk(path, warm_start) for warm_start in (False, True))
+        cold, warm = (follow(path, warm_start) for warm_start in (False, True))
         yield [name, f"{cold:.3g} s", f"{warm:.3g} s", f"{warm / cold:.2f}"]
 
 

@@ -6,8 +6,9 @@ import numpy as np
 from sklearn import datasets
 from sklearn.decomposition import PCA
 from sklearn.model_selection import train_test_split
-from sklearn.preprocessing import scale
+from sklearn.preprocessing import StandardScaler, normalize, scale
 
+from mtml_flows.benchmarks.few_rows import PROBLEMS
 from mtml_storage.datasets import load_dataset
 
 SINGLE_TASK = ("wine", "breast-cancer", "digits", "vowel", "usps", "isolet")
@@ -53,6 +54,34 @@ def clouds(tasks: int, rows: int, features: int, classes: int, separation: float
     centres = centres + step / 4 * rng.normal(size=(tasks, classes, features))
     task, y = np.repeat(np.arange(tasks), rows), np.tile(np.arange(rows) % classes, tasks)
     return Rows(centres[task, y] + rng.normal(size=(len(y), features)), y, task)
+
+
+def embeddings(tasks: int, rows: int, features: int) -> Rows:
+    """Noisy unit vectors near a subspace of 24 dimensions, in two overlapping classes a task."""
+    rng = np.random.default_rng(0)
+    task, y = np.repeat(np.arange(tasks), rows), np.arange(tasks * rows) % 2
+    signal = rng.normal(size=(len(y), 24))
+    signal += rng.normal(size=(tasks, 2, 24))[task, y] / 2
+    X = signal @ rng.normal(size=(24, features))
+    return Rows(normalize(X + 3 * rng.normal(size=X.shape)), y, task)
+
+
+def few_rows(name: str, data_dir: str | None, seed: int) -> tuple[Rows, Rows]:
+    """Training rows as in the few-rows benchmark, and up to 3,000 of the others."""
+    data, setting, rng = load_dataset(name, data_dir), PROBLEMS[name], np.random.default_rng(seed)
+    task, y, sizes = data.task_codes, data.label_codes, data.class_sizes
+    quotas = np.round(setting["rows_per_task"] * sizes / sizes.sum(axis=1, keepdims=True))
+    quotas = np.minimum(np.maximum(quotas, 2), (sizes + 1) // 2).astype(int)
+    train = np.concatenate(
+        [
+            rng.choice(np.flatnonzero((task == t) & (y == label)), quotas[t, label], replace=False)
+            for t, label in np.argwhere(quotas)
+        ]
+    )
+    test = rng.permutation(np.setdiff1d(np.arange(len(y)), train))[:3000]
+    scaler = StandardScaler(with_std=setting.get("standardize", False)).fit(data.X[train])
+    rows = Rows(scaler.transform(data.X), y, task)
+    return rows[train], rows[test]
 
 
 def _public(
