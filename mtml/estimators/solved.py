@@ -1,6 +1,7 @@
 """The estimators whose metrics come from the solver: warm starts, fresh targets and new tasks."""
 
 import sys
+import time
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,9 +22,12 @@ from mtml.linalg import Array
 from mtml.metrics import DenseMetrics, Metrics
 from mtml.parallel import threads
 from mtml.parameters import with_parameters
-from mtml.solvers import solving
+from mtml.solvers.context import current, solving
+from mtml.solvers.progress import Progress, TimeLeft
 from mtml.tasks import UNKNOWN, TaskColumn, listing, task_positions
 from mtml.weights import row_weights
+
+PRINT_SECONDS = 5.0
 
 
 class WarmStart(NamedTuple):
@@ -89,7 +93,8 @@ class SolvedClassifier(MetricClassifier):
 
     @contextmanager
     def _solving(self) -> Iterator[None]:
-        with threads(self.n_jobs), solving(**{"on_round": _print_round} if self.verbose else {}):
+        loud = {"on_round": _print_round, "on_progress": _ProgressPrinter()} if self.verbose else {}
+        with threads(self.n_jobs), solving(**loud):
             yield
 
     def _learn(self, examples: Examples) -> Learned:
@@ -181,4 +186,21 @@ def check_learnable(examples: Examples) -> None:
 
 
 def _print_round(number: int, objective: float, gap: float) -> None:
-    print(f"round {number:3d}  objective {objective:.7g}  gap {gap:.2e}", file=sys.stderr)
+    if not current().rough:
+        print(f"round {number:3d}  objective {objective:.7g}  gap {gap:.2e}", file=sys.stderr)
+
+
+class _ProgressPrinter:
+    """A line now and then, once there is a time left to tell."""
+
+    def __init__(self) -> None:
+        self._time_left, self._printed_at = TimeLeft(), time.monotonic()
+
+    def __call__(self, progress: Progress) -> None:
+        stage, done, total, _ = progress
+        if progress.is_first:
+            self._time_left = TimeLeft()
+        left = self._time_left(done, total)
+        if left and time.monotonic() - self._printed_at >= PRINT_SECONDS:
+            print(f"{stage} {done}/{total}, {left}", file=sys.stderr)
+            self._printed_at = time.monotonic()

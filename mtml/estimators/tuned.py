@@ -164,6 +164,7 @@ rule, class_weight, n_components, n_refreshes, n_jobs, verbose
             max_iter=min(self.max_iter, WHILE_TUNING["max_iter"]),
             unknown_task="common",
             n_refreshes=0,
+            verbose=False,
         )
         with solving(rough=True):
             scores = score_grid(model, grid, folds)

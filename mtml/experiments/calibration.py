@@ -126,7 +126,7 @@ class Refits:
         if isinstance(model, SolvedClassifier) and ROUGH.keys() <= model.get_params().keys():
             model.set_params(**ROUGH)
         extra = fit_arguments(model, None if data.groups is None else data.groups[rows])
-        with warnings.catch_warnings(action="ignore"), solving(on_round=None):
+        with warnings.catch_warnings(action="ignore"), solving(on_round=None, on_progress=None):
             try:
                 return model.fit(data.X[rows], data.label_codes[rows], **extra)
             except InputError:  # too few rows in this fold

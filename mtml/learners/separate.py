@@ -1,5 +1,6 @@
 """Plain LMNN: each task alone, with no regulariser."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from mtml.linalg import Array, gram
 from mtml.losses.base import Snapshot
 from mtml.losses.lmnn import LMNNLoss
 from mtml.metrics import DenseMetrics, Metrics
+from mtml.solvers.context import counting
 from mtml.solvers.solve import Solution, solve
 
 
@@ -36,12 +38,16 @@ class SeparateLearner:
         width = tasks[0].rows.shape[1]
         check_memory(8 * 3 * len(tasks) * width**2, width)
         factors, solutions = [], []
-        for task, start in zip(tasks, resume or [None] * len(tasks), strict=True):
-            factor, solution = self._solve(task, start)
-            if solution.interrupted and task is not tasks[-1]:
-                raise KeyboardInterrupt
-            factors.append(factor)
-            solutions.append(solution if self.resumable else replace(solution, snapshot=None))
+        # One task shows the fall of its gap instead.
+        with counting("learning", len(tasks)) if tasks[1:] else nullcontext() as advance:
+            for task, start in zip(tasks, resume or [None] * len(tasks), strict=True):
+                factor, solution = self._solve(task, start)
+                if solution.interrupted and task is not tasks[-1]:
+                    raise KeyboardInterrupt
+                factors.append(factor)
+                solutions.append(solution if self.resumable else replace(solution, snapshot=None))
+                if advance:
+                    advance(1)
         return Learned(
             DenseMetrics.of_factors(factors),
             Certificate.of_solutions(solutions, self.tol),

@@ -11,10 +11,10 @@ from scipy.special import softmax
 from mtml.examples import Examples, allowed_classes, members
 from mtml.linalg import Array
 from mtml.metrics.views import View
-from mtml.parallel import each
+from mtml.parallel import streamed
 from mtml.probabilities import fit_temperature
 from mtml.rules.base import Rule
-from mtml.solvers.context import current, solving
+from mtml.solvers.context import counting, current, solving
 from mtml.tasks import UNKNOWN
 from mtml.tuning.folds import Layout, deal
 
@@ -74,8 +74,15 @@ def fit_rules(view: AnyView, rules: Sequence[Rule], known: Examples) -> list[tup
 def fan_out(function: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]:
     """On the cluster if there is one, and else on the fit's threads."""
     map_fits = current().map_fits
-    with solving(executor=None, checkpoint=None, on_round=None):
-        return list((map_fits or each)(function, jobs))
+    spread, results = map_fits or partial(streamed, work=np.inf), []
+    with (
+        counting("members", len(jobs)) as advance,
+        solving(executor=None, checkpoint=None, on_round=None),
+    ):
+        for result in spread(function, jobs):
+            results.append(result)
+            advance(1)
+    return results
 
 
 class Verdict(NamedTuple):

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from mtml.losses.base import Snapshot
 from mtml.solvers.executor import Executor
+from mtml.solvers.progress import Progress
 
 
 class Checkpoint(Protocol):
@@ -31,6 +32,7 @@ class Context:
     executor: Executor | None = None
     checkpoint: Checkpoint | None = None
     on_round: Callable[[int, float, float], None] | None = None
+    on_progress: Callable[[Progress], None] | None = None
     #: Like the built-in `map`, for whole fits that do not depend on each other.
     map_fits: Callable[..., Any] | None = None
     #: Whether the fits are only scored, so that they may stop without a proof.
@@ -44,12 +46,29 @@ current = _context.get
 
 @contextmanager
 def solving(**changes: Any) -> Iterator[None]:
-    """Within the block, fits use this `executor`, `checkpoint`, `on_round` or `map_fits`.
+    """Within the block, fits use this `executor`, `checkpoint`, `map_fits` or callback.
 
-    `on_round(round, objective, gap)` is called after every round.
+    `on_round(round, objective, gap)` is called after every round, and `on_progress(progress)`
+    after every step of the outermost work: tuning, or else the fit.
     """
     token = _context.set(replace(current(), **changes))
     try:
         yield
     finally:
         _context.reset(token)
+
+
+@contextmanager
+def counting(stage: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with the steps just done. Work within the block reports nothing."""
+    report, done = current().on_progress, 0
+
+    def advance(steps: int) -> None:
+        nonlocal done
+        done += steps
+        if report:
+            report(Progress(stage, done, total))
+
+    advance(0)
+    with solving(on_progress=None):
+        yield advance

@@ -12,7 +12,8 @@ from mtml.solvers import rounds
 from mtml.solvers.context import current
 from mtml.solvers.coupling import Coupling
 from mtml.solvers.executor import Executor, LocalExecutor, TasksLostError
-from mtml.solvers.state import GAP_FLOOR, HISTORY, State, pack, unpack
+from mtml.solvers.progress import Progress
+from mtml.solvers.state import GAP_FLOOR, HISTORY, State, pack, relative_gap, unpack
 
 # Without a bound, a fit has settled when this many rounds together gain a tenth of `tol`.
 SETTLING_ROUNDS = 3
@@ -69,12 +70,14 @@ class _Run:
         self.context = current()
         self.key = key() if self.context.checkpoint else ""
         self.executor: Executor = self.context.executor or LocalExecutor()
-        self.began = time.perf_counter()
+        self.began, self.least_gap = time.perf_counter(), 1.0
 
     def solve(self, warm: Snapshot | None) -> Solution:
         checkpoint = self.context.checkpoint
         self.safe = (checkpoint.load(self.key) if checkpoint else None) or self._first(warm)
         self.restarts, interrupted = 0, False
+        if self.context.on_progress:
+            self.context.on_progress(Progress("learning", 0, 100))
         while True:
             self.state, snapshots = unpack(self.safe)
             if len(self.state.history):
@@ -119,9 +122,7 @@ class _Run:
         best = found.objective if state.objective == np.inf else state.objective
         row = [best, state.bound, state.gap, time.perf_counter() - self.began]
         self.state = state = replace(state, history=np.vstack([state.history, row]))
-        if self.context.on_round:
-            gap = np.clip(found.gap, self.tol, state.gap) if self.coupling.relaxed else state.gap
-            self.context.on_round(done, best, float(gap))
+        self._report(best)
         if last or self._converged():
             return False
         self.state = rounds.improve(state, found, self.coupling, self.executor, self.tol)
@@ -131,6 +132,18 @@ class _Run:
         if checkpoint and checkpoint.due():
             checkpoint.save(self.key, self.safe)
         return True
+
+    def _report(self, objective: float) -> None:
+        state, context, gap = self.state, self.context, self.state.gap
+        if state.objective == np.inf and self.coupling.relaxed:
+            # Until there are true metrics, the relaxation's gap is the best guess.
+            gap = max(float(relative_gap(objective, state.bound)), self.tol * 1.01)
+        if context.on_round:
+            context.on_round(len(state.history), objective, gap)
+        if context.on_progress:
+            self.least_gap = np.minimum(self.least_gap, gap)
+            progress = Progress.of_fit(len(state.history), self.least_gap, self.tol)
+            context.on_progress(progress)
 
     def _converged(self) -> bool:
         state = self.state

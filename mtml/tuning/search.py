@@ -1,9 +1,10 @@
 """The one search: score a grid on folds. The grid, the folds and the score are given to it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.base import clone
 from mtml.digest import digest
 from mtml.exceptions import InputError, NothingToLearnError
 from mtml.linalg import Array
-from mtml.solvers.context import current, solving
+from mtml.solvers.context import counting, current, solving
 from mtml.tuning.refitting import Refitter, identity, prediction_parameters
 
 Grid = Mapping[str, Sequence[Any]]
@@ -107,18 +108,24 @@ def _score_folds(estimator: Any, grid: Grid, folds: Sequence[Fold]) -> Array:
     keys = [digest(identity(estimator), grid, fold) if checkpoint else "" for fold in folds]
     saved = [checkpoint.load(key) if checkpoint else None for key in keys]
     missing = [fold for fold, found in zip(folds, saved, strict=True) if not found]
-    results = iter(
-        (context.map_fits or map)(partial(_score_fold, estimator, grid, context.rough), missing)
-    )
-    scores = []
-    for key, found in zip(keys, saved, strict=True):
-        scores.append(found["scores"] if found else next(results))
-        if checkpoint and not found and (is_slow := is_slow or checkpoint.due()):
-            checkpoint.save(key, {"scores": scores[-1]})
+    points, scores = prod(map(len, grid.values())), []
+    with counting("tuning", points * len(missing)) as advance:
+        # A fold on a cluster cannot report its points.
+        each_point = None if context.map_fits else advance
+        score_fold = partial(_score_fold, estimator, grid, context.rough, each_point)
+        results = iter((context.map_fits or map)(score_fold, missing))
+        for key, found in zip(keys, saved, strict=True):
+            scores.append(found["scores"] if found else next(results))
+            if checkpoint and not found and (is_slow := is_slow or checkpoint.due()):
+                checkpoint.save(key, {"scores": scores[-1]})
+            if context.map_fits and not found:
+                advance(points)
     return np.array(scores)
 
 
-def _score_fold(estimator: Any, grid: Grid, rough: bool, fold: Fold) -> Array:
+def _score_fold(
+    estimator: Any, grid: Grid, rough: bool, advance: Callable[[int], None] | None, fold: Fold
+) -> Array:
     """Where the rows are too few for a point, it scores worst. The final fit then says why."""
     scores, refitter = np.zeros([len(values) for values in grid.values()]), Refitter()
     X, y = fold.held_out
@@ -132,7 +139,9 @@ def _score_fold(estimator: Any, grid: Grid, rough: bool, fold: Fold) -> Array:
                 # With nothing to learn, all points are level.
                 if fold.scorer and not isinstance(error, NothingToLearnError):
                     scores[index] = -np.inf
-                continue
-            is_right = None if fold.scorer else model.predict(X) == y
-            scores[index] = fold.scorer(model, X, y) if fold.scorer else fold.weights @ is_right
+            else:
+                is_right = None if fold.scorer else model.predict(X) == y
+                scores[index] = fold.scorer(model, X, y) if fold.scorer else fold.weights @ is_right
+            if advance:
+                advance(1)
     return scores

@@ -36,7 +36,7 @@ def fit_on_cluster(
     goes on after a crash; the store is removed once the fit is done.
     """
     check_choice(workers, scheduler)
-    on_round = current().on_round
+    callbacks = {"on_round": current().on_round, "on_progress": current().on_progress}
     extra = {} if groups is None else {"groups": groups}
     opened = open_checkpoints(checkpoint, CHECKPOINT_SECONDS) if checkpoint else nullcontext()
 
@@ -47,9 +47,7 @@ def fit_on_cluster(
 
             executor, map_fits = DaskExecutor(client), partial(_map_fits, client)
             try:
-                with solving(
-                    executor=executor, map_fits=map_fits, checkpoint=saved, on_round=on_round
-                ):
+                with solving(executor=executor, map_fits=map_fits, checkpoint=saved, **callbacks):
                     estimator.fit(X, y, **extra)
             except (TasksLostError, *LOST) as error:
                 raise ConnectionError(

@@ -13,6 +13,7 @@ from mtml.experiments.preparation import Rows, fit_arguments
 from mtml.experiments.tuning import Recipe
 from mtml.preprocessing import Preprocessor
 from mtml.solvers import solving
+from mtml.solvers.progress import Progress
 from mtml_flows.runtime.progress import Bar, progress_bar
 from mtml_storage.models import TableModel
 from mtml_storage.tables import TableData
@@ -65,22 +66,23 @@ def _fit(estimator: Any, rows: np.ndarray, data: TableData, cluster: Cluster | N
 
 @contextmanager
 def solver_progress() -> Iterator[None]:
-    """Show the solver's rounds, once a fit has turned out to be long."""
+    """Show each stage of a fit, once that has turned out to be long."""
     started = time.monotonic()
     bar: Bar | None = None
-    fits, last_round = 0, np.inf
 
     with ExitStack() as stack:
 
-        def on_round(number: int, objective: float, gap: float) -> None:
-            nonlocal bar, fits, last_round
-            fits, last_round = fits + (number <= last_round), number
+        def on_progress(progress: Progress) -> None:
+            nonlocal bar
+            if progress.is_first:
+                stack.close()
+                bar = None
             if bar is None and time.monotonic() - started > QUIET_SECONDS:
-                bar = stack.enter_context(progress_bar("learning"))
+                bar = stack.enter_context(progress_bar(progress.stage, progress.total))
             if bar is not None:
-                bar.update(note=f"fit {fits}, " * (fits > 1) + f"round {number}, gap {gap:.1e}")
+                bar.update(done=progress.done, note=progress.note)
 
-        with solving(on_round=on_round):
+        with solving(on_progress=on_progress):
             yield
 
 

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from mtml.solvers.progress import TimeLeft
 
 _LOG_SECONDS = 15.0
 _LOG_WIDTH = 20
@@ -28,7 +30,7 @@ def progress_bar(description: str, total: int | None = None, show: bool = True) 
             BarColumn(),
             TextColumn("{task.completed}/{task.total}" if total else ""),
             TimeElapsedColumn(),
-            TimeRemainingColumn(),
+            TextColumn("{task.fields[left]}"),
             TextColumn("{task.fields[note]}", markup=False),
         )
         with Progress(
@@ -48,11 +50,13 @@ class _NoBar:
 
 class _TerminalBar:
     def __init__(self, progress: Progress, description: str, total: int | None) -> None:
-        self._progress = progress
-        self._task = progress.add_task(description, total=total, note="")
+        self._progress, self._total, self._time_left = progress, total, TimeLeft()
+        self._task = progress.add_task(description, total=total or None, note="", left="")
 
     def update(self, *, done: int | None = None, note: str | None = None) -> None:
-        self._progress.update(self._task, completed=done)
+        if done is not None:
+            left = self._time_left(done, self._total or 0)
+            self._progress.update(self._task, completed=done, left=left)
         if note is not None:
             self._progress.update(self._task, note=note)
 
@@ -61,7 +65,7 @@ class _LogBar:
     def __init__(self, description: str, total: int | None) -> None:
         self._description, self._total = description, total
         self._done, self._note, self._last_line = 0, "", ""
-        self._written_at = -_LOG_SECONDS
+        self._written_at, self._time_left = -_LOG_SECONDS, TimeLeft()
 
     def update(self, *, done: int | None = None, note: str | None = None) -> None:
         self._done = self._done if done is None else done
@@ -76,5 +80,6 @@ class _LogBar:
             count = f"[{filled:.<{_LOG_WIDTH}}] {self._done}/{self._total}"
         line = " ".join(filter(None, (self._description, count, self._note)))
         if line != self._last_line:
-            print(line, file=sys.stderr, flush=True)
+            left = self._time_left(self._done, self._total or 0)
+            print(f"{line}, {left}" if left else line, file=sys.stderr, flush=True)
             self._last_line, self._written_at = line, time.monotonic()

@@ -131,7 +131,7 @@ def test_a_fit_that_stops_short_says_so(mtml):
 
 def test_a_long_fit_shows_progress(mtml, monkeypatch):
     monkeypatch.setattr(training, "QUIET_SECONDS", 0)
-    assert "learning round" in mtml(FIXED).err
+    assert f"learning [{'#' * 20}] 100/100 round" in mtml(FIXED).err
 
 
 def test_ctrl_c_leaves_the_old_model(mtml, monkeypatch):

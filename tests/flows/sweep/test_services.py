@@ -101,3 +101,13 @@ def test_a_log_gets_few_plain_lines(capsys, monkeypatch):
             bar.update(done=done)
     lines = capsys.readouterr().err.splitlines()
     assert lines == [f"[bold]run [{'.' * 20}] 0/1000", f"[bold]run [{'#' * 20}] 1000/1000"]
+
+
+def test_the_time_left_goes_by_the_pace_of_this_run(capsys, monkeypatch):
+    monkeypatch.setenv("TTY_INTERACTIVE", "0")
+    with progress_bar("run", 1000) as bar:
+        for seconds, done in (0, 400), (60, 500), (540, 940):  # 400 are of an earlier run.
+            monkeypatch.setattr("time.monotonic", lambda seconds=seconds: seconds)
+            bar.update(done=done)
+    ends = [line.split("] ")[1] for line in capsys.readouterr().err.splitlines()]
+    assert ends == ["400/1000", "500/1000, about 5 min left", "940/1000, about 60 s left"]
