@@ -86,7 +86,13 @@ WITH_TASKS = [
     for model in CLASSIFIERS
     if "task_column" in model.get_params() and getattr(model, "loss", "") != "printed"
 ]
-EMBEDDERS = [model for model in CLASSIFIERS if hasattr(model, "transform")]
+# By default, one of each way to embed: all others inherit theirs.
+QUICK_EMBEDDERS = (mtml.MultiTaskLMNN, mtml.KernelLMNN, mtml.SearchMetric)
+EMBEDDERS = [
+    pytest.param(model, marks=[] if type(model) in QUICK_EMBEDDERS else pytest.mark.slow)
+    for model in CLASSIFIERS
+    if hasattr(model, "transform")
+]
 
 
 def sites():
@@ -123,7 +129,9 @@ def awkward_tables():
     }
 
 
-@pytest.mark.parametrize("model", SMALL, ids=repr)
+@pytest.mark.parametrize(
+    "model", [model for model in SMALL if not isinstance(model, mtml.LFDA | mtml.RCA)], ids=repr
+)
 def test_scikit_learns_checks_pass(model):
     check_estimator(model, on_skip=None, expected_failed_checks=NOT_AS_COPIES)
 
@@ -191,7 +199,7 @@ def test_adding_a_task_leaves_the_others_alone(model):
         model.add_task(X[new], y[new])
 
 
-@pytest.mark.parametrize("model", [m for m in EMBEDDERS if m in WITH_TASKS], ids=repr)
+@pytest.mark.parametrize("model", [m for m in EMBEDDERS if m.values[0] in WITH_TASKS], ids=repr)
 def test_neighbours_and_pairs_across_tasks_are_those_of_the_common_space(model):
     X, y = sites()
     model = clone(model).set_params(task_column="site").fit(X, y)

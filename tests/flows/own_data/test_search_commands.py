@@ -14,7 +14,7 @@ from mtml import InputError
 from mtml.experiments.dataset import Dataset
 from mtml_flows import evaluate
 from mtml_flows.experiment import Experiment
-from mtml_flows.report import summary_text
+from mtml_flows.report import summary_text, write_report
 from mtml_flows.sweep import run_experiment
 from mtml_storage import load_model, open_run, read_run, save_model
 
@@ -54,9 +54,9 @@ def mean_average_precision(rows, table, across):
 
 def test_evaluate_scores_unseen_classes_as_brute_force_does(mtml, table):
     flags = "--goal search --unseen-classes --no-standardize --repeats 1 --out run.zarr --methods"
-    result = mtml(f"evaluate {COLUMNS} {flags} euclidean lda_metric")
+    result = mtml(f"evaluate {COLUMNS} {flags} euclidean lfda")
     assert result.code == 0, result.err
-    assert "--method lda_metric --scoring map_across --unseen-classes" in result.out
+    assert "--method lfda --scoring map_across --unseen-classes" in result.out
     assert "Accuracy" not in result.out and "learned metric" in Path("run.html").read_text("utf-8")
     run, cube, tested = read_run("run.zarr"), open_run("run.zarr"), []
     for repeat in range(3):
@@ -95,6 +95,26 @@ def test_a_sweep_picks_a_grids_best_by_the_score_and_notes_lone_queries(tmp_path
     text = summary_text(tmp_path / "r.zarr")
     assert f"{means.max().item():.3f}" in text and means.max() > means.min() + 0.2
     assert "left out where a query's class has no other row to find" in text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "protocol",
+    [
+        {"scoring": "map_across", "unseen_classes": True, "tuning": "cv"},
+        {"scoring": "pair_roc_auc", "test_share": 0.5, "tuning": "holdout", "tuning_folds": 2},
+        {"scoring": "map", "leave_out": "task", "tuning": "fit"},
+    ],
+)
+def test_every_protocol_tunes_and_scores_any_metric(protocol, tmp_path):
+    table, store = photos(shots=12), tmp_path / "r.zarr"
+    data = Dataset("d", table.filter(like="f"), *table[["item", "camera", "shot"]].T.values)
+    methods = ["euclidean", "search", "von_neumann", "auto", "nca"]
+    experiment = Experiment(methods=methods, rows_per_class=[6], protocol=protocol)
+    assert not run_experiment(experiment, store, datasets=[data], workers=0, progress=False).failed
+    means = open_run(store)[protocol["scoring"]].to_series().groupby("method").mean()
+    assert means.notna().all() and means[["search", "von_neumann"]].min() > means["euclidean"] + 0.1
+    assert protocol["scoring"] in write_report(store).read_text("utf-8")
 
 
 @pytest.mark.parametrize(
@@ -137,10 +157,11 @@ def test_what_cannot_be_scored_is_refused(mtml, table, command, words):
     assert result.is_refusal(words), result.err
 
 
+@pytest.mark.slow
 def test_a_model_for_search_serves_every_command(mtml, table):
     (new := photos(1)).to_csv("new.csv", index=False)
-    assert mtml(f"fit {COLUMNS} --goal search {CLOSED} --n-components 4 --out m.zarr").code == 0
-    assert load_model("m.zarr").estimator.scoring_ == "map_across"
+    fitted = mtml(f"fit {COLUMNS} --goal search {CLOSED} --n-components 4 --out m.zarr")
+    assert re.search(r"steps +form whitening.*; map_across [.\d]+ while tuning", fitted.out)
     embedded = mtml("transform m.zarr new.csv --common").table.filter(like="embedding")
     assert embedded.shape[1] == 4 and mean_average_precision(embedded, new, True).min() > 0.9
     assert mtml("export m.zarr --out e.zarr").code == 0
@@ -187,18 +208,20 @@ def test_a_table_model_gives_pairs_neighbours_and_numbers(mtml, table):
     assert first.out == second.out
 
 
+QUICKER = {"evaluate": "--methods cosine --folds 2 --repeats 1", "fit": CLOSED}
+
+
 @pytest.mark.parametrize(
-    "quicker",
-    ["--methods cosine rca --repeats 1", pytest.param("", marks=pytest.mark.slow)],
-    ids=["quicker", "as written"],
+    "more", [QUICKER, pytest.param({}, marks=pytest.mark.slow)], ids=["quicker", "as written"]
 )
-def test_the_page_on_search_runs_and_its_index_finds_the_models_neighbours(mtml, quicker):
+def test_the_page_on_search_runs_and_its_index_finds_the_models_neighbours(mtml, more):
     page, names = (Path(__file__).parents[3] / "docs/search.md").read_text("utf-8"), {}
     for language, code in re.findall(r"^```(\w*)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
         if language == "python":
             exec(code, names)
         for line in code.replace("\\\n", "").splitlines() if language == "sh" else ():
-            result = mtml(line.removeprefix("mtml") + f" {quicker}" * ("evaluate" in line))
+            _, name, *arguments = line.split()
+            result = mtml(name, *arguments, *more.get(name, "").split())
             assert result.code == 0, result.err
     assert np.array_equal(names["found"].keys, names["positions"])
     assert np.mean(names["products"][names["first"]] == names["products"][1::2]) > 0.9

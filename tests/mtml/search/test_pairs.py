@@ -69,6 +69,7 @@ def test_a_row_finds_its_copies_but_not_itself():
     assert found.tolist() == [[1, 2], [0, 2], [0, 1], [0, 1]] and not distances.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_components", [None, 3])
 def test_the_common_space_of_low_rank_metrics_survives_an_export_and_a_new_task(n_components):
     rng, y = np.random.default_rng(0), np.arange(126) % 2

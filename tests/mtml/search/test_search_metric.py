@@ -6,7 +6,7 @@ from scipy.linalg import eigh, subspace_angles
 from scipy.spatial.distance import cdist
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from mtml import LFDA, RCA, ConstrainedMetric, InputError, Scorer, SearchMetric
+from mtml import LFDA, RCA, ConstrainedMetric, InputError, MultiTaskLMNNCV, Scorer, SearchMetric
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import make_split, tuning_splits
@@ -72,10 +72,17 @@ def test_only_targets_across_tasks_bridge_an_offset():
     assert across.duality_gap_ <= 1e-3
 
 
-def test_tuning_never_matches_a_row_with_its_group():
+@pytest.mark.parametrize(
+    "model",
+    [
+        SearchMetric(scoring="recall@1", form="whitening", cut="none", von_neumann=0),
+        MultiTaskLMNNCV(scoring="recall@1", gammas=[1e4], gamma0s=[1e4]),
+    ],
+    ids=["search", "lmnn"],
+)
+def test_tuning_never_matches_a_row_with_its_group(model):
     rng, groups = np.random.default_rng(0), np.arange(240) // 4
     X, y = rng.normal(size=(60, 8))[groups], groups % 5  # Copies, whose labels are noise.
-    model = SearchMetric(scoring="recall@1", form="whitening", cut="none", von_neumann=0)
     assert model.fit(X, y, groups=groups).best_score_ < 0.45
     assert model.fit(X, y).best_score_ > 0.6
 

@@ -78,6 +78,7 @@ def test_a_task_has_its_own_metric_within_and_the_common_one_across_also_in_a_pi
         assert Scorer("map" + "_across" * across)(pipeline, Q, labels) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_many_pairs_take_little_memory_and_lose_little(monkeypatch):
     X, y, _ = table(2000)
     X, model = X[:, :-1], PCA().fit(X[:, :-1])
