@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mtml.couplings.base import Regularised, refactor, smoothed_loss
+from mtml.couplings.base import Regularised, refactor, smoothed_loss, tamed
 from mtml.linalg import Array, gram, positive_part, summed
 from mtml.losses.base import Loss, Survey
 from mtml.parallel import each
@@ -84,9 +84,15 @@ class Additive(Regularised):
 
     def linear_bound(self, point: Array, slopes: list[Array], slack: float) -> float:
         """Exact: B = P(prior - sum_t G_t / 2 gamma0) and M_t = P(-G_t / 2 gamma)."""
+        return self._least(summed(slopes), slopes)
+
+    def tamed_bound(self, point: Array, slopes: list[Array], slack: float, unit: float) -> float:
+        """The sum comes first: huge slopes whose directions differ a little add up to more."""
+        return self._least(tamed(summed(slopes), unit), [tamed(slope, unit) for slope in slopes])
+
+    def _least(self, total: Array, slopes: list[Array]) -> float:
         gamma0, gamma = self._weights[:2]
         # Subtracting a positive part, not taking a negative one, is sound however eigh rounds.
-        total = sum(slopes)
         rest = total - positive_part(total - 2 * gamma0 * self.prior)
         own = np.stack(slopes) - positive_part(np.stack(slopes))
         common = np.vdot(rest, self.prior - rest / (4 * gamma0))

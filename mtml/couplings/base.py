@@ -42,12 +42,27 @@ class Regularised(Coupling):
     def lower_bound(
         self, point: Array, surveys: Sequence[Survey], slack: float, goal: float | None
     ) -> float:
-        """The better of two bounds: with the penalty, and with none, since it is never negative."""
+        """The best bound with the penalty, or with none, since it is never negative."""
         best = self._bound_with_penalty(point, surveys, slack, goal)
-        # The second is at most the sum of the offsets.
+        if goal is not None and best < goal:
+            best = max(best, self._bound_of_faint_pull(point, slack, goal))
+        # The last is at most the sum of the offsets.
         if best < min(sum(survey.offset for survey in surveys), np.inf if goal is None else goal):
             return max(best, sum(map(_bound_without_penalty, surveys, self._pull_whiteners)))
         return best
+
+    def tamed_bound(self, point: Array, slopes: list[Array], slack: float, unit: float) -> float:
+        """`linear_bound` for slopes that may be huge beside this `unit`."""
+        return self.linear_bound(point, [tamed(slope, unit) for slope in slopes], slack)
+
+    def _bound_of_faint_pull(self, point: Array, slack: float, goal: float) -> float:
+        """A loss is above any share of its pull. On huge values, a share that rounding does not
+        spoil still flattens the metrics, and if no margin is in doubt, that is the optimum."""
+        steepest = max(pull.max() for pull in self.pulls)
+        enough = STEEPEST * goal / np.trace(self.prior)
+        if not 0 < enough < steepest:
+            return -np.inf
+        return self.linear_bound(point, [enough / steepest * pull for pull in self.pulls], slack)
 
     @cached_property
     def _pull_whiteners(self) -> list[Array | None]:
@@ -69,8 +84,8 @@ class Regularised(Coupling):
         def bound(caution: float) -> float:
             eps = min(caution * slack / (4 * max(offset, slack)), 1.0)
             pairs = zip(surveys, self.pulls, strict=True)
-            slopes = [_tamed(s.slope + eps * (pull - s.slope), unit) for s, pull in pairs]
-            return (1 - eps) * offset + self.linear_bound(point, slopes, caution**2 * slack)
+            slopes = [s.slope + eps * (pull - s.slope) for s, pull in pairs]
+            return (1 - eps) * offset + self.tamed_bound(point, slopes, caution**2 * slack, unit)
 
         first = best = bound(1.0)
         if goal is None or np.isnan(first):
@@ -99,7 +114,7 @@ class Regularised(Coupling):
         return 0.01 * excess / slope_scale.shape[-1] * (inverse @ inverse.mT)
 
 
-def _tamed(slope: Array, unit: float) -> Array:
+def tamed(slope: Array, unit: float) -> Array:
     """A slope below this one, with huge eigenvalues cut down and the others nearly as they were.
 
     Beside huge eigenvalues `eigh` loses the others. Cholesky's method does not.

@@ -89,6 +89,16 @@ def test_the_gap_is_reached_at_extreme_mu_and_on_huge_values(oracle, model, mu, 
     assert model.objective_ == pytest.approx(total, rel=1e-6)
 
 
+@pytest.mark.parametrize(("n", "d", "columns"), [(60, 6, [1]), (24, 20, slice(1, None))])
+def test_the_additive_optimum_is_proven_on_huge_columns(oracle, n, d, columns):
+    """From a size of 1e4, the weight on such columns is too small for the penalty to see."""
+    X, y = oracle.blobs(n=n, d=d)
+    X[:, columns] *= 1e4
+    optimum = AdditiveLMNN(task_column=0, tol=1e-5).fit(X, y).objective_
+    X[:, columns] *= 1e4
+    oracle.assert_brackets(AdditiveLMNN(task_column=0).fit(X, y), optimum)
+
+
 @pytest.mark.parametrize("model", [LMNN(), MultiTaskLMNN(gamma=30)], ids=repr)
 def test_sampling_crowded_rows_keeps_the_certificate_exact(oracle, monkeypatch, model):
     X, y = oracle.blobs(n=450, d=4, tasks=1, separation=0.4)
