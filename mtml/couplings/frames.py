@@ -186,10 +186,7 @@ def lift(
     """Choose a true metric, with the root B^(1/2) + V' diag(w) V. Returns about its penalty."""
     frame, r = _frame(task.axes, logs, level, closed=True), task.rank
     factor, inner = _carried(task, factor, task.inner(logs), task.frame, frame, logs, tie)
-    # The frame holds B^(1/2) U, so the root maps U into it, and the loss stays as it was.
-    common = (frame * np.exp(logs / 2)) @ frame.mT
-    root = symmetric_factor(_with_columns(factor + common - inner.root(), factor[..., :r]))
-    sizes, vectors = np.linalg.eigh(root - common)
+    root, sizes, vectors = _true_root(factor, inner, frame, logs, r)
     lengths = np.linalg.norm(root[..., :r], axis=-2)[..., None]
     moves_loss = np.abs(sizes[..., None, :] * vectors[..., :r, :]) > accuracy * lengths
     moves_penalty = sizes**2 > accuracy / 10 * np.square(sizes).sum(axis=-1, keepdims=True)
@@ -202,10 +199,8 @@ def lift(
 def sketch(task: FramedLoss, factor: Array, common: Spectrum, tie: Tie) -> list[Array]:
     """Each [w V] of true metrics that are near enough for a score, with nothing proven."""
     logs, frame = common.logs, _frame(task.axes, common.logs, 2, closed=True)
-    factor, _ = _carried(task, factor, task.inner(logs), task.frame, frame, logs, tie)
-    sizes, vectors = np.linalg.eigh(
-        symmetric_factor(factor) - (frame * np.exp(logs / 2)) @ frame.mT
-    )
+    factor, inner = _carried(task, factor, task.inner(logs), task.frame, frame, logs, tie)
+    _, sizes, vectors = _true_root(factor, inner, frame, logs, task.rank)
     table = np.concatenate([sizes[..., None], _times(vectors.mT @ frame, common.vectors.T)], -1)
     return list(table.reshape(-1, *table.shape[-2:]))
 
@@ -282,6 +277,16 @@ def _carried(
     root = tie.divergence.root_at(symmetric(overlaps.mT @ slope @ overlaps), target.logs)
     root = target.vectors @ root @ target.vectors.mT
     return _with_columns(root, factor[..., : task.rank]), target
+
+
+def _true_root(
+    factor: Array, inner: Spectrum, frame: Array, logs: Array, rank: int
+) -> tuple[Array, Array, Array]:
+    """In a closed frame: a true metric's root, and the eigenpairs of what it adds to B's."""
+    # The frame holds B^(1/2) U, so the root maps U into it, and the loss stays as it was.
+    common = (frame * np.exp(logs / 2)) @ frame.mT
+    root = symmetric_factor(_with_columns(factor + common - inner.root(), factor[..., :rank]))
+    return root, *np.linalg.eigh(root - common)
 
 
 def _with_columns(factor: Array, columns: Array) -> Array:
