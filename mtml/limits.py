@@ -1,5 +1,6 @@
 """Refuse at once a fit that would run for days or out of memory."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import psutil
@@ -11,6 +12,10 @@ MOST_FEATURES = 4096
 MOST_DIMENSIONS = 2048
 #: Copies of its point that the solver holds at once, most of them the L-BFGS memory.
 COPIES = 45
+#: Beyond this budget of pairs, a working set samples the rows with many impostors.
+PAIRS_PER_ROW = 64
+# An index and three multipliers, of which a scan holds three copies.
+BYTES_PER_PAIR = 84
 # The address space that compiled kernels, BLAS buffers and threads take beside a fit's arrays.
 RESERVED_BYTES = 2**28
 PCA_ADVICE = "Reduce the features first with PCA, to about 100 (mtml fit --pca 100)."
@@ -42,6 +47,11 @@ def dense_bytes(n_rows: int, n_features: int, n_tasks: int) -> float:
     """What a fit holds that keeps a whole matrix for each task."""
     matrices = n_tasks * (COPIES * min(n_rows, n_features) ** 2 + 3 * n_features**2)
     return 8.0 * (matrices + 8 * n_rows * n_features)
+
+
+def pair_bytes(sizes: Iterable[int]) -> float:
+    """What the working sets of tasks with so many rows hold when they are full."""
+    return float(BYTES_PER_PAIR * sum(size * min(size, PAIRS_PER_ROW) for size in sizes))
 
 
 def check_size(n_rows: int, n_features: int, n_tasks: int = 1) -> None:

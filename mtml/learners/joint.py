@@ -22,7 +22,7 @@ from mtml.learners.base import MAX_ITER, Learned
 from mtml.learners.prior import prior_matrix
 from mtml.learners.stacks import stacked, stacks_of
 from mtml.learners.supervision import Supervision, Targets, Task
-from mtml.limits import check_memory, dense_bytes
+from mtml.limits import check_memory, dense_bytes, pair_bytes
 from mtml.linalg import Array, gram, multiple_of_identity
 from mtml.losses.base import Loss, Snapshot
 from mtml.metrics import DenseMetrics, LowRankMetrics, Metrics
@@ -118,7 +118,7 @@ class JointLearner:
         )
         if is_low_rank:
             needed = low_rank.bytes_held(ranks, spanned) + 8 * width * (8 * sizes.sum() + 4 * width)
-        check_memory(needed, width)
+        check_memory(needed + pair_bytes(sizes), width)
         return is_low_rank
 
     def _problem(self, tasks: list[Task], prior: Array | None) -> Problem:

@@ -13,7 +13,7 @@ from mtml.digest import digest
 from mtml.examples import Examples
 from mtml.learners.base import MAX_ITER, Learned
 from mtml.learners.supervision import Targets, Task
-from mtml.limits import check_memory
+from mtml.limits import check_memory, dense_bytes, pair_bytes
 from mtml.linalg import Array, gram
 from mtml.losses.base import Snapshot
 from mtml.losses.lmnn import LMNNLoss
@@ -35,8 +35,10 @@ class SeparateLearner:
         return (self.supervision,)
 
     def learn(self, tasks: list[Task], examples: Examples | None, resume: Any = None) -> Learned:
-        width = tasks[0].rows.shape[1]
-        check_memory(8 * 3 * len(tasks) * width**2, width)
+        sizes, width = sorted(len(task.rows) for task in tasks), tasks[0].rows.shape[1]
+        # The tasks are solved one at a time, and leave their metrics.
+        held = dense_bytes(sizes[-1], width, 1) + 8 * 3 * (len(tasks) - 1) * width**2
+        check_memory(held + pair_bytes(sizes if self.resumable else sizes[-1:]), width)
         factors, solutions = [], []
         # One task shows the fall of its gap instead.
         with counting("learning", len(tasks)) if tasks[1:] else nullcontext() as advance:

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mtml.limits import PAIRS_PER_ROW
 from mtml.linalg import Array
 from mtml.losses.scan import Findings, Scan
 
 #: Impostors are kept up to this share beyond the margin, as they may violate it soon.
 MARGIN_SLACK = 0.15
 PROBES = 32
-# Beyond this budget of pairs, rows with many impostors are sampled.
-PAIRS_PER_ROW, LEAST_BUDGET = 64, 1 << 18
+# However few the rows, this many pairs are kept without sampling.
+LEAST_BUDGET = 1 << 18
 SAMPLE_PER_ROW, LEAST_SAMPLE = 48, 1 << 16
 MOST_RESTS = 4
 # With fewer rows, a scan costs too little to skip.

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from mtml.exceptions import InputError
-from mtml.limits import dense_bytes, installed_memory
+from mtml.limits import available_memory, dense_bytes, installed_memory
 from mtml.metrics import DenseMetrics, Metrics
 from mtml.solvers.state import HISTORY
 from mtml.tasks import ONLY_TASK
@@ -61,6 +61,9 @@ def linear_maps(estimator: Any) -> np.ndarray | None:
         directions = len(getattr(metrics, "sizes", range(3 * metrics.width)))
         n_rows = max(len(getattr(estimator, "train_rows_", ())), directions // 3)
         if dense_bytes(n_rows, metrics.width, len(metrics)) > installed_memory():
+            return None
+        # The maps, the metrics, and the chunks of both while they are written.
+        if 4 * 8 * len(metrics) * metrics.width**2 > available_memory():
             return None
     return None if metrics is None else metrics.maps
 

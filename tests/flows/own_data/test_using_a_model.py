@@ -269,3 +269,22 @@ def test_the_stressed_features_are_the_informative_ones_also_through_pca(mtml):
     plain, rotated = (model_view(name).feature_stress for name in ("model.zarr", "pca.zarr"))
     assert (plain[:, 2] < 0.02).all()
     np.testing.assert_allclose(rotated, plain, atol=0.02)
+
+
+def test_no_command_builds_all_the_matrices_of_many_wide_tasks(mtml, monkeypatch):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(64, 30)) / 5).add_prefix("x")
+    table.assign(site=np.arange(64) // 8, dx=np.arange(64) % 2).to_csv("wide.csv", index=False)
+    monkeypatch.setattr("mtml_storage.models.parts.installed_memory", lambda: 1e5)
+    monkeypatch.setattr("mtml.metrics.LowRankMetrics.maps", property(lambda _: 1 / 0))
+    for command in (
+        "fit wide.csv --label dx --task site --out m.zarr --method von_neumann "
+        "--gamma 30 --gamma0 3",
+        "predict m.zarr wide.csv",
+        "transform m.zarr wide.csv",
+        "verify m.zarr",
+        "export m.zarr --out metrics.zarr",
+        "report m.zarr",
+    ):
+        assert (result := mtml(command)).code == 0, result.err
+    assert "directions" in {path.name for path in Path("m.zarr").iterdir()}

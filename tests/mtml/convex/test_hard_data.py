@@ -1,4 +1,7 @@
+import sys
+
 import numpy as np
+import psutil
 import pytest
 
 from mtml import LMNN, AdditiveLMNN, InputError, MultiTaskLMNN, MultiTaskLMNNCV
@@ -171,3 +174,18 @@ def test_sizes_past_the_limits_are_refused_with_advice(oracle, monkeypatch):
     monkeypatch.setattr("mtml.limits.available_memory", lambda: 1e6)
     with pytest.raises(InputError, match=r"memory.*PCA"):
         MultiTaskLMNN(task_column=0).fit(*oracle.blobs(n=120, d=100))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+@pytest.mark.parametrize("kind", [LMNN, MultiTaskLMNN, AdditiveLMNN])
+def test_a_limit_on_the_address_space_is_heeded(oracle, kind):
+    import resource
+
+    X, y = oracle.blobs(n=1600, d=768)
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**28, before[1]))
+    try:
+        with pytest.raises(InputError, match=r"needs about .* GiB of memory"):
+            kind(task_column=0, n_jobs=1).fit(X, y)
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, before)

@@ -133,11 +133,26 @@ def test_all_uses_agree_with_the_whole_matrices(fit):
     assert MultiTaskLMNN(task_column=0, n_components=2).fit(X, y).transform(X).shape == (len(X), 2)
 
 
-@pytest.mark.parametrize("memory", [1e9, 1e5])
-def test_a_store_has_whole_matrices_where_a_fit_could_hold_them(fit, tmp_path, monkeypatch, memory):
+def test_predicting_for_one_task_reads_nothing_of_the_others(fit):
+    X, y = few_rows()
+    model, own = fit(MultiTaskLMNN(gamma=3), X, y), X[:, 0] == 3
+    queries = X[own] + np.append(0, np.full(30, 0.01))
+    before, metrics = model.kneighbors(queries, 3), model.metric_set_
+    first, last = metrics.starts[3:5]
+    metrics.directions[:first] = metrics.directions[last:] = model.train_rows_[~own] = np.nan
+    np.testing.assert_equal(model.kneighbors(queries, 3), before)
+    np.testing.assert_array_equal(model.predict(queries), y[own])
+
+
+@pytest.mark.parametrize(
+    ("kind", "memory"), [("installed", 1e9), ("installed", 1e5), ("available", 1e5)]
+)
+def test_a_store_has_whole_matrices_where_a_fit_could_hold_them(
+    fit, tmp_path, monkeypatch, kind, memory
+):
     X, y = few_rows()
     model, path = fit(MultiTaskLMNN(gamma=3), X, y), tmp_path / "model.zarr"
-    monkeypatch.setattr("mtml_storage.models.parts.installed_memory", lambda: memory)
+    monkeypatch.setattr(f"mtml_storage.models.parts.{kind}_memory", lambda: memory)
     save_model(model, path)
     np.testing.assert_array_equal(load_model(path).transform(X), model.transform(X))
     stored = read_store(path, "model").arrays
@@ -156,3 +171,13 @@ def test_euclidean_neighbours_decompose_nothing(monkeypatch):
         monkeypatch.delattr(np.linalg, name)
     model = EuclideanNeighbors(task_column=0, unknown_task="common").fit(X[:-1], y[:-1])
     np.testing.assert_array_equal(model.transform(X), X[:, 1:])
+
+
+def test_a_fit_that_is_only_scored_is_near_the_optimum(oracle, fit):
+    X, y = few_rows()
+    model = MultiTaskLMNN(task_column=0, tol=0.02, warm_start=True)
+    for gamma, gamma0 in (1e3, 1e4), (1e3, 3), (10, 3), (10, 1e4):
+        with solving(rough=True):
+            model.set_params(gamma=gamma, gamma0=gamma0).fit(X, y)
+        assert model.lower_bound_ == 0
+        assert objective(oracle, model, X, y) < 1.2 * fit(model, X, y).lower_bound_
