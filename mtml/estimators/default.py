@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
 
 from mtml.estimators.solved import SolvedClassifier
-from mtml.examples import Examples, codes
+from mtml.examples import Examples, allowed_classes, codes
 from mtml.exceptions import InputError, NothingToLearnError
 from mtml.learners.base import Learner
 from mtml.learners.reduced import learn_reduced, reduced_learner
@@ -18,7 +18,7 @@ from mtml.metrics import Metrics, ProjectedMetrics
 from mtml.metrics.views import euclidean
 from mtml.parameters import with_parameters
 from mtml.rules.blend import LEARNED, Blend, scaled, sorted_rows, suited
-from mtml.rules.judging import Member, MetricView, Verdict, ViewLearner, judge
+from mtml.rules.judging import MOST_CLASSES, Member, MetricView, Verdict, ViewLearner, judge
 from mtml.rules.kernel_ridge import KernelRidge
 from mtml.rules.plans import DEFAULT, view_learners
 from mtml.tasks import UNKNOWN, TaskColumn
@@ -171,6 +171,9 @@ def _judge(
 ) -> tuple[Verdict, float]:
     """The members' weights, and which of the two ties the von Neumann fit takes."""
     plan = suited(DEFAULT, known)
+    if allowed_classes(known.class_sizes).sum(axis=1).max() > MOST_CLASSES:
+        # A kernel member holds a coefficient for each row and class.
+        plan = [member for member in plan if not isinstance(member.rule, KernelRidge)]
     plan += [replace(member, metric="loose") for member in plan if member.metric == LEARNED]
     rough = {LEARNED: partial(_rough_fit, TIGHT), "loose": partial(_rough_fit, LOOSE)}
     verdict = judge(plan, learners | rough, known, groups, seed)

@@ -19,7 +19,7 @@ from mtml.tasks import UNKNOWN
 from mtml.tuning.folds import Layout, deal
 
 FOLDS = 5
-MOST_JUDGED = 3000
+MOST_JUDGED, MOST_CLASSES = 3000, 500
 #: A member's weight falls by e for each 1 / this of held-out Brier loss, summed over the rows.
 SEVERITY = 0.3
 
@@ -102,8 +102,8 @@ def judge(
     groups: Array | None,
     seed: int,
 ) -> Verdict:
-    """Refit every member in folds. Of many rows, a sample is judged."""
-    allowed, sample = allowed_classes(known.class_sizes), known.sample(MOST_JUDGED)
+    """Refit every member in folds. Of many rows or classes, a sample is judged."""
+    allowed, sample = _sample(known)
     known = known[sample]
     layout = Layout.of(known.tasks, known.labels, None if groups is None else groups[sample])
     ranks = np.random.default_rng(seed).permutation(layout.n_groups)
@@ -141,6 +141,16 @@ def brier_losses(probabilities: Array, truth: Array, weights: Array) -> Array:
     hits = probabilities[:, np.arange(len(truth)), truth]
     losses = np.square(probabilities).sum(axis=2) - 2 * hits + 1
     return losses @ weights * (weights.sum() / (weights @ weights))
+
+
+def _sample(known: Examples) -> tuple[Array, Array]:
+    """The classes that each task's rows may be given while judging, and the rows' positions."""
+    allowed, sizes = allowed_classes(known.class_sizes), known.class_sizes.sum(axis=0)
+    # A class of one row cannot be both learned and held out, so it goes first.
+    order = np.lexsort((np.random.default_rng(0).random(len(sizes)), sizes < 2))
+    allowed[:, order[len(sizes) * MOST_CLASSES // allowed.sum(axis=1).max() :]] = False
+    kept = np.flatnonzero(allowed[known.tasks, known.labels])
+    return allowed, kept[known[kept].sample(MOST_JUDGED)]
 
 
 def _held_out_scores(known: Examples, allowed: Array, columns: Array, job: tuple) -> Array:

@@ -6,8 +6,11 @@ from scipy.special import softmax
 from sklearn.datasets import load_digits, make_moons
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
+from sklearn.neighbors import NearestCentroid
 
 from mtml import InputError, MultiTaskClassifier, MultiTaskLMNN, MultiTaskLMNNCV
+from mtml.estimators import default
+from mtml.rules import judging
 from mtml.solvers import solving
 from mtml_storage import load_model, save_model
 from mtml_storage.models import metric_only
@@ -174,6 +177,19 @@ def test_a_class_of_two_rows_leaves_no_mean_in_an_export():
 
 def test_one_row_of_each_class_in_each_task_is_enough():
     assert fit(*sites(0, 3, tasks=range(12))).score(*TEST) > 0.65
+
+
+def test_of_many_classes_a_sample_is_judged_and_all_are_predicted(monkeypatch):
+    for module in (default, judging):
+        monkeypatch.setattr(module, "MOST_CLASSES", 30)
+    widths, weigh = [], judging._weigh
+    monkeypatch.setattr(judging, "_weigh", lambda *a: widths.append(a[1].shape[2]) or weigh(*a))
+    rng, y = np.random.default_rng(0), np.repeat(range(90), 5)
+    X, asked = rng.normal(size=(90, 6))[y] + 0.4 * rng.normal(size=(2, 450, 6))
+    model = MultiTaskClassifier().fit(X, y)
+    assert widths == [30] and all("prototypes" in rule for rule in model.members_["rule"])
+    assert (score := model.score(asked, y)) > NearestCentroid().fit(X, y).score(asked, y) - 0.03
+    assert model.predict_proba(asked).max(axis=1).mean() == pytest.approx(score, abs=0.08)
 
 
 def test_folds_and_members_go_through_the_clusters_map(model):
