@@ -60,7 +60,8 @@ class TaskWise(ClassifierMixin, Estimator):
             if model is not None:
                 rows = self._marked(examples.rows[own], examples.tasks[own])
                 extra = {"groups": np.asarray(groups)[own]} if takes_groups else {}
-                model.fit(rows, self.classes_[examples.labels[own]], **extra)
+                # Codes, since a weighted forest takes a label such as "7" for a number, and fails.
+                model.fit(rows, examples.labels[own], **extra)
             self.models_.append(model)
         return self
 
@@ -71,13 +72,13 @@ class TaskWise(ClassifierMixin, Estimator):
             for graded in ("predict_proba", "decision_function"):
                 if hasattr(self, graded):
                     return self.classes_[self._by_class(graded, features, tasks).argmax(axis=1)]
-        predicted = np.empty(len(tasks), self.classes_.dtype)
+        predicted, every = np.empty(len(tasks), int), np.arange(len(self.classes_))
         for model, known, own in self._parts(tasks):
             predicted[own] = known[0]
             if model is not None:
                 answers = model.predict(self._marked(features[own], tasks[own]))
-                predicted[own] = checked_classes(answers, len(own), self.classes_)
-        return predicted
+                predicted[own] = checked_classes(answers, len(own), every)
+        return self.classes_[predicted]
 
     @_has("predict_proba")
     def predict_proba(self, X: Any) -> Array:
@@ -96,7 +97,7 @@ class TaskWise(ClassifierMixin, Estimator):
         for model, known, own in self._parts(tasks):
             rows = self._marked(features[own], tasks[own])
             answers = np.ones((len(own), 1)) if model is None else getattr(model, method)(rows)
-            values[own] = by_class(answers, known, self.classes_, absent)
+            values[own] = by_class(answers, known, np.arange(len(self.classes_)), absent)
         if self.per_task or self.allowed_.all():
             return values
         allowed = self.allowed_[tasks] | (tasks == UNKNOWN)[:, None]
@@ -117,9 +118,9 @@ class TaskWise(ClassifierMixin, Estimator):
         return features, tasks
 
     def _parts(self, tasks: Array) -> Iterator[tuple[Any, Array, Array]]:
-        """Each model that is asked, with its classes and the positions of its rows."""
+        """Each model that is asked, with its class codes and the positions of its rows."""
         for at, own in members(tasks * self.per_task):
-            yield self.models_[at], self.classes_[self.learned_[at]], own
+            yield self.models_[at], np.flatnonzero(self.learned_[at]), own
 
     def _marked(self, rows: Array, tasks: Array) -> Array:
         if not self.step_:

@@ -167,3 +167,9 @@ def test_the_storable_forest_is_scikit_learns():
         kind(**settings).fit(X[2:], y[2:]) for kind in (RandomForest, RandomForestClassifier)
     )
     np.testing.assert_allclose(ours.predict_proba(queries), theirs.predict_proba(queries))
+
+
+def test_a_weighted_forest_takes_labels_that_are_digits_as_text():
+    X, y = np.arange(12.0)[:, None], np.repeat(["7", "10", "x"], 4)
+    forest = RandomForestClassifier(15, class_weight="balanced", random_state=0)
+    assert TaskWise(estimator=forest).fit(X, y).predict(X[1::4]).tolist() == ["7", "10", "x"]
