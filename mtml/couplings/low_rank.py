@@ -172,11 +172,13 @@ class LowRank(Regularised):
         if own_gap > 100 * close and not last:
             return None
         logs, level, ties = opened.common.logs, opened.level, self._ties(opened, None)
-        if own_gap > close and not last:
-            missed = self._ties(opened, level + 1) - ties
-            if missed > max(3 * close, own_gap / 3):
-                self._growth = _growth(missed / close)
-            return None
+        if own_gap > 0.7 * close and not last:
+            missed = max(self._ties(opened, level + 1) - ties, 0)
+            # The proof's larger frames win back most of what these miss, but not all.
+            if own_gap + missed / 10 > close:
+                if missed > max(3 * close, own_gap / 3):
+                    self._growth = _growth(missed / close)
+                return None
         lifting = logs, level + PROOF_BLOCKS, self._tie, smoothing.tol / (3 * level**2)
         missed = sum(self._executor.step(frames.lift, opened.factors, *lifting)) - ties
         objective += missed
