@@ -72,11 +72,11 @@ def shape(rows: Rows) -> str:
     return f"{tasks:,} x {len(rows.X) // tasks:,} x {rows.X.shape[1]:,}"
 
 
-def fits(race: Race, _: argparse.Namespace) -> None:
+def fits(race: Race, args: argparse.Namespace) -> None:
     columns = "gamma", "Now", "Earlier", "Gain", "Peak memory", "Gap"
     print_header("One von Neumann fit", "Data", "Tasks x rows x features", *columns)
     data = {"clinc": race.training_rows("clinc"), "embeddings": problems.embeddings(100, 10, 384)}
-    for (name, rows), gamma in product(data.items(), GAMMAS):
+    for (name, rows), gamma in product(data.items(), args.gammas):
         X = rows.with_task_column()
         both = race.run("mtml", X, rows.y, **JOINT, gamma=gamma, gamma0=GAMMA0)
         cost = megabytes(both[0]["peak"]), f"{both[0]['gap']:.1e}"
@@ -91,7 +91,7 @@ def many(race: Race, args: argparse.Namespace) -> None:
     columns = "Time", "In eigh a task", "Peak memory", "Gap", "On disk", "Predicting a task"
     print_header("Tasks of 10 rows x 768", "Divergence", "gamma", "Tasks", *columns)
     matrix = np.cov(problems.embeddings(100, 10, 768).X.T)
-    for divergence, gamma, tasks in product(multitask.DIVERGENCES, GAMMAS, args.tasks):
+    for divergence, gamma, tasks in product(args.divergences, args.gammas, args.tasks):
         rows, model = problems.embeddings(tasks, 10, 768), {"gamma": gamma, "gamma0": GAMMA0}
         found = race.now.fit(
             "stored", rows.with_task_column(), rows.y, divergence=divergence, **model
@@ -183,6 +183,8 @@ def main() -> None:
     parser.add_argument(
         "--patience", type=float, default=11, help="the earlier code's cap, as a ratio"
     )
+    parser.add_argument("--gammas", type=float, nargs="+", default=GAMMAS)
+    parser.add_argument("--divergences", nargs="+", default=multitask.DIVERGENCES)
     parser.add_argument("--tasks", type=int, nargs="+", default=[250, 1000])
     parser.add_argument("--sets", nargs="+", default=TUNED)
     parser.add_argument("--splits", type=int, default=3, help="of each set; clinc has one")
