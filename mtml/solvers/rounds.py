@@ -25,7 +25,7 @@ from mtml.solvers.state import GAP_FLOOR, State
 FLOAT32_TOL, FLOAT32_STEPS = 1e-4, 60
 USUAL_STEPS, MOST_STEPS = 15, 300
 # If descent still lags far behind after this many rounds, it is the hard part of the fit.
-USUAL_ROUNDS = 5
+USUAL_ROUNDS = 12
 PATIENCE = 3e-3
 # A rough fit ends at a mismatch of this many times `tol`, unless the last descent still divided
 # the objective by more than ROUGH_FALL; and at the latest after this many descents.
