@@ -2,6 +2,7 @@
 
 import logging
 import multiprocessing
+import signal
 import sys
 import tempfile
 import warnings
@@ -11,7 +12,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING
 
 from mtml.exceptions import InputError
-from mtml_flows.runtime.signals import ctrl_c_deferred
+from mtml_flows.runtime.signals import ctrl_c_deferred, deferred
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -86,7 +87,8 @@ def _start_local(workers: int | None) -> Iterator["Client"]:
         dask.config.set({f"distributed.nanny.pre-spawn-environ.{TRIM_VARIABLE}": None}),
         ExitStack() as stack,
     ):
-        with ctrl_c_deferred():  # A terminal sends it to the workers too, but it is ours to handle.
+        # A half-started cluster cannot be closed. A terminal sends Ctrl-C to the workers too.
+        with deferred(signal.SIGTERM), ctrl_c_deferred():
             cluster = LocalCluster(
                 n_workers=workers or CPU_COUNT,
                 threads_per_worker=1,  # Dask itself sets one BLAS thread in each.

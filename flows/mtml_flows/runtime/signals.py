@@ -50,3 +50,15 @@ def ctrl_c_deferred() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
+def deferred(number: int) -> Iterator[None]:
+    """This process handles the signal when the block ends. Its children get it at once."""
+    received: list[int] = []
+    try:
+        with handling(number, lambda caught, _: received.append(caught)):
+            yield
+    finally:
+        if received:
+            signal.raise_signal(number)
