@@ -23,8 +23,9 @@ from mtml.parameters import FLAG, NONE, NOT_NEGATIVE, Allowed, one_of, with_para
 from mtml.tasks import TaskColumn
 from mtml.tuning import ACROSS, PREDICTION_PARAMETERS, WHILE_TUNING, is_search_score
 from mtml.tuning.folds import Layout
-from mtml.tuning.scores import get_score, goal_scores
+from mtml.tuning.scores import get_score
 from mtml.tuning.search import Fold, score_grid
+from mtml.tuning.search_scores import goal_scores
 from mtml.tuning.searching import fold_scorer, sample_of_classes, search_splits
 
 #: Of more rows, a sample serves for tuning and for the targets across tasks.

@@ -18,14 +18,8 @@ from mtml.experiments.splits import Split, make_split
 from mtml.experiments.training import Fitted, Training
 from mtml.geometry import geometry_preserving_probability
 from mtml.tuning.held_out import HeldOut, by_class
-from mtml.tuning.scores import (
-    PROBABILITIES,
-    RANKING,
-    first_results,
-    get_score,
-    score_tasks,
-    task_errors,
-)
+from mtml.tuning.scores import PROBABILITIES, RANKING, get_score, score_tasks, task_errors
+from mtml.tuning.search_scores import first_results
 
 PER_TASK = ("error", "balanced_error", "n_train", "n_test", "geometry")
 SCALARS = ("fit_seconds", "objective", "duality_gap", "n_iter")

@@ -15,26 +15,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import metrics
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_consistent_length
 from sklearn.utils.metadata_routing import MetadataRequest
-from sklearn.utils.metaestimators import available_if
 
 from mtml.digest import digest
-from mtml.examples import codes, count_rows, members, share_labels
+from mtml.examples import codes, count_rows, share_labels
 from mtml.exceptions import InputError, suggestion
 from mtml.linalg import Array
-from mtml.tasks import UNKNOWN, read_tasks
+from mtml.tasks import read_tasks
 from mtml.tuning import ACROSS, GOALS, is_search_score
 from mtml.tuning.folds import Layout
 from mtml.tuning.held_out import HeldOut, last_step
-from mtml.tuning.retrieval import Curve, Search, average_precisions, ranked
+from mtml.tuning.replay import ONE_CLASS, if_defined, replay
+from mtml.tuning.search_scores import scored_queries, search_score
 
 ACCURACIES = ("accuracy", "balanced_accuracy")
 _NOT_FOR_CLASSES = re.compile(r"r2|explained_variance|.*_(error|error_score|deviance|samples)")
-NO_MATCH = "a query's class has no other row to find"
-_HUGE = 1e300
-_ONE_CLASS = "a task has one class only"
 
 
 class Need(NamedTuple):
@@ -227,7 +223,7 @@ def _accuracy(held: HeldOut, *, balanced: bool) -> float:
 def _neg_log_loss(held: HeldOut, *, balanced: bool) -> float | str:
     """Unlike scikit-learn's scorer, it also serves rows that lack a class."""
     if held.probabilities is None or held.n_classes < 2:
-        return _ONE_CLASS
+        return ONE_CLASS
     return -metrics.log_loss(
         held.labels,
         held.probabilities[:, 1] if held.n_classes == 2 else held.probabilities,
@@ -242,72 +238,6 @@ OWN_SCORES = (
     Score("neg_log_loss", each_task(partial(_neg_log_loss, balanced=False)), PROBABILITIES),
     Score("neg_balanced_log_loss", each_task(partial(_neg_log_loss, balanced=True)), PROBABILITIES),
 )
-
-
-def goal_scores(goal: str, layout: Layout) -> list[str]:
-    """The usual scores of one of `GOALS`, the deciding one first: across tasks where they can."""
-    able = [s for s in (ACROSS, "") if Search(*layout, across=bool(s)).matches.any()]
-    able = able[-1:] if not layout.shares_labels else able
-    return [name + scope for scope in able or [""] for name in GOALS[goal]]
-
-
-def scored_queries(name: str, layout: Layout, asking: Array | None = None) -> dict[int, Any]:
-    """For each task, the positions of its rows that count in a score, or why it has none."""
-    search, found = Search(*layout, across=name.endswith(ACROSS)), dict[int, Any]()
-    asking = np.arange(len(layout.tasks)) if asking is None else asking
-    where, are_pairs = "in another task" if search.across else "in its task", "pair" in name
-    for task, own in members(layout.tasks[asking]):
-        own = asking[own]
-        found[task] = own if are_pairs else own[search.matches[own] > 0]
-        if not search.matches[own].any():
-            found[task] = f"no row has another of its class {where}, outside its group"
-            found[task] += ", so that all pairs are of one kind" * are_pairs
-        elif are_pairs and np.array_equal(search.matches[own], search.candidates[own]):
-            found[task] = "all pairs are of one kind, since there is one class only"
-        elif _depth(name) > (most := search.candidates[found[task]].max()):
-            found[task] = f"k is beyond the gallery of a task, which has {most:,} rows (lower k)"
-    return found
-
-
-def _depth(name: str) -> int:
-    """The k of recall@k, and else 0."""
-    return int(re.sub(r"\D", "", name) or 0)
-
-
-def first_results(name: str, held: HeldOut) -> Array:
-    """The class of each row's first result in the search of that score, or else its prediction."""
-    _, search, embedded = _searched(name, held)
-    return search.nearest_labels(embedded, held.predicted)
-
-
-def _searched(name: str, held: HeldOut) -> tuple[Layout, Search, Any]:
-    layout = Layout.of(held.tasks, held.labels, held.groups)
-    layout = layout._replace(tasks=held.tasks, classes=held.labels)  # Results go by these codes.
-    search = Search(*layout, across=name.endswith(ACROSS))
-    return layout, search, held.embedded_in_common if search.across else held.embedded
-
-
-def _search_score(name: str, held: HeldOut) -> dict[int, Any]:
-    (layout, search, embedded), kind = _searched(name, held), name.removesuffix(ACROSS)
-    found = scored_queries(name, layout, held.queries)
-    asked = np.bincount(held.tasks if held.queries is None else held.tasks[held.queries])
-    for task, queries in list(found.items()):
-        if isinstance(queries, str):
-            continue
-        if "pair" in kind:
-            curve = Curve.of(search, embedded, queries)
-            found[task] = curve.area if kind == "pair_roc_auc" else -curve.equal_error_rate
-            continue
-        if len(queries) < asked[task]:
-            found[UNKNOWN] = NO_MATCH
-        values = (
-            average_precisions(hits, first_r=kind == "map@r")
-            if kind.startswith("map")
-            else hits[:, : _depth(kind)].any(axis=1)
-            for hits in ranked(search.blocks(embedded, queries))
-        )
-        found[task] = np.concatenate(list(values)).mean()
-    return found
 
 
 def score_tasks(
@@ -325,7 +255,7 @@ def get_score(name: str) -> Score:
         return own[name]
     if is_search_score(name):
         needs = ONE_SPACE if name.endswith(ACROSS) else EMBEDDINGS
-        return Score(name, partial(_search_score, name), needs)
+        return Score(name, partial(search_score, name), needs)
     theirs = metrics.get_scorer_names()
     known = [*own, *(other for other in theirs if not _NOT_FOR_CLASSES.fullmatch(other))]
     if name in known:
@@ -345,63 +275,11 @@ def _scikit_learns(name: str) -> Score:
 
     def takes(**given: Array) -> bool:
         try:
-            _replay(scorer, HeldOut(two, two, two, 2, True, **given))
+            replay(scorer, HeldOut(two, two, two, 2, True, **given))
         except AttributeError:
             return False
         return True
 
     with warnings.catch_warnings(action="ignore"):
         needs = CLASSES if takes() else RANKING if takes(decisions=np.eye(2)) else PROBABILITIES
-    return Score(name, each_task(partial(_if_defined, scorer)), needs)
-
-
-def _if_defined(scorer: Any, held: HeldOut) -> float | str:
-    if held.n_classes < 2:
-        return _ONE_CLASS
-    value, lacking = _replay(scorer, held), np.setdiff1d(np.arange(held.n_classes), held.labels)
-    if len(lacking) and not np.isnan(value):
-        # There scikit-learn may answer 0 to any prediction, such as for recall without positives.
-        wrong = np.full_like(held.labels, lacking[0])
-        best, worst = (_replay(scorer, held.with_answers(sure)) for sure in (held.labels, wrong))
-        value = value if best > worst else np.nan
-    if not np.isnan(value):
-        return value
-    if held.n_classes > 2 and _is_for_two_classes(scorer):
-        return "a task has more than two classes (roc_auc_ovr and f1_macro take more)"
-    if len(lacking):
-        return "a task's test rows lack a class"
-    return "a task's predictions leave it undefined"
-
-
-@cache
-def _is_for_two_classes(scorer: Any) -> bool:
-    three = np.arange(3)
-    return bool(
-        np.isnan(_replay(scorer, HeldOut(three, three, three, 3, True).with_answers(three)))
-    )
-
-
-def _replay(scorer: Any, held: HeldOut) -> float:
-    try:
-        return float(scorer(_Replay(held), held.labels[:, None], held.labels))
-    except ValueError:
-        return np.nan
-
-
-class _Replay(ClassifierMixin, BaseEstimator):
-    """Gives a scorer the answers that a model has given before."""
-
-    def __init__(self, held: Any) -> None:
-        self.held, self.classes_ = held, np.arange(held.n_classes)
-
-    def predict(self, X: Any) -> Array:
-        return self.held.predicted
-
-    @available_if(lambda self: self.held.probabilities is not None)
-    def predict_proba(self, X: Any) -> Array:
-        return self.held.probabilities
-
-    @available_if(lambda self: self.held.decisions is not None)
-    def decision_function(self, X: Any) -> Array:
-        decisions = self.held.decisions.clip(-_HUGE, _HUGE)
-        return decisions[:, 1] - decisions[:, 0] if self.held.n_classes == 2 else decisions
+    return Score(name, each_task(partial(if_defined, scorer)), needs)

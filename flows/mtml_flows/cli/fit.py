@@ -72,7 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from mtml.preprocessing import Preprocessor
     from mtml.tuning.folds import Layout
-    from mtml.tuning.scores import goal_scores
+    from mtml.tuning.search_scores import goal_scores
     from mtml_flows.own_data.training import Cluster, fit_table, solver_progress
     from mtml_storage.models import save_model
     from mtml_storage.models.view import format_facts, model_facts

@@ -13,7 +13,8 @@ from mtml.experiments.methods import get_method
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import LEFT_OUT_TEST_SHARE, left_out_tasks, make_split
 from mtml.tuning import check_goal, is_search_score
-from mtml.tuning.scores import get_score, goal_scores
+from mtml.tuning.scores import get_score
+from mtml.tuning.search_scores import goal_scores
 from mtml.tuning.searching import FOLDS
 from mtml_flows.experiment import Experiment
 from mtml_flows.report.verdict import (
