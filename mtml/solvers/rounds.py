@@ -97,6 +97,9 @@ def assess(
     goal = min(objective, state.objective) - tol * size
     if all(survey.proves for survey in surveys):
         worth_effort = goal if last or lagrangian >= goal else None
+        if worth_effort is None and _lags(state, mismatch / size):
+            # The schedule must not take a cheap bound's weakness for that of descent.
+            worth_effort = lagrangian - mismatch
         bound = coupling.lower_bound(state.point, surveys, max(tol * size, mismatch), worth_effort)
         complete = all(survey.complete for survey in surveys)
         if not complete and max(bound, state.bound) >= goal:
@@ -173,8 +176,7 @@ def _schedule(state: State, found: Assessment, tol: float) -> State:
     steps = min(state.steps * 1.5, max(state.steps, USUAL_STEPS))
     lag = (found.gap - found.mismatch) / max(found.mismatch, 1e-3 * tol)
     # One bad round, as a new sample of constraints makes, is no sign that descent is hard.
-    always_lags = lag > 10 and state.gap > 10 * found.mismatch
-    if len(state.history) >= USUAL_ROUNDS and always_lags:
+    if lag > 10 and _lags(state, found.mismatch):
         penalty, steps = penalty / 1.6, min(2 * steps, MOST_STEPS)
     elif found.mismatch > 0.7 * tol and not (lag > 10 and found.gap < 0.5):
         penalty *= 2.5 if lag < 0.5 else 1.6
@@ -183,6 +185,11 @@ def _schedule(state: State, found: Assessment, tol: float) -> State:
     if len(state.history) > 1 and not lag < 1:
         patience /= 10
     return replace(state, penalty=np.clip(penalty, *PENALTIES), steps=steps, patience=patience)
+
+
+def _lags(state: State, mismatch: float) -> bool:
+    """Whether, late in a fit, even the best gap so far is far wider than the mismatch."""
+    return len(state.history) >= USUAL_ROUNDS and state.gap > 10 * mismatch
 
 
 def _single_precision(state: State, tol: float) -> bool:

@@ -3,8 +3,10 @@ import sys
 import numpy as np
 import psutil
 import pytest
+from sklearn.datasets import make_blobs
+from sklearn.preprocessing import StandardScaler
 
-from mtml import LMNN, AdditiveLMNN, InputError, MultiTaskLMNN, MultiTaskLMNNCV
+from mtml import LMNN, AdditiveLMNN, ConstrainedMetric, InputError, MultiTaskLMNN, MultiTaskLMNNCV
 from mtml.losses import scan_schedule
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -189,3 +191,9 @@ def test_a_limit_on_the_address_space_is_heeded(oracle, kind):
             kind(task_column=0, n_jobs=1).fit(X, y)
     finally:
         resource.setrlimit(resource.RLIMIT_AS, before)
+
+
+def test_a_weak_cheap_bound_is_not_taken_for_hard_descent():
+    X, y = make_blobs(30, centers=[[0, 0, 0], [1, 1, 1]], cluster_std=0.1, random_state=0)
+    model = ConstrainedMetric(max_iter=40).fit(StandardScaler().fit_transform(X), y)
+    assert model.duality_gap_ <= 1e-3
