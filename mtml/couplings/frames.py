@@ -20,6 +20,8 @@ class Tie(NamedTuple):
 
     divergence: Compressible
     gamma: float
+    #: The tasks' usual `Compressible.overhang`, s. Then A >= 0 binds along about (B + s)^-1 U.
+    overhang: float
 
     def value(self, factor: Array, inner: Spectrum) -> float:
         """Within a frame, where B is `inner`."""
@@ -68,10 +70,10 @@ class FramedLoss:
         self._loss.restore(snapshot)
 
 
-def place(task: FramedLoss, _: None, common: Spectrum, level: int) -> None:
+def place(task: FramedLoss, _: None, common: Spectrum, level: int, tie: Tie) -> None:
     """Build the frame for this B."""
     task.axes = _times(task.basis, common.vectors)
-    task.frame = _frame(task.axes, common.logs, level)
+    task.frame = _frame(task.axes, common.logs, level, tie.overhang)
 
 
 def start(task: FramedLoss, common: Spectrum, gamma: float) -> Array:
@@ -88,7 +90,7 @@ def penalty(task: FramedLoss, factor: Array, logs: Array, level: int | None, tie
     inner = task.inner(logs)
     if level is None:
         return tie.value(factor, inner)
-    wider = _frame(task.axes, logs, level)
+    wider = _frame(task.axes, logs, level, tie.overhang)
     return tie.value(*_carried(task, factor, inner, task.frame, wider, logs, tie))
 
 
@@ -96,7 +98,7 @@ def tangent(
     task: FramedLoss, slope: Array, logs: Array, level: int | None, tie: Tie, slack: float
 ) -> tuple[float, Array]:
     """`Compressible.tangents` in the task's frame or a larger one: their squares, and their sum."""
-    frame = task.frame if level is None else _frame(task.axes, logs, level)
+    frame = task.frame if level is None else _frame(task.axes, logs, level, tie.overhang)
     inner, vectors = task.inner(logs) if level is None else _inner(frame, logs)
     own = vectors[..., : task.rank, :]
     planes = tie.divergence.tangents(own.mT @ slope @ own, inner, tie.gamma, slack)
@@ -108,7 +110,7 @@ def prepare(
 ) -> tuple[tuple[Array, Preconditioner], Array]:
     """The offset to descend from, and its preconditioner. Then what the task adds to B's: slope,
     pull, curvature, the stiffness of the tie where it slips, and the curvature the frame hides."""
-    (factor, survey), (divergence, gamma), r = item, tie, task.rank
+    (factor, survey), (divergence, gamma, overhang), r = item, tie, task.rank
     inner, q = task.inner(logs), factor.shape[-1]
     pull, curvature, slope = (
         _padded(matrix, q) for matrix in (task.slope_scale, survey.curvature, survey.slope)
@@ -134,7 +136,8 @@ def prepare(
     narrow = follow @ pull @ follow.mT, follow @ curvature @ follow.mT, held
     sums = [spread(in_b, task.frame), *(spread(m[..., :r, :r], task.axes) for m in narrow)]
     if r < q < len(logs):
-        hidden = spread(divergence.hidden_curvature(slope, in_a, inner.logs, gamma), task.frame)
+        sizes = np.exp(inner.logs) + overhang
+        hidden = spread(divergence.hidden_curvature(slope, in_a, sizes, gamma), task.frame)
     else:
         hidden = np.zeros_like(sums[0])
     return (factor - inner.root() @ follow, alone), np.stack([*sums, hidden])
@@ -167,7 +170,7 @@ def finish(
     Also by how much the penalty jumps, as the frame moves or B is `floored`."""
     old, inner = task.frame, Spectrum.of_gram(_times(task.frame, common.T).mT)
     factor = offset + inner.root() @ task.follow
-    place(task, None, new, level)
+    place(task, None, new, level, tie)
     moved, target = _carried(task, factor, inner, _times(old, turn), task.frame, new.logs, tie)
     if level == 1 and not floored:
         return moved, 0.0
@@ -176,7 +179,7 @@ def finish(
 
 def widen(task: FramedLoss, factor: Array, logs: Array, level: int, tie: Tie) -> Array:
     """Move the task to a frame of another level."""
-    old, task.frame = task.frame, _frame(task.axes, logs, level)
+    old, task.frame = task.frame, _frame(task.axes, logs, level, tie.overhang)
     return _carried(task, factor, _inner(old, logs), old, task.frame, logs, tie)[0]
 
 
@@ -184,7 +187,7 @@ def lift(
     task: FramedLoss, factor: Array, logs: Array, level: int, tie: Tie, accuracy: float
 ) -> float:
     """Choose a true metric, with the root B^(1/2) + V' diag(w) V. Returns about its penalty."""
-    frame, r = _frame(task.axes, logs, level, closed=True), task.rank
+    frame, r = _frame(task.axes, logs, level, tie.overhang, closed=True), task.rank
     factor, inner = _carried(task, factor, task.inner(logs), task.frame, frame, logs, tie)
     root, sizes, vectors = _true_root(factor, inner, frame, logs, r)
     lengths = np.linalg.norm(root[..., :r], axis=-2)[..., None]
@@ -198,7 +201,7 @@ def lift(
 
 def sketch(task: FramedLoss, factor: Array, common: Spectrum, tie: Tie) -> list[Array]:
     """Each [w V] of true metrics that are near enough for a score, with nothing proven."""
-    logs, frame = common.logs, _frame(task.axes, common.logs, 2, closed=True)
+    logs, frame = common.logs, _frame(task.axes, common.logs, 2, 0.0, closed=True)
     factor, inner = _carried(task, factor, task.inner(logs), task.frame, frame, logs, tie)
     _, sizes, vectors = _true_root(factor, inner, frame, logs, task.rank)
     table = np.concatenate([sizes[..., None], _times(vectors.mT @ frame, common.vectors.T)], -1)
@@ -231,17 +234,28 @@ def spread(matrices: Array, frame: Array) -> Array:
     return _rows(frame).T @ _rows(matrices @ frame)
 
 
-def _frame(axes: Array, logs: Array, level: int, *, closed: bool = False) -> Array:
-    """Chebyshev polynomials of log B times U. In a `closed` frame, one block is B^(1/2) U."""
+def _frame(axes: Array, logs: Array, level: int, overhang: float, *, closed: bool = False) -> Array:
+    """Chebyshev polynomials of log B times U.
+
+    They make room for (B + overhang)^-1 U, and in a `closed` frame for B^(1/2) U.
+    """
     if level == 1:
         return axes
     r, d = axes.shape[-2:]
     angles = np.arccos(np.clip(2 * (logs - logs[0]) / (np.ptp(logs) or 1) - 1, -1, 1))
     functions = np.cos(np.outer(range(min(level, -(-d // r))), angles))
+    if overhang:
+        rises = np.expm1(logs - logs[0])
+        resolvent = rises / (rises + 1 + overhang * np.exp(-logs[0]))
+        functions = np.insert(functions, 1, resolvent, axis=0)[:-1]
     if closed:
         functions = np.insert(functions, 1, np.exp(logs / 2), axis=0)[:-1]
     blocks = np.concatenate([axes * function for function in functions], axis=-2)
-    frame = np.linalg.qr(blocks[..., :d, :].mT).Q.mT.copy()
+    columns, triangle = np.linalg.qr(blocks[..., :d, :].mT)
+    # With these signs, a warm start finds its factors' frames nearly as it left them.
+    frame = np.multiply(
+        columns.mT, np.copysign(1, np.linalg.diagonal(triangle))[..., None], order="C"
+    )
     frame[..., :r, :] = axes
     return frame
 

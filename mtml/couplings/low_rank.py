@@ -22,6 +22,7 @@ from mtml.linalg import (
     Array,
     Spectrum,
     compose,
+    gram,
     multiple_of_identity,
     spectral,
     summed,
@@ -37,7 +38,6 @@ from mtml.solvers.state import GAP_FLOOR
 PROOF_BLOCKS = 2
 # Few fits need larger frames than of this level.
 USUAL_LEVEL = 3
-LEAST_DIMENSIONS = 16
 # A fit that would hold more than this with whole matrices is of low rank even if that is slower.
 GENEROUS_BYTES = 2**31
 # With a wider spread of B's eigenvalues, descent multiplies in float64.
@@ -75,15 +75,36 @@ class _Descent:
     roots: Array
     #: The curvature in B's root that the frames hide, since they stay behind when B turns.
     hidden: Array | None
+    overhang: float
     dtype: type
 
     def drag(self, factor: Array) -> tuple[float, Array]:
         """What the hidden curvature charges for moving B to this factor, and its gradient."""
         assert self.hidden is not None
+        if self.overhang:
+            return self._drag_on_constraints(factor, self.hidden)
         shares = self.roots[:, None] / (self.roots[:, None] + self.roots)
         move = 2 * symmetric(shares * (factor - np.diag(self.roots)))
         tension: Array = move.astype(self.dtype) @ self.hidden
         return float(np.vdot(move, tension)), 4 * shares * symmetric(tension)
+
+    def _drag_on_constraints(self, factor: Array, hidden: Array) -> tuple[float, Array]:
+        """tr(dB R dB hidden) with R = (B + overhang)^-1, less the moves that would stall a fit.
+
+        Adding multiples of R^-1 and R^-2 to B leaves the span of U and R U as it is. Adding R
+        raises the least eigenvalues, which the first, narrow frames let collapse.
+        """
+        sizes = np.exp(self.start.common.logs)
+        resolvent = 1 / (sizes + self.overhang)
+        free = np.linalg.qr(resolvent[:, None] ** [1, -1, -2]).Q
+
+        def charged(move: Array) -> Array:
+            return move - np.diag(free @ (np.diag(move) @ free))
+
+        move = charged(gram(factor) - np.diag(sizes))
+        tension: Array = (resolvent[:, None] * move).astype(self.dtype) @ hidden
+        slope: Array = charged(symmetric(tension)).astype(self.dtype)
+        return float(np.vdot(move, tension)), 4 * factor.astype(self.dtype) @ slope
 
 
 class LowRank(Regularised):
@@ -101,7 +122,9 @@ class LowRank(Regularised):
     ) -> None:
         self._losses = losses
         super().__init__(losses, prior)
-        self._tie, self._gamma0, self._d = Tie(divergence, gamma), gamma0, len(prior)
+        slopes = np.concatenate([np.linalg.diagonal(m).ravel() for m in self.slope_scales])
+        self._tie = Tie(divergence, gamma, divergence.overhang(slopes.mean(), gamma))
+        self._gamma0, self._d = gamma0, len(prior)
         isotropic = Spectrum(np.log(np.diag(prior) + TINY), np.eye(self._d))
         self._prior = isotropic if multiple_of_identity(prior) else Spectrum.of(prior)
         # The best B is a weighted average that holds the prior.
@@ -177,7 +200,7 @@ class LowRank(Regularised):
             # The proof's larger frames win back most of what these miss, but not all.
             if own_gap + missed / 10 > close:
                 if missed > max(3 * close, own_gap / 3):
-                    self._growth = _growth(missed / close)
+                    self._growth = self._blocks_to_add(missed / close)
                 return None
         lifting = logs, level + PROOF_BLOCKS, self._tie, smoothing.tol / (3 * level**2)
         missed = sum(self._executor.step(frames.lift, opened.factors, *lifting)) - ties
@@ -194,7 +217,7 @@ class LowRank(Regularised):
             objective = sum(value for value, _ in parts) + self._to_prior(opened.common)
             proven = _table(opened.common, [stack for _, stack in parts]), objective
         if objective - bound - own_gap > close / 2:
-            self._growth = _growth(missed / close)
+            self._growth = self._blocks_to_add(missed / close)
         return Candidate(*(proven or (point, np.inf)), bound, surveys)
 
     def prepare(
@@ -225,7 +248,7 @@ class LowRank(Regularised):
         dtype: type = np.float32 if single else np.float64
         together.cast(dtype)
         hidden = hidden.astype(dtype) if hidden.any() else None
-        self._descent = _Descent(opened, excess, prior, roots, hidden, dtype)
+        self._descent = _Descent(opened, excess, prior, roots, hidden, self._tie.overhang, dtype)
 
         # B's factor stays triangular: a step above the diagonal is turned into its equal below.
         lower: Array = np.tri(d).astype(dtype)
@@ -270,6 +293,10 @@ class LowRank(Regularised):
         unsettled = abs(jump) > max(start.jump / 2, descent.excess / 100)
         return _Point(start.level, unsettled, abs(jump), damping, common, list(factors)).packed()
 
+    def _blocks_to_add(self, missed: float) -> int:
+        """To frames that miss this multiple of the gap allowed. A resolvent's block does much."""
+        return 2 if missed > 200 and not self._tie.overhang else 1
+
     def _widened(self, point: _Point) -> _Point:
         growth, self._growth = self._growth, 0
         if not growth:
@@ -288,7 +315,7 @@ class LowRank(Regularised):
         factor, factors = self._split(point[HEADER:], level)
         common = _common(factor)
         if not self._placed:
-            self._executor.step(frames.place, [None] * len(factors), common, level)
+            self._executor.step(frames.place, [None] * len(factors), common, level, self._tie)
             self._placed = True
         return _Point(level, bool(point[1]), point[2], point[3], common, factors)
 
@@ -316,7 +343,7 @@ class LowRank(Regularised):
 def pays(divergence: Compressible, ranks: Array, d: int, dense_bytes: float) -> bool:
     """Whether tasks of these ranks are solved faster so than with a whole matrix each."""
     narrow = np.sqrt(np.mean(np.square(ranks)))
-    if d >= max(divergence.low_rank_ratio * narrow, LEAST_DIMENSIONS):
+    if d >= max(divergence.low_rank_ratio * narrow, divergence.low_rank_dimensions):
         return True
     return bool(d >= 2 * narrow and dense_bytes > max(GENEROUS_BYTES, bytes_held(ranks, d)))
 
@@ -332,11 +359,6 @@ def roots(table: Array) -> tuple[Array, list[tuple[Array, Array]]]:
     """Of a certified point: B's root, and for each task the w and V that add V' diag(w) V to it."""
     first, *tasks = np.split(table[:-1, 1:], np.searchsorted(table[:, 0], np.arange(table[-1, 0])))
     return compose(first[:, 0], first[:, 1:].T), [(own[:, 0], own[:, 1:]) for own in tasks]
-
-
-def _growth(missed: float) -> int:
-    """Blocks to add to frames that miss this multiple of the gap allowed."""
-    return 2 if missed > 200 else 1
 
 
 def _factor(common: Spectrum) -> Array:

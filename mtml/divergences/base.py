@@ -108,6 +108,8 @@ class Compressible(Divergence):
     spectral = True
     #: Low rank is the faster way once there are this many times more dimensions than a task spans.
     low_rank_ratio: float
+    #: With fewer dimensions than this, whole matrices are quick, and never need larger frames.
+    low_rank_dimensions: int
 
     def anchor_of(self, spectrum: Spectrum) -> Any:
         """`anchor`, for a B that is decomposed already."""
@@ -129,11 +131,16 @@ class Compressible(Divergence):
     def root_at(self, slope: Array, logs: Array) -> Array:
         """The square root of the A >= 0 that minimises D(A, B) - <slope, A>."""
 
+    def overhang(self, slope: float, gamma: float) -> float:
+        """How far below zero a slope of this size would push A, were it not for A >= 0."""
+        return 0.0
+
     @abstractmethod
-    def hidden_curvature(self, slope: Array, own: Array, logs: Array, gamma: float) -> Array:
+    def hidden_curvature(self, slope: Array, own: Array, sizes: Array, gamma: float) -> Array:
         """W such that turning B = L'L out of the subspace costs about tr(dL W dL').
 
-        `slope` is the loss's gradient in A, and `own` the divergence's.
+        With an `overhang` s, the cost is tr(dB (B + s)^-1 dB W). `sizes` are the eigenvalues of
+        B + s, `slope` is the loss's gradient in A, and `own` the divergence's.
         """
 
     @abstractmethod

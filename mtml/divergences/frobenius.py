@@ -21,6 +21,7 @@ class Frobenius(Compressible):
     """D(A, B) = |A - B|_F^2."""
 
     low_rank_ratio = 12.0
+    low_rank_dimensions = 128
 
     def value(self, A: Array, B: Array) -> float:
         """D(A, B)."""
@@ -53,9 +54,13 @@ class Frobenius(Compressible):
         """From the positive part of B + slope / 2."""
         return square_root(diagonal(np.exp(logs)) + slope / 2)
 
-    def hidden_curvature(self, slope: Array, own: Array, logs: Array, gamma: float) -> Array:
+    def overhang(self, slope: float, gamma: float) -> float:
+        """A would be B - slope / (2 gamma)."""
+        return slope / (2 * gamma)
+
+    def hidden_curvature(self, slope: Array, own: Array, sizes: Array, gamma: float) -> Array:
         """That of the constraint A >= 0: its multiplier, up to that of the divergence itself."""
-        most = 2 * gamma * np.exp(logs[..., -1:])
+        most = 2 * gamma * sizes[..., -1:]
         return spectral(lambda x: np.clip(x, 0, most), slope + gamma * own)
 
     def tangents(self, slopes: Array, logs: Array, gamma: float, slack: float) -> Array:

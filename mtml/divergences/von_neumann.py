@@ -28,6 +28,7 @@ class VonNeumann(Compressible):
     """D(A, B) = tr(A log A - A log B - A + B)."""
 
     low_rank_ratio = 3.0
+    low_rank_dimensions = 16
 
     def value(self, A: Array, B: Array) -> float:
         """D(A, B)."""
@@ -94,7 +95,7 @@ class VonNeumann(Compressible):
             lambda x: np.exp(np.minimum(x, LARGEST_EXPONENT) / 2), diagonal(logs) + slope
         )
 
-    def hidden_curvature(self, slope: Array, own: Array, logs: Array, gamma: float) -> Array:
+    def hidden_curvature(self, slope: Array, own: Array, sizes: Array, gamma: float) -> Array:
         """It grows with the square of log A - log B, up to that of the divergence itself."""
         return 4 * gamma * spectral(lambda x: np.tanh(x / 4) ** 2, own)
 

@@ -7,7 +7,9 @@ import pytest
 from sklearn.base import clone
 
 from mtml import ConstrainedMetric, MultiTaskLMNN
+from mtml.couplings import frames, low_rank
 from mtml.estimators.euclidean import EuclideanNeighbors
+from mtml.linalg import Spectrum
 from mtml.metrics import DenseMetrics, LowRankMetrics
 from mtml.solvers import solving
 from mtml_storage import load_model, save_model
@@ -88,10 +90,34 @@ def test_pairs_too(fit):
 
 
 def test_it_is_chosen_for_few_rows_only():
-    def kind(d):
-        return type(MultiTaskLMNN(gamma=30, task_column=0).fit(*few_rows(d=d)).metric_set_)
+    def kind(name, d, sizes=(5,) * 8):
+        model = MultiTaskLMNN(divergence=name, gamma=30, gamma0=300, task_column=0)
+        return type(model.fit(*few_rows(sizes, d)).metric_set_)
 
-    assert (kind(6), kind(30)) == (DenseMetrics, LowRankMetrics)
+    assert kind("von_neumann", 6) is kind("frobenius", 60, [3] * 30) is DenseMetrics
+    assert kind("von_neumann", 30) is kind("frobenius", 130, [5] * 35) is LowRankMetrics
+
+
+def test_a_frame_holds_the_directions_in_which_the_constraint_binds():
+    random = np.random.default_rng(0)
+    sizes, axes = np.sort(random.exponential(size=20)), np.linalg.qr(random.normal(size=(20, 3))).Q
+    frame, binding = frames._frame(axes.T, np.log(sizes), 2, 0.4), axes.T / (sizes + 0.4)
+    np.testing.assert_allclose(frame @ frame.T, np.eye(6), atol=1e-12)
+    np.testing.assert_allclose(binding @ frame.T @ frame, binding, atol=1e-12)
+
+
+@pytest.mark.parametrize("overhang", [0, 0.4])
+def test_the_drag_on_the_common_metric_has_the_gradient_of_its_value(overhang):
+    random = np.random.default_rng(0)
+    roots, (half, offset, step) = np.linspace(0.2, 2, 8), random.normal(size=(3, 8, 8))
+    common = Spectrum(2 * np.log(roots), np.eye(8))
+    start = low_rank._Point(2, False, 0, 1, common, [])
+    drag = low_rank._Descent(start, 1, common, roots, half @ half.T, overhang, np.float64).drag
+    factor = np.diag(roots) + offset / 10
+    rise = (drag(factor + 1e-6 * step)[0] - drag(factor - 1e-6 * step)[0]) / 2e-6
+    assert np.vdot(drag(factor)[1], step) == pytest.approx(rise, rel=1e-6)
+    if overhang:  # Scaling B + overhang moves no frame.
+        assert drag(np.diag(np.sqrt(2 * roots**2 + overhang)))[0] == pytest.approx(0, abs=1e-20)
 
 
 def test_a_fit_that_is_cut_short_has_true_metrics_and_a_true_gap(oracle, fit):
