@@ -17,7 +17,8 @@ from mtml_flows.fit.executor import DaskExecutor
 from mtml_flows.runtime import dask_adapter
 from mtml_flows.runtime.cluster import connect
 
-MODEL = mtml.MultiTaskLMNN(gamma=100, task_column=0, n_jobs=1)
+# At this tol descent is in float64. In float32, a last digit moves a fit within its gap.
+MODEL = mtml.MultiTaskLMNN(gamma=100, tol=9e-5, task_column=0, n_jobs=1)
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +67,7 @@ def wine(tasks=3):
 
 def assert_same(fitted, X, y):
     expected = clone(fitted).fit(X, y)
-    assert fitted.duality_gap_ <= 1e-3
+    assert fitted.duality_gap_ <= fitted.tol
     assert fitted.n_iter_ == expected.n_iter_
     # Rounding differs from one fit on a cluster to the next, by up to 2e-7 here.
     np.testing.assert_allclose(fitted.metrics_, expected.metrics_, atol=1e-5)
