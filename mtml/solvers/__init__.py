@@ -2,7 +2,7 @@
 
 from mtml.solvers.context import solving
 
-#: Raised whenever a change alters the path that a fit takes, so that runs are never mixed.
+#: Raised when a change alters the problem that a fit solves, so that runs are never mixed.
 SOLVER_VERSION = 1
 
 __all__ = ["SOLVER_VERSION", "solving"]

@@ -97,7 +97,8 @@ def test_the_flow_resumes_on_worker_processes_and_gives_the_estimators_result(cl
 @pytest.mark.slow
 def test_cross_validation_fans_out_its_folds(client):
     X, y = wine()
-    model = mtml.MultiTaskLMNNCV(gammas=[1, 100], gamma0s=[1, 100], task_column=0, n_jobs=1)
+    grid = {"gammas": [1, 100], "gamma0s": [1, 100]}
+    model = mtml.MultiTaskLMNNCV(**grid, tol=MODEL.tol, task_column=0, n_jobs=1)
     assert_same(fit_on_cluster(model, X, y, scheduler=client.scheduler.address), X, y)
 
 
