@@ -86,3 +86,9 @@ def test_help_loads_no_heavy_library():
     loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "argparse" in loaded
     assert not loaded & {"prefect", "dask", "numpy", "sklearn", "zarr"}
+
+
+def test_a_sweeps_worker_loads_none_of_the_fits_libraries():
+    code = "import sys, mtml_flows.sweep.worker; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"sklearn", "numba", "pandas", "prefect"} & set(loaded)

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from mtml.exceptions import InputError
 from mtml.experiments.evaluation import Outcome
 from mtml.experiments.methods import get_method
+from mtml.experiments.splits import Split
 from mtml.experiments.training import forget
 from mtml.solvers import solving
 from mtml_flows.sweep.jobs import Cell, Checkpoint, Job, Result, Snapshot, Workload
@@ -48,7 +49,8 @@ def compute(
         try:
             with warnings.catch_warnings(action="ignore"), solving(checkpoint=checkpoints), aside:
                 data, protocol = workload.datasets[cell.dataset], workload.protocols[cell.dataset]
-                trial = trial or new_trial(data, protocol, cell.ratio, cell.repeat, job.split)
+                split = Split(job.train, job.test)
+                trial = trial or new_trial(data, protocol, cell.ratio, cell.repeat, split)
                 values = _values(trial.evaluate(own or cell.method, parameters), job)
         except (Exception, SystemExit) as error:
             if error is checkpoints.error:
@@ -68,7 +70,7 @@ def describe_failure(error: BaseException) -> str:
 
 def _values(outcome: Outcome, job: Job) -> dict[str, Any]:
     details = json.dumps(outcome.details, separators=(",", ":"), default=_plain)
-    kept = {"predictions": (job.split.test, outcome.predictions)} if outcome.predictions else {}
+    kept = {"predictions": (job.test, outcome.predictions)} if outcome.predictions else {}
     return {**outcome.per_task, **outcome.scalars, "details": details, **kept}
 
 

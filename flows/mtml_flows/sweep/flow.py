@@ -263,7 +263,7 @@ def _one_by_one(jobs: Iterator[Job], recorder: Recorder, run: Callable[[Job, Any
 def _jobs(run: Run, schedule: Schedule, parents: Parents) -> Iterator[Job]:
     for steps in schedule.chains(parents):
         first = steps[0].cell
-        yield Job(first.key, run.split(first.dataset, first.ratio, first.repeat), steps)
+        yield Job(first.key, *run.split(first.dataset, first.ratio, first.repeat), steps)
 
 
 def _parents(run: Run, retry_failed: bool) -> Parents:

@@ -3,14 +3,15 @@
 import hashlib
 import json
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mtml.experiments.dataset import Dataset
-from mtml.experiments.protocol import Protocol
-from mtml.experiments.splits import Split
 from mtml_flows.own_code import Shipment
+
+if TYPE_CHECKING:  # A worker only passes jobs on, and need not load scikit-learn for that.
+    from mtml.experiments.dataset import Dataset
+    from mtml.experiments.protocol import Protocol
 
 Snapshot = dict[str, np.ndarray]
 
@@ -64,7 +65,8 @@ class Job:
     """Cells of one split, each of which starts from the fit before it."""
 
     name: str
-    split: Split
+    train: np.ndarray
+    test: np.ndarray
     steps: tuple[Step, ...]
     snapshots: dict[str, Snapshot] = field(default_factory=dict)
 
@@ -86,8 +88,8 @@ class Job:
 class Workload:
     """What all jobs of a run share. It goes to each worker once."""
 
-    datasets: dict[str, Dataset]
-    protocols: dict[str, Protocol]  # Each data set's.
+    datasets: dict[str, "Dataset"]
+    protocols: dict[str, "Protocol"]  # Each data set's.
     fixed: dict[str, dict[str, Any]]  # Each method's parameters that do not vary.
     own_methods: Shipment = field(default_factory=Shipment)
     checkpoint_seconds: float = float("inf")

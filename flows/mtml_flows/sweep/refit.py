@@ -109,7 +109,7 @@ def _difference(run: Run, cells: xr.Dataset, key: str, workload: Workload) -> st
         key = row.parent.item()
     cell, events = steps[-1].cell, list[object]()
     split = run.split(cell.dataset, cell.ratio, cell.repeat)
-    compute(Job(cell.key, split, tuple(steps)), workload, events.append)
+    compute(Job(cell.key, *split, tuple(steps)), workload, events.append)
     (result,) = (event for event in events if isinstance(event, Result))
     stored = stored.sel(task=run.datasets[cell.dataset]["tasks"])
     problem = result.failure or _compare(stored, result, workload.protocols[cell.dataset].scores)
