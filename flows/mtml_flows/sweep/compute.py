@@ -39,6 +39,7 @@ def compute(
     """Emit a result for each cell that is not stored, and checkpoints on the way."""
     checkpoints = _Relay(dict(job.snapshots), workload.checkpoint_seconds, emit)
     new_trial = pkgutil.resolve_name(workload.trial)
+    split = Split(job.train, job.test)
     trial, parent = None, ""
     for cell, is_stored in job.steps:
         on_start(cell)
@@ -49,7 +50,6 @@ def compute(
         try:
             with warnings.catch_warnings(action="ignore"), solving(checkpoint=checkpoints), aside:
                 data, protocol = workload.datasets[cell.dataset], workload.protocols[cell.dataset]
-                split = Split(job.train, job.test)
                 trial = trial or new_trial(data, protocol, cell.ratio, cell.repeat, split)
                 values = _values(trial.evaluate(own or cell.method, parameters), job)
         except (Exception, SystemExit) as error:
