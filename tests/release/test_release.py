@@ -142,8 +142,9 @@ def test_a_half_finished_sweep_ends_as_it_would_have(stored, name, tmp_path, mon
     # On another processor, the release too gives one row of all these cells another class.
     moved = (abs(now.error - then.error) * now.n_test).round().values
     assert moved.sum() <= 1
-    same = now.balanced_error.values[moved == 0], then.balanced_error.values[moved == 0]
-    np.testing.assert_allclose(*same, atol=1e-12)
+    for variable in ("error", "balanced_error"):
+        same = (cells[variable].values[moved == 0] for cells in (now, then))
+        np.testing.assert_allclose(*same, atol=1e-12, err_msg=variable)
     np.testing.assert_allclose(now.objective, then.objective, rtol=2e-3, atol=1e-6)
 
 
