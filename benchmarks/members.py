@@ -16,13 +16,13 @@ import numpy as np
 import pandas as pd
 
 from mtml import MultiTaskClassifier
-from mtml.examples import codes, members
+from mtml.data.examples import codes, positions_by
+from mtml.ensemble import blend
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.preparation import prepare
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import make_split
-from mtml.rules import blend
-from mtml.tuning.scores import row_weights
+from mtml.selection.scores import row_weights
 from mtml_flows.benchmarks import few_rows
 from mtml_storage.datasets import load_dataset
 
@@ -39,7 +39,7 @@ def problems(data_dir: str) -> Iterator[tuple[str, Dataset, Protocol, float]]:
         if not data.label_compatible:
             # The same names for classes that have nothing to do with each other.
             labels = np.empty(len(data.y), int)
-            for _, own in members(data.task_codes):
+            for _, own in positions_by(data.task_codes):
                 labels[own] = codes(data.label_codes[own])
             yield "unrelated", replace(data, y=labels), protocol, size
     for name, size in product(OTHERS, OTHER_ROWS):

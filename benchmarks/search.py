@@ -20,10 +20,10 @@ from sklearn.preprocessing import FunctionTransformer, Normalizer
 
 from mtml import Scorer, SearchMetric
 from mtml.baselines.neighbors import WhitenedNeighbors
-from mtml.examples import codes, members
+from mtml.data.examples import codes, positions_by
 from mtml.experiments.dataset import Dataset
-from mtml.tuning.folds import Layout
-from mtml.tuning.searching import held_out_classes
+from mtml.selection.folds import Layout
+from mtml.selection.retrieval_folds import held_out_classes
 from mtml_flows.benchmarks.few_rows import PROBLEMS
 from mtml_storage.datasets import load_dataset
 
@@ -44,13 +44,13 @@ def draw(layout: Layout, per_task: int, seed: int) -> tuple[np.ndarray, np.ndarr
     """Training rows in proportion to the classes, and test rows. Each gets half of any groups."""
     rng, train, test = np.random.default_rng(seed), [], []
     is_grouped = layout.n_groups < len(layout.groups)
-    for _, own in members(layout.tasks):
+    for _, own in positions_by(layout.tasks):
         pool = own
         if is_grouped:
             groups = rng.permutation(np.unique(layout.groups[own]))
             pool = own[np.isin(layout.groups[own], groups[: len(groups) // 2])]
         pool = rng.permutation(pool)
-        for _, places in members(layout.classes[pool]):
+        for _, places in positions_by(layout.classes[pool]):
             spare = len(places) if is_grouped else (len(places) + 1) // 2
             wanted = max(2, round(per_task * len(places) / len(pool)))
             train += pool[places[: min(wanted, spare)]].tolist()

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
 from mtml.exceptions import InputError
-from mtml.linalg import Array, compose, positive_part
+from mtml.numerics.linalg import Array, compose, positive_part
 
 __all__ = ["transfer_metric"]
 

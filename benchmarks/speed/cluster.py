@@ -13,7 +13,7 @@ from capped import print_header, print_machine, print_row
 from distributed import Client
 
 from mtml import MultiTaskLMNN
-from mtml.solvers import solving
+from mtml.solver import solving
 from mtml_flows.fit.executor import DaskExecutor
 from mtml_flows.runtime.cluster import connect
 

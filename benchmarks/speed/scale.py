@@ -12,7 +12,7 @@ import problems
 from capped import Caps, print_header, print_machine, print_row
 
 from mtml import MultiTaskLMNN
-from mtml.solvers import solving
+from mtml.solver import solving
 from mtml_flows.fit.executor import DaskExecutor
 from mtml_flows.runtime.cluster import connect
 

@@ -29,7 +29,7 @@ from mtml.exceptions import InputError, suggestion
 from mtml.experiments.method import Method
 from mtml.experiments.methods import get_method
 from mtml.experiments.protocol import PER_CLASS, SHARE, UNITS, Protocol
-from mtml.tuning.scores import ACCURACIES
+from mtml.selection.scores import ACCURACIES
 from mtml_flows.own_estimators import Estimator, OwnMethod, default_name, load_estimator
 
 MAX_CHARACTERS = 1_000_000

@@ -5,8 +5,8 @@ from typing import Protocol
 import numpy as np
 from scipy.optimize import Bounds, OptimizeResult, minimize
 
-from mtml.certificate import Certificate
-from mtml.linalg import Array
+from mtml.numerics.linalg import Array
+from mtml.solver.certificate import Certificate
 
 _MEMORY = 20
 

@@ -9,13 +9,13 @@ from sklearn.utils import check_random_state
 
 from mtml.baselines import trees
 from mtml.baselines.triplets import Triplets, nearest_impostors
+from mtml.data.neighbors import target_neighbors
 from mtml.estimators.checks import require_classes
 from mtml.estimators.euclidean import EuclideanNeighbors
 from mtml.estimators.lmnn import LMNN
 from mtml.estimators.mapped import MappedNeighbors
-from mtml.linalg import Array
-from mtml.neighbors import target_neighbors
-from mtml.parameters import with_parameters
+from mtml.estimators.parameters import with_parameters
+from mtml.numerics.linalg import Array
 
 _TREES_PER_SEARCH = 10
 _HALVINGS = 12

@@ -6,13 +6,13 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from mtml.baselines.descent import descend
+from mtml.data.examples import Examples
 from mtml.estimators.checks import require_classes
 from mtml.estimators.metric import MetricClassifier
-from mtml.examples import Examples
-from mtml.learners.base import Learned
-from mtml.linalg import Array, gram
+from mtml.estimators.parameters import with_parameters
 from mtml.metrics import DenseMetrics
-from mtml.parameters import with_parameters
+from mtml.metrics.learners.base import Learned
+from mtml.numerics.linalg import Array, gram
 
 _PAIRS_PER_SQUARED_CLASS = 20
 _MOST_PAIRS_BY_DEFAULT = 20_000

@@ -9,13 +9,13 @@ from sklearn.base import ClassifierMixin
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted
 
+from mtml.data.examples import allowed_classes, positions_by
+from mtml.data.tasks import UNKNOWN, TaskColumn, listing, task_positions
 from mtml.estimators.base import Estimator
-from mtml.examples import allowed_classes, members
+from mtml.estimators.parameters import with_parameters
 from mtml.exceptions import InputError
-from mtml.linalg import Array
 from mtml.metrics.closed_forms import whitening
-from mtml.parameters import with_parameters
-from mtml.tasks import UNKNOWN, TaskColumn, listing, task_positions
+from mtml.numerics.linalg import Array
 
 
 class _TaskLinearClassifier(ClassifierMixin, Estimator):
@@ -30,7 +30,7 @@ class _TaskLinearClassifier(ClassifierMixin, Estimator):
         models = examples.tasks * self.per_task
         self.coef_ = np.zeros((models.max() + 1, examples.n_classes, examples.rows.shape[1]))
         self.intercept_ = np.full(self.coef_.shape[:2], -np.inf)
-        for model, chosen in members(models):
+        for model, chosen in positions_by(models):
             rows, own = examples.rows[chosen], examples.labels[chosen]
             present = np.unique(own)
             self.intercept_[model, present] = 0.0
@@ -53,7 +53,7 @@ class _TaskLinearClassifier(ClassifierMixin, Estimator):
                 "per_task=False serves other tasks."
             )
         scores = self.intercept_[tasks * self.per_task]
-        for model, own in members(tasks * self.per_task):
+        for model, own in positions_by(tasks * self.per_task):
             scores[own] += features[own] @ self.coef_[model].T
         if hasattr(self, "allowed_"):  # Format 1 did not keep which task has which class.
             scores[~self.allowed_[tasks] & (tasks != UNKNOWN)[:, None]] = -np.inf

@@ -5,8 +5,8 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from mtml.baselines.triplets import Triplets
-from mtml.linalg import Array, compose
-from mtml.neighbors import nearest
+from mtml.data.neighbors import nearest
+from mtml.numerics.linalg import Array, compose
 
 _GRAPH_NEIGHBORS = 6
 _WEIGHT_STEPS = 3000

@@ -5,17 +5,17 @@ from scipy.spatial.distance import cdist
 from sklearn.utils import gen_batches
 
 from mtml.baselines.descent import descend
-from mtml.certificate import Certificate
+from mtml.data.examples import Examples
+from mtml.data.neighbors import BLOCK_CELLS
 from mtml.estimators.checks import require_classes
 from mtml.estimators.metric import MetricClassifier
-from mtml.examples import Examples
+from mtml.estimators.parameters import with_parameters
 from mtml.exceptions import InputError
-from mtml.learners.base import Learned
-from mtml.linalg import Array
 from mtml.metrics import DenseMetrics
 from mtml.metrics.closed_forms import centre
-from mtml.neighbors import BLOCK_CELLS
-from mtml.parameters import with_parameters
+from mtml.metrics.learners.base import Learned
+from mtml.numerics.linalg import Array
+from mtml.solver.certificate import Certificate
 from mtml.splines.scatter import pair_scatters, whitener
 
 MOST_ROWS = 10_000

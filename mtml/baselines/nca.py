@@ -2,13 +2,13 @@
 
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
+from mtml.data.examples import Examples
 from mtml.estimators.checks import require_classes
 from mtml.estimators.metric import MetricClassifier
-from mtml.examples import Examples
+from mtml.estimators.parameters import with_parameters
 from mtml.exceptions import InputError
-from mtml.learners.base import Learned
 from mtml.metrics import DenseMetrics
-from mtml.parameters import with_parameters
+from mtml.metrics.learners.base import Learned
 
 MOST_ROWS = 10_000
 

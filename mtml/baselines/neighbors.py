@@ -4,15 +4,15 @@ import warnings
 
 from sklearn.exceptions import ConvergenceWarning
 
+from mtml.data.examples import Examples, positions_by
+from mtml.data.tasks import TaskColumn
 from mtml.estimators.euclidean import EuclideanNeighbors as EuclideanNeighbors
 from mtml.estimators.lmnn import LMNN
 from mtml.estimators.metric import MetricClassifier
-from mtml.examples import Examples, members
-from mtml.learners.base import Learned
+from mtml.estimators.parameters import with_parameters
 from mtml.metrics import DenseMetrics
 from mtml.metrics.closed_forms import whitening
-from mtml.parameters import with_parameters
-from mtml.tasks import TaskColumn
+from mtml.metrics.learners.base import Learned
 
 
 @with_parameters
@@ -35,7 +35,7 @@ class WhitenedNeighbors(MetricClassifier):
 
     def _learn(self, examples: Examples) -> Learned:
         if self.per_task:
-            parts = (examples[own] for _, own in members(examples.tasks))
+            parts = (examples[own] for _, own in positions_by(examples.tasks))
             factors = [whitening(part.rows, part.labels) for part in parts]
         else:
             factors = [whitening(examples.rows, examples.labels)] * examples.n_tasks

@@ -11,12 +11,12 @@ from sklearn.cluster import KMeans
 from mtml.baselines.descent import descend
 from mtml.baselines.local_metrics import BasisProblem, WeightProblem
 from mtml.baselines.triplets import Triplets, nearest_impostors
+from mtml.data.neighbors import nearest, no_neighbors, target_neighbors, vote_shares
 from mtml.estimators.base import Estimator
 from mtml.estimators.checks import require_classes
-from mtml.linalg import Array, square_root
+from mtml.estimators.parameters import COUNT, with_parameters
 from mtml.metrics.closed_forms import centre
-from mtml.neighbors import nearest, no_neighbors, target_neighbors, vote_shares
-from mtml.parameters import COUNT, with_parameters
+from mtml.numerics.linalg import Array, square_root
 from mtml.splines.bases import radius
 
 _WEIGHT_TOLERANCE = 1e-3

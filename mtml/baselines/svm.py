@@ -7,8 +7,8 @@ from sklearn.svm import SVC
 from sklearn.utils import gen_batches
 
 from mtml.estimators.one_against_one import OneAgainstOne
-from mtml.linalg import Array
-from mtml.parameters import with_parameters
+from mtml.estimators.parameters import with_parameters
+from mtml.numerics.linalg import Array
 from mtml.splines.bases import gaussian, kernel_sigma
 
 _BLOCK_ROWS = 1024

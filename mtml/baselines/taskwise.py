@@ -8,13 +8,13 @@ from sklearn.base import ClassifierMixin, clone
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
+from mtml.data.examples import allowed_classes, positions_by
+from mtml.data.tasks import UNKNOWN, TaskColumn, listing, task_positions
 from mtml.estimators.base import Estimator
-from mtml.examples import allowed_classes, members
+from mtml.estimators.parameters import one_of, with_parameters
 from mtml.exceptions import InputError
-from mtml.linalg import Array
-from mtml.parameters import one_of, with_parameters
-from mtml.tasks import UNKNOWN, TaskColumn, listing, task_positions
-from mtml.tuning.held_out import by_class, checked_classes
+from mtml.numerics.linalg import Array
+from mtml.selection.held_out import by_class, checked_classes
 
 
 def _has(method: str) -> Any:
@@ -55,7 +55,7 @@ class TaskWise(ClassifierMixin, Estimator):
         self.step_ = float(np.sqrt(examples.rows.var(axis=0).mean())) if is_marked else 0.0
         takes_groups = groups is not None and has_fit_parameter(self.estimator, "groups")
         self.models_ = []
-        for at, own in members(examples.tasks * self.per_task):
+        for at, own in positions_by(examples.tasks * self.per_task):
             model = clone(self.estimator) if self.learned_[at].sum() > 1 else None
             if model is not None:
                 rows = self._marked(examples.rows[own], examples.tasks[own])
@@ -119,7 +119,7 @@ class TaskWise(ClassifierMixin, Estimator):
 
     def _parts(self, tasks: Array) -> Iterator[tuple[Any, Array, Array]]:
         """Each model that is asked, with its class codes and the positions of its rows."""
-        for at, own in members(tasks * self.per_task):
+        for at, own in positions_by(tasks * self.per_task):
             yield self.models_[at], np.flatnonzero(self.learned_[at]), own
 
     def _marked(self, rows: Array, tasks: Array) -> Array:

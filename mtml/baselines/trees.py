@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.tree import DecisionTreeRegressor
 
-from mtml.linalg import Array
+from mtml.numerics.linalg import Array
 
 Forest = dict[str, Array]
 _LEAF = -1

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mtml.linalg import Array
-from mtml.neighbors import NO_TARGET, nearest
+from mtml.data.neighbors import NO_TARGET, nearest
+from mtml.numerics.linalg import Array
 
 
 def nearest_impostors(rows: Array, labels: Array, k: int) -> Array:

@@ -10,14 +10,14 @@ from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mtml.certificate import Certificate
+from mtml.data.examples import Examples
+from mtml.data.tasks import UNKNOWN, TaskColumn, listing, split_task_column, task_positions
+from mtml.estimators.parameters import Allowed, check_parameters
 from mtml.estimators.released import upgraded
-from mtml.examples import Examples
 from mtml.exceptions import InputError
-from mtml.linalg import Array
-from mtml.parameters import Allowed, check_parameters
-from mtml.tasks import UNKNOWN, TaskColumn, listing, split_task_column, task_positions
-from mtml.tuning import PREDICTION_PARAMETERS
+from mtml.numerics.linalg import Array
+from mtml.selection import PREDICTION_PARAMETERS
+from mtml.solver.certificate import Certificate
 
 _NOT_LABELS = frozenset({"nan", "inf", "-inf", "None", "<NA>"})
 # So many distinct numbers, with so few rows each, are more likely measurements than classes.
@@ -39,7 +39,7 @@ class Estimator(BaseEstimator):
     task_column: TaskColumn = None
     #: Parameters whose change needs no new fit.
     _read_when_predicting: ClassVar[frozenset[str]] = PREDICTION_PARAMETERS
-    #: Parameters that may take other values than `mtml.parameters` says.
+    #: Parameters that may take other values than `mtml.estimators.parameters` says.
     _allowed: ClassVar[Mapping[str, Allowed]] = {}
 
     certificate_: Certificate

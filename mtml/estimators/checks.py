@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from mtml.exceptions import InputError, NothingToLearnError
-from mtml.limits import check_size
-from mtml.linalg import Array
+from mtml.numerics.limits import check_size
+from mtml.numerics.linalg import Array
 
 
 def require_classes(estimator: Any, labels: Array, rows: Array | None = None) -> None:

@@ -1,13 +1,13 @@
 """Estimators with one metric for all tasks, in closed form."""
 
+from mtml.data.examples import Examples
+from mtml.data.tasks import TaskColumn
 from mtml.estimators.checks import require_classes
 from mtml.estimators.metric import MetricClassifier
-from mtml.examples import Examples
-from mtml.learners.base import Learned
+from mtml.estimators.parameters import with_parameters
 from mtml.metrics import ChainedMetrics
 from mtml.metrics.closed_forms import local_fisher, whitening
-from mtml.parameters import with_parameters
-from mtml.tasks import TaskColumn
+from mtml.metrics.learners.base import Learned
 
 
 @with_parameters

@@ -4,18 +4,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from mtml.divergences import Divergence
+from mtml.data.examples import Examples, positions_by
+from mtml.data.tasks import read_tasks
+from mtml.estimators.parameters import with_parameters
 from mtml.estimators.solved import SolvedClassifier, SolverSettings
-from mtml.examples import Examples, members
 from mtml.exceptions import InputError
-from mtml.learners.base import Learner
-from mtml.learners.joint import JointLearner, tied_by
-from mtml.learners.supervision import Pairs, Task
-from mtml.limits import check_size
-from mtml.linalg import Array
-from mtml.losses.constraints import DISSIMILAR, SIMILAR, TRIPLET, constraint_rows
-from mtml.parameters import with_parameters
-from mtml.tasks import read_tasks
+from mtml.metrics.learners.base import Learner
+from mtml.metrics.learners.joint import JointLearner, tied_by
+from mtml.metrics.learners.supervision import Pairs, Task
+from mtml.numerics.limits import check_size
+from mtml.numerics.linalg import Array
+from mtml.solver.divergences import Divergence
+from mtml.solver.losses.constraints import DISSIMILAR, SIMILAR, TRIPLET, constraint_rows
 
 _KINDS = {
     "triplets": (TRIPLET, 3),
@@ -117,7 +117,7 @@ def fit_constraints(model: SolvedClassifier, X: Any, y: Any, **given: Any) -> No
 
 def _split_by_task(constraints: Array, examples: Examples) -> list[Task]:
     tasks = []
-    for task, rows in members(examples.tasks):
+    for task, rows in positions_by(examples.tasks):
         own = constraints[examples.tasks[constraints[:, 1]] == task]
         own[:, 1:] = np.searchsorted(rows, own[:, 1:])
         tasks.append(Task(examples.rows[rows], examples.labels[rows], own))

@@ -7,22 +7,22 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
 
+from mtml.data.examples import Examples, allowed_classes, codes
+from mtml.data.tasks import UNKNOWN, TaskColumn
+from mtml.data.units import ALIKE, UNLIKE, range_ratio, varies
+from mtml.ensemble.blend import LEARNED, Blend, scaled, sorted_rows, suited
+from mtml.ensemble.judging import MOST_CLASSES, Member, MetricView, Verdict, ViewLearner, judge
+from mtml.ensemble.kernel_ridge import KernelRidge
+from mtml.ensemble.plans import DEFAULT, view_learners
+from mtml.estimators.parameters import with_parameters
 from mtml.estimators.solved import SolvedClassifier
-from mtml.examples import Examples, allowed_classes, codes
 from mtml.exceptions import InputError, NothingToLearnError
-from mtml.learners.base import Learner
-from mtml.learners.reduced import learn_reduced, reduced_learner
-from mtml.limits import check_size
-from mtml.linalg import Array
 from mtml.metrics import Metrics, ProjectedMetrics
+from mtml.metrics.learners.base import Learner
+from mtml.metrics.learners.reduced import learn_reduced, reduced_learner
 from mtml.metrics.views import euclidean
-from mtml.parameters import with_parameters
-from mtml.rules.blend import LEARNED, Blend, scaled, sorted_rows, suited
-from mtml.rules.judging import MOST_CLASSES, Member, MetricView, Verdict, ViewLearner, judge
-from mtml.rules.kernel_ridge import KernelRidge
-from mtml.rules.plans import DEFAULT, view_learners
-from mtml.tasks import UNKNOWN, TaskColumn
-from mtml.units import ALIKE, UNLIKE, range_ratio, varies
+from mtml.numerics.limits import check_size
+from mtml.numerics.linalg import Array
 
 TOL = 1e-3
 #: Ties of the common metric to the Euclidean one. Only the loose one can all but drop a direction.

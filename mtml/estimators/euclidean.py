@@ -1,11 +1,11 @@
 """Nearest neighbours with nothing learned."""
 
+from mtml.data.examples import Examples
+from mtml.data.tasks import TaskColumn
 from mtml.estimators.metric import MetricClassifier
-from mtml.examples import Examples
-from mtml.learners.base import Learned
+from mtml.estimators.parameters import with_parameters
 from mtml.metrics import LowRankMetrics
-from mtml.parameters import with_parameters
-from mtml.tasks import TaskColumn
+from mtml.metrics.learners.base import Learned
 
 
 @with_parameters

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from mtml.estimators.parameters import with_parameters
 from mtml.estimators.solved import SolvedClassifier, SolverSettings
-from mtml.learners.base import Learner
-from mtml.learners.separate import SeparateLearner
-from mtml.learners.supervision import Targets
-from mtml.parameters import with_parameters
+from mtml.metrics.learners.base import Learner
+from mtml.metrics.learners.separate import SeparateLearner
+from mtml.metrics.learners.supervision import Targets
 
 
 @with_parameters

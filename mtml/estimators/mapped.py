@@ -6,9 +6,9 @@ from typing import Any
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from mtml.data.tasks import with_tasks
 from mtml.estimators.pairs import Embedder
-from mtml.linalg import Array
-from mtml.tasks import with_tasks
+from mtml.numerics.linalg import Array
 
 _FROM_THE_MODEL = ("classes_", "tasks_", "train_labels_", "train_tasks_")
 

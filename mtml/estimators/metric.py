@@ -10,20 +10,20 @@ from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, Trans
 from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted
 
+from mtml.data.examples import Examples, positions_by
+from mtml.data.neighbors import no_neighbors
+from mtml.data.tasks import UNKNOWN
+from mtml.data.weights import row_weights
+from mtml.ensemble.base import Gallery
+from mtml.ensemble.blend import Blend
+from mtml.ensemble.plans import RULES
+from mtml.ensemble.votes import Votes
 from mtml.estimators.pairs import Embedder
-from mtml.examples import Examples, members
 from mtml.exceptions import InputError
-from mtml.learners.base import Learned
-from mtml.linalg import Array, gram
 from mtml.metrics import DenseMetrics, Metrics
 from mtml.metrics.dense import leading_map
-from mtml.neighbors import no_neighbors
-from mtml.rules.base import Gallery
-from mtml.rules.blend import Blend
-from mtml.rules.plans import RULES
-from mtml.rules.votes import Votes
-from mtml.tasks import UNKNOWN
-from mtml.weights import row_weights
+from mtml.metrics.learners.base import Learned
+from mtml.numerics.linalg import Array, gram
 
 # `predict` holds the probabilities of at most this many rows and classes at once.
 BLOCK_CELLS = 1 << 21
@@ -91,7 +91,7 @@ class MetricClassifier(
         """
         features, tasks = self._read_queries(X, common)
         embedded = np.empty((len(features), self._n_features_out))
-        for task, own in members(tasks):
+        for task, own in positions_by(tasks):
             embedded[own] = self._embed(features[own], task)
         return embedded
 

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from mtml.estimators.base import Estimator
 from mtml.estimators.checks import require_classes
 from mtml.exceptions import InputError
-from mtml.linalg import Array
+from mtml.numerics.linalg import Array
 
 MOST_CLASSES = 100
 

@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from mtml.data.examples import positions_by
+from mtml.data.tasks import UNKNOWN, listing, pair_sides, split_task_column
 from mtml.estimators.base import Estimator
-from mtml.examples import members
+from mtml.estimators.parameters import NONE, SHARE, check_parameters
 from mtml.exceptions import InputError
-from mtml.linalg import Array
-from mtml.parameters import NONE, SHARE, check_parameters
-from mtml.tasks import UNKNOWN, listing, pair_sides, split_task_column
+from mtml.numerics.linalg import Array
 
 
 class PairDecisions:
@@ -100,7 +100,7 @@ class Embedder(PairDecisions, Estimator):
         check_is_fitted(self)
         first, second, tasks = self._read_pairs(pairs, task, common)
         distances = np.empty(len(tasks))
-        for code, own in members(tasks):
+        for code, own in positions_by(tasks):
             distances[own] = self._between(first[own], second[own], code)
         return distances
 

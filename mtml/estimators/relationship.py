@@ -5,15 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from mtml.couplings.relationship import Relationship
 from mtml.estimators.constrained import fit_constraints
+from mtml.estimators.parameters import with_parameters
 from mtml.estimators.solved import SolvedClassifier, SolverSettings
-from mtml.learners.base import Learned
-from mtml.learners.joint import JointLearner, Model, tied_by
-from mtml.learners.supervision import Pairs, Task
-from mtml.linalg import Array, gram
 from mtml.metrics import Metrics
-from mtml.parameters import with_parameters
+from mtml.metrics.learners.base import Learned
+from mtml.metrics.learners.joint import JointLearner, Model, tied_by
+from mtml.metrics.learners.supervision import Pairs, Task
+from mtml.numerics.linalg import Array, gram
+from mtml.solver.couplings.relationship import Relationship
 
 
 @with_parameters

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from mtml.certificate import Certificate
+from mtml.ensemble.votes import Votes
 from mtml.metrics import DenseMetrics
-from mtml.rules.votes import Votes
+from mtml.solver.certificate import Certificate
 
 _CERTIFICATE = ("objective_", "lower_bound_", "duality_gap_", "n_iter_", "history_")
 

@@ -11,21 +11,21 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from mtml.digest import digest
+from mtml.data.examples import Examples, codes, positions_by
+from mtml.data.tasks import UNKNOWN, TaskColumn, listing, task_positions
+from mtml.data.weights import row_weights
 from mtml.estimators.metric import MetricClassifier
-from mtml.examples import Examples, codes, members
+from mtml.estimators.parameters import with_parameters
 from mtml.exceptions import InputError, NothingToLearnError
-from mtml.learners.base import MAX_ITER, Learned, Learner
-from mtml.learners.supervision import Task, labelled_tasks
-from mtml.limits import check_size
-from mtml.linalg import Array
 from mtml.metrics import DenseMetrics, Metrics
-from mtml.parallel import threads
-from mtml.parameters import with_parameters
-from mtml.solvers.context import current, solving
-from mtml.solvers.progress import Progress, TimeLeft
-from mtml.tasks import UNKNOWN, TaskColumn, listing, task_positions
-from mtml.weights import row_weights
+from mtml.metrics.learners.base import MAX_ITER, Learned, Learner
+from mtml.metrics.learners.supervision import Task, labelled_tasks
+from mtml.numerics.limits import check_size
+from mtml.numerics.linalg import Array
+from mtml.numerics.parallel import threads
+from mtml.solver.context import current, solving
+from mtml.solver.digest import digest
+from mtml.solver.progress import Progress, TimeLeft
 
 PRINT_SECONDS = 5.0
 
@@ -86,7 +86,7 @@ class SolvedClassifier(MetricClassifier):
         )
         new = replace(new, weights=row_weights(new, classes, None, self.class_weight))
         with self._solving():
-            parts = (new[new.counted[own]] for _, own in members(new.tasks[new.counted]))
+            parts = (new[new.counted[own]] for _, own in positions_by(new.tasks[new.counted]))
             added = [self._added(part, self.metric_set_) for part in parts]
             self._merge(new, classes, np.unique(tasks), added)
         return self

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from mtml.couplings.subspace import Subspace
+from mtml.estimators.parameters import with_parameters
 from mtml.estimators.solved import SolvedClassifier, SolverSettings
-from mtml.learners.base import Learned, Learner
-from mtml.learners.joint import JointLearner, Model
-from mtml.learners.separate import SeparateLearner
-from mtml.learners.supervision import Targets, Task
 from mtml.metrics import DenseMetrics, Metrics
-from mtml.parameters import with_parameters
+from mtml.metrics.learners.base import Learned, Learner
+from mtml.metrics.learners.joint import JointLearner, Model
+from mtml.metrics.learners.separate import SeparateLearner
+from mtml.metrics.learners.supervision import Targets, Task
+from mtml.solver.couplings.subspace import Subspace
 
 LARGEST_DEFAULT_RANK = 20
 

@@ -6,25 +6,25 @@ import numpy as np
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_consistent_length
 
-from mtml.divergences import Divergence
+from mtml.data.examples import Examples
+from mtml.data.tasks import take_rows
+from mtml.data.units import warn_if_unlike
 from mtml.estimators.additive import AdditiveLMNN
 from mtml.estimators.multitask import MultiTaskLMNN
+from mtml.estimators.parameters import DIVERGENCE, one_of, with_parameters
 from mtml.estimators.solved import SolvedClassifier, SolverSettings, check_learnable
-from mtml.examples import Examples
 from mtml.exceptions import InputError
-from mtml.learners.base import Learner
-from mtml.learners.prior import prior_matrix
-from mtml.learners.supervision import Targets, labelled_tasks
-from mtml.linalg import Array
-from mtml.parameters import DIVERGENCE, one_of, with_parameters
-from mtml.solvers import solving
-from mtml.tasks import take_rows
-from mtml.tuning import WHILE_TUNING
-from mtml.tuning.folds import Layout, TaskStratifiedKFold
-from mtml.tuning.scores import for_fold, get_scorer
-from mtml.tuning.search import Fold, score_grid, simplest_good_point
-from mtml.tuning.sharing import gamma_grid, is_quadratic
-from mtml.units import warn_if_unlike
+from mtml.metrics.learners.base import Learner
+from mtml.metrics.learners.prior import prior_matrix
+from mtml.metrics.learners.supervision import Targets, labelled_tasks
+from mtml.numerics.linalg import Array
+from mtml.selection import WHILE_TUNING
+from mtml.selection.folds import Layout, TaskStratifiedKFold
+from mtml.selection.grid_search import Fold, score_grid, simplest_good_point
+from mtml.selection.scores import for_fold, get_scorer
+from mtml.selection.sharing import gamma_grid, is_quadratic
+from mtml.solver import solving
+from mtml.solver.divergences import Divergence
 
 FOLDS = 3
 

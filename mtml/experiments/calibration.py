@@ -13,16 +13,16 @@ import numpy as np
 from scipy.stats import sem
 from sklearn.base import clone
 
+from mtml.data.examples import positions_by
+from mtml.ensemble.probabilities import NEIGHBORS, class_distances, fit_sharpness, soft_vote
 from mtml.estimators.solved import SolvedClassifier
-from mtml.examples import members
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.preparation import fit_arguments
 from mtml.experiments.splits import cross_validation
-from mtml.linalg import Array
-from mtml.probabilities import NEIGHBORS, class_distances, fit_sharpness, soft_vote
-from mtml.solvers import solving
-from mtml.tuning.held_out import by_class
+from mtml.numerics.linalg import Array
+from mtml.selection.held_out import by_class
+from mtml.solver import solving
 
 FOLDS = 3
 ENOUGH_HELD_OUT = 150
@@ -50,7 +50,7 @@ class Refits:
 
     @cached_property
     def sharpness(self) -> float | None:
-        """That of `mtml.probabilities`, or None if the estimator grades its own votes."""
+        """That of `mtml.ensemble.probabilities`, or None if the estimator grades its own votes."""
         usual = {"rule": "votes", "n_votes": 1, "class_weight": None}
         is_lone_vote = all(getattr(self.estimator, name, v) == v for name, v in usual.items())
         if not (hasattr(self.estimator, "kneighbors") and is_lone_vote):
@@ -75,7 +75,7 @@ class Refits:
         tasks = data.task_codes[np.concatenate([refit.test for refit in refits])]
         shuffles = np.clip(SHUFFLED_ROWS // (len(tasks) * width), 1, MOST_SHUFFLES)
         rng, donors = np.random.default_rng(self.seed), np.empty((shuffles, len(coded)), int)
-        for _, own in members(data.task_codes):
+        for _, own in positions_by(data.task_codes):
             donors[:, own] = rng.permuted(np.tile(own, (shuffles, 1)), axis=1)
 
         def shuffled(refit: _Refit, column: int) -> Array:
@@ -91,7 +91,7 @@ class Refits:
             [[shuffled(refit, column) for column in range(width)] for refit in refits]
         )
         rises, found = after - np.concatenate(before), np.full((2, len(data.tasks), width), np.nan)
-        for task, own in (pair for pair in members(tasks) if len(pair[1]) > 1):
+        for task, own in (pair for pair in positions_by(tasks) if len(pair[1]) > 1):
             found[:, task] = rises[:, own].mean(axis=1), sem(rises[:, own], axis=1)
         return found
 

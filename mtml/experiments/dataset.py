@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from mtml.examples import codes, count_rows, share_labels
+from mtml.data.examples import codes, count_rows, share_labels
 from mtml.exceptions import InputError
-from mtml.tuning.folds import Layout
+from mtml.selection.folds import Layout
 
 
 @dataclass(frozen=True, eq=False)

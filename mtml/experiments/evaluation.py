@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mtml.examples import count_rows
+from mtml.data.examples import count_rows
 from mtml.experiments.calibration import graded_votes
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.method import Method
@@ -17,9 +17,9 @@ from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import Split, make_split
 from mtml.experiments.training import Fitted, Training
 from mtml.geometry import geometry_preserving_probability
-from mtml.tuning.held_out import HeldOut, by_class
-from mtml.tuning.scores import PROBABILITIES, RANKING, get_score, score_tasks, task_errors
-from mtml.tuning.search_scores import first_results
+from mtml.selection.held_out import HeldOut, by_class
+from mtml.selection.retrieval_scores import first_results
+from mtml.selection.scores import PROBABILITIES, RANKING, get_score, score_tasks, task_errors
 
 PER_TASK = ("error", "balanced_error", "n_train", "n_test", "geometry")
 SCALARS = ("fit_seconds", "objective", "duality_gap", "n_iter")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mtml.exceptions import InputError, suggestion
-from mtml.tuning import is_search_score
+from mtml.selection import is_search_score
 
 # Values to try, or a function of (features, labels, tasks) for values that follow the data.
 Candidates = Sequence[Any] | Callable[..., Sequence[Any]]

@@ -7,7 +7,7 @@ from typing import Any
 
 from mtml.exceptions import InputError, suggestion
 from mtml.experiments.method import Method, Stage
-from mtml.tuning import WHILE_TUNING
+from mtml.selection import WHILE_TUNING
 
 __all__ = ["Method", "get_method", "method_names"]
 
@@ -22,11 +22,11 @@ def _weights(
     axis: int, positions: Sequence[int], quadratic: bool, X: Any, y: Any, task: Any
 ) -> list[float]:
     """Values of gamma (axis 0) or gamma0 (axis 1) from the grid of `MultiTaskLMNNCV`."""
-    from mtml.examples import members
-    from mtml.learners.supervision import Targets
-    from mtml.tuning.sharing import gamma_grid
+    from mtml.data.examples import positions_by
+    from mtml.metrics.learners.supervision import Targets
+    from mtml.selection.sharing import gamma_grid
 
-    tasks = [Targets().task(X[own], y[own]) for _, own in members(task)]
+    tasks = [Targets().task(X[own], y[own]) for _, own in positions_by(task)]
     if all(part.targets.max() < 0 for part in tasks):
         return [1.0]
     values = gamma_grid(tasks, 0.5, None, quadratic=quadratic)[axis]

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import has_fit_parameter
 
+from mtml.estimators.preprocessing import Preprocessor
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.method import Method
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import Split
-from mtml.preprocessing import Preprocessor
 
 
 @dataclass(frozen=True)

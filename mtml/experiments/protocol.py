@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from mtml.exceptions import InputError, suggestion
-from mtml.tuning import ACROSS, is_search_score
-from mtml.tuning.scores import get_score
+from mtml.selection import ACROSS, is_search_score
+from mtml.selection.scores import get_score
 
 TUNINGS = ("none", "cv", "holdout", "resplit", "fit")
 SHARE, PER_TASK, PER_CLASS = UNITS = ("ratios", "rows_per_task", "rows_per_class")
@@ -48,7 +48,7 @@ class Protocol:
         What tuning maximises, averaged over tasks. The default is accuracy, or with "fit" the
         method's own.
     scores : sequence of str
-        Further scores of the test rows, by their names in `mtml.tuning.scores`.
+        Further scores of the test rows, by their names in `mtml.selection.scores`.
     keep_predictions : bool
         Keep each test row's label, prediction and probabilities.
     standardize, center_tasks, normalize, pca

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mtml.examples import joint_codes, members
+from mtml.data.examples import joint_codes, positions_by
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.protocol import PER_CLASS, SHARE, Protocol
-from mtml.tuning import is_search_score
-from mtml.tuning.folds import Layout, deal
-from mtml.tuning.searching import (
+from mtml.selection import is_search_score
+from mtml.selection.folds import Layout, deal
+from mtml.selection.retrieval_folds import (
     CLASS_TURNS,
     deal_for_search,
     fold_of_classes,
@@ -230,7 +230,7 @@ def _count_out(
 def _places(keys: np.ndarray) -> np.ndarray:
     """How many equal keys come before each."""
     places = np.empty_like(keys)
-    for _, own in members(keys):
+    for _, own in positions_by(keys):
         places[own] = np.arange(len(own))
     return places
 

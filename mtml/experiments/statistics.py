@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from mtml.tuning.scores import class_weights, task_errors
+from mtml.selection.scores import class_weights, task_errors
 
 
 class PairedTest(NamedTuple):

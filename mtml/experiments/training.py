@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mtml.digest import digest
+from mtml.estimators.preprocessing import Preprocessor
 from mtml.exceptions import NothingToLearnError
 from mtml.experiments.calibration import Refits
 from mtml.experiments.dataset import Dataset
@@ -18,9 +18,9 @@ from mtml.experiments.preparation import Rows, coded, fit_arguments, make_prepro
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import estimator_seed, tuning_draws, tuning_splits
 from mtml.experiments.tuning import Choice, Recipe, Validation
-from mtml.preprocessing import Preprocessor
-from mtml.tuning import search
-from mtml.tuning.refitting import Refitter
+from mtml.selection import search
+from mtml.selection.refitting import Refitter
+from mtml.solver.digest import digest
 
 MOST_BASES = 8
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from mtml.examples import codes
+from mtml.data.examples import codes
 from mtml.exceptions import InputError
 from mtml.experiments.calibration import Refits
 from mtml.experiments.dataset import Dataset
@@ -17,11 +17,11 @@ from mtml.experiments.methods import LOSS_SEARCH, QUICK_LOSS_SEARCH, get_method
 from mtml.experiments.preparation import Rows, prepare
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import Split, tuning_splits
-from mtml.tuning import is_search_score
-from mtml.tuning.folds import Layout
-from mtml.tuning.scores import ACCURACIES, Scorer, get_score, row_weights
-from mtml.tuning.search import Fold, best_point, score_grid
-from mtml.tuning.searching import fold_scorer, require_classes_to_hold_out
+from mtml.selection import is_search_score
+from mtml.selection.folds import Layout
+from mtml.selection.grid_search import Fold, best_point, score_grid
+from mtml.selection.retrieval_folds import fold_scorer, require_classes_to_hold_out
+from mtml.selection.scores import ACCURACIES, Scorer, get_score, row_weights
 
 
 @dataclass

@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from mtml.linalg import Array, gram
+from mtml.data.tasks import UNKNOWN
 from mtml.metrics.dense import leading_map
 from mtml.metrics.low_rank import LowRankMetrics
-from mtml.tasks import UNKNOWN
+from mtml.numerics.linalg import Array, gram
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,9 +4,9 @@ import numpy as np
 from sklearn.covariance import ledoit_wolf_shrinkage, shrunk_covariance
 from sklearn.utils import gen_batches
 
-from mtml.examples import Examples, means_by, members
-from mtml.linalg import Array, compose, gram, spectral, symmetric
-from mtml.neighbors import BLOCK_CELLS, nearest, squared_distances
+from mtml.data.examples import Examples, means_by, positions_by
+from mtml.data.neighbors import BLOCK_CELLS, nearest, squared_distances
+from mtml.numerics.linalg import Array, compose, gram, spectral, symmetric
 
 
 def centre(rows: Array) -> Array:
@@ -70,7 +70,7 @@ def local_fisher(rows: Array, labels: Array, shrinkage: float | None, k: int = 7
     """The map of LFDA: its directions, each times the root of its ratio, the highest first."""
     rows = centre(rows)
     within, between = np.zeros((rows.shape[1],) * 2), gram(rows)
-    for _, own in members(labels):
+    for _, own in positions_by(labels):
         part = centre(rows[own])
         local = _local_scatter(part, k)
         within += local / len(own)
@@ -101,7 +101,7 @@ def _inverse_root(covariance: Array, shrinkage: float) -> Array:
 
 
 def _within(rows: Array, labels: Array) -> Array:
-    return np.vstack([_contrasts(rows[own]) for _, own in members(labels)])
+    return np.vstack([_contrasts(rows[own]) for _, own in positions_by(labels)])
 
 
 def _contrasts(rows: Array) -> Array:

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from mtml.linalg import Array, gram, square_root, summed, symmetric_factor
-from mtml.tasks import UNKNOWN
+from mtml.data.tasks import UNKNOWN
+from mtml.numerics.linalg import Array, gram, square_root, summed, symmetric_factor
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from mtml.linalg import Array, compose, gram
+from mtml.data.tasks import UNKNOWN
 from mtml.metrics.dense import DenseMetrics, leading_map
-from mtml.tasks import UNKNOWN
+from mtml.numerics.linalg import Array, compose, gram
 
 
 @dataclass(frozen=True, eq=False)

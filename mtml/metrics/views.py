@@ -6,10 +6,10 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from sklearn.covariance import ledoit_wolf_shrinkage
 
-from mtml.examples import Examples, means_by
-from mtml.linalg import Array, gram
+from mtml.data.examples import Examples, means_by
+from mtml.data.neighbors import squared_distances
 from mtml.metrics.closed_forms import principal_axes, task_offsets
-from mtml.neighbors import squared_distances
+from mtml.numerics.linalg import Array, gram
 
 MOST_GRADIENTS = 2000
 

@@ -5,9 +5,9 @@ from scipy.linalg import eigh, null_space
 from scipy.spatial.distance import cdist
 from scipy.special import xlogy
 
-from mtml.linalg import Array
+from mtml.data.neighbors import nearest
 from mtml.metrics.closed_forms import centre
-from mtml.neighbors import nearest
+from mtml.numerics.linalg import Array
 from mtml.splines.scatter import whitener
 
 # Below this share of the largest eigenvalue, a direction is rounding noise.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mtml.linalg import Array
+from mtml.numerics.linalg import Array
 
 _SHARE_OF_WAY_TO_BOUNDARY = 0.99
 

@@ -9,15 +9,15 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from mtml.data.tasks import TaskColumn, task_position, with_tasks
 from mtml.estimators.base import Estimator
+from mtml.estimators.parameters import with_parameters
 from mtml.exceptions import InputError
-from mtml.linalg import Array
 from mtml.metrics.closed_forms import centre
-from mtml.parameters import with_parameters
+from mtml.numerics.linalg import Array
 from mtml.splines import bases
 from mtml.splines.medoids import k_medoids
 from mtml.splines.scatter import whitener
-from mtml.tasks import TaskColumn, task_position, with_tasks
 
 MOST_ANCHORS = 5000
 _PAPERS_SHARE = 0.3

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.cluster import kmeans_plusplus
 
-from mtml.linalg import Array
-from mtml.neighbors import nearest
+from mtml.data.neighbors import nearest
+from mtml.numerics.linalg import Array
 
 _MAX_ROUNDS = 100
 _BLOCK = 1024

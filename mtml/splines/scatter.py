@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mtml.linalg import Array, gram
 from mtml.metrics.closed_forms import centre
+from mtml.numerics.linalg import Array, gram
 
 # Below this share of the largest singular value, a direction is rounding noise.
 _RANK_TOLERANCE = 1e-9

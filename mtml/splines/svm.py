@@ -19,8 +19,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
-from mtml.linalg import Array
 from mtml.metrics.closed_forms import centre
+from mtml.numerics.linalg import Array
 from mtml.splines.cones import Blocks, Orthant, SecondOrderCone, newton_step
 from mtml.splines.scatter import whitener
 

@@ -4,22 +4,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from mtml.certificate import Certificate
+from mtml.data.examples import codes, joint_codes
+from mtml.data.neighbors import NO_TARGET, target_neighbors
+from mtml.data.tasks import TaskColumn
 from mtml.estimators.checks import require_classes
 from mtml.estimators.euclidean import EuclideanNeighbors
 from mtml.estimators.mapped import MappedNeighbors
 from mtml.estimators.multitask import MultiTaskLMNN
-from mtml.examples import codes, joint_codes
+from mtml.estimators.parameters import with_parameters
 from mtml.exceptions import InputError
-from mtml.learners.base import MAX_ITER
-from mtml.linalg import Array
-from mtml.losses.lmnn import pull_scatter
-from mtml.neighbors import NO_TARGET, target_neighbors
-from mtml.parameters import with_parameters
+from mtml.metrics.learners.base import MAX_ITER
+from mtml.numerics.linalg import Array
+from mtml.solver.certificate import Certificate
+from mtml.solver.losses.lmnn import pull_scatter
 from mtml.splines.bases import radius
 from mtml.splines.features import KernelFeatures, ThinPlateSpline
 from mtml.splines.scatter import least_ratio
-from mtml.tasks import TaskColumn
 
 _HANDED_ON = (
     "gamma",

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from mtml.certificate import Certificate
 from mtml.estimators.one_against_one import OneAgainstOne
-from mtml.linalg import Array
-from mtml.parameters import with_parameters
+from mtml.estimators.parameters import with_parameters
+from mtml.numerics.linalg import Array
+from mtml.solver.certificate import Certificate
 from mtml.splines import svm
 from mtml.splines.features import (
     KernelFeatures,

@@ -8,7 +8,7 @@ from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.utils.estimator_checks import check_estimator
 
 from mtml import LMNN, InputError
-from mtml.preprocessing import Preprocessor
+from mtml.estimators.preprocessing import Preprocessor
 from mtml_storage import load_model, save_model
 
 X = np.random.default_rng(0).normal(size=(30, 5)) * [1, 10, 100, 0.1, 3] + 7

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mtml.probabilities import class_distances, fit_sharpness, soft_vote
+from mtml.ensemble.probabilities import class_distances, fit_sharpness, soft_vote
 
 
 def test_the_nearest_class_is_the_most_probable_and_an_absent_one_impossible():

@@ -2,8 +2,8 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from mtml import toy
 from mtml.exceptions import InputError
+from mtml.experiments import toy
 from mtml.transfer import transfer_metric
 
 

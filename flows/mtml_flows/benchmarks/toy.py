@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mtml import toy
 from mtml.exceptions import InputError
+from mtml.experiments import toy
 from mtml_flows.report import default_path, formats, write_report
 from mtml_flows.report.toy_page import toy_tables
 from mtml_flows.runtime.services import run_flow, step

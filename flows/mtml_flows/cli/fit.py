@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from mtml.exceptions import InputError
 from mtml.experiments.methods import Method, get_method, method_names
-from mtml.tuning import check_goal, is_search_score
+from mtml.selection import check_goal, is_search_score
 from mtml_flows.cli import table_options
 from mtml_flows.cli.options import add_cluster_options
 
@@ -70,9 +70,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mtml.preprocessing import Preprocessor
-    from mtml.tuning.folds import Layout
-    from mtml.tuning.search_scores import goal_scores
+    from mtml.estimators.preprocessing import Preprocessor
+    from mtml.selection.folds import Layout
+    from mtml.selection.retrieval_scores import goal_scores
     from mtml_flows.own_data.training import Cluster, fit_table, solver_progress
     from mtml_storage.models import save_model
     from mtml_storage.models.view import format_facts, model_facts

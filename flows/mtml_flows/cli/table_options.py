@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from mtml.tuning import GOALS
+from mtml.selection import GOALS
 
 if TYPE_CHECKING:
     from mtml_flows.own_data.applying import Application

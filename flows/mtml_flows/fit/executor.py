@@ -19,10 +19,10 @@ from dask.typing import Key
 from distributed import Client, Future, KilledWorker, Worker, get_worker, wait
 from distributed.comm import CommClosedError
 
-from mtml.linalg import Array
-from mtml.losses.base import Loss
-from mtml.parallel import threads
-from mtml.solvers.executor import TasksLostError, added
+from mtml.numerics.linalg import Array
+from mtml.numerics.parallel import threads
+from mtml.solver.executor import TasksLostError, added
+from mtml.solver.losses.base import Loss
 from mtml_flows.runtime.cluster import check_workers
 from mtml_flows.runtime.dask_adapter import is_connected
 

@@ -5,9 +5,9 @@ from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from mtml.solvers import solving
-from mtml.solvers.context import current
-from mtml.solvers.executor import TasksLostError
+from mtml.solver import solving
+from mtml.solver.context import current
+from mtml.solver.executor import TasksLostError
 from mtml_flows.runtime.cluster import check_choice
 from mtml_flows.runtime.services import run_flow, step
 from mtml_storage.store.checkpoints import open_checkpoints

@@ -12,10 +12,10 @@ from mtml.experiments.dataset import Dataset
 from mtml.experiments.methods import get_method
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import LEFT_OUT_TEST_SHARE, left_out_tasks, make_split
-from mtml.tuning import check_goal, is_search_score
-from mtml.tuning.scores import get_score
-from mtml.tuning.search_scores import goal_scores
-from mtml.tuning.searching import FOLDS
+from mtml.selection import check_goal, is_search_score
+from mtml.selection.retrieval_folds import FOLDS
+from mtml.selection.retrieval_scores import goal_scores
+from mtml.selection.scores import get_score
 from mtml_flows.experiment import Experiment
 from mtml_flows.report.verdict import (
     ALONE,

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from mtml.estimators.preprocessing import Preprocessor
 from mtml.experiments.preparation import Rows, fit_arguments
 from mtml.experiments.tuning import Recipe
-from mtml.preprocessing import Preprocessor
-from mtml.solvers import solving
-from mtml.solvers.progress import Progress
+from mtml.solver import solving
+from mtml.solver.progress import Progress
 from mtml_flows.runtime.progress import Bar, progress_bar
 from mtml_storage.models import TableModel
 from mtml_storage.tables import TableData

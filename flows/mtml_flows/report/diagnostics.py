@@ -12,7 +12,7 @@ from matplotlib.figure import Figure as Canvas
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from mtml.tuning.held_out import HeldOut
+from mtml.selection.held_out import HeldOut
 from mtml_flows.report import drawing, figures
 from mtml_flows.report.drawing import label, svg
 from mtml_flows.report.page import Block, Figure, Folded, Row, Table, Text

@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 
+from mtml.data.tasks import listing
 from mtml.experiments.protocol import SHARE
-from mtml.tasks import listing
-from mtml.tuning import is_search_score
+from mtml.selection import is_search_score
 from mtml_flows.report.measures import Measure
 from mtml_flows.report.results import Results
 

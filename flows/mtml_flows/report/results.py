@@ -13,7 +13,7 @@ from mtml.exceptions import InputError
 from mtml.experiments.methods import Method, get_method
 from mtml.experiments.protocol import SHARE
 from mtml.experiments.statistics import mean_interval, paired_test, pooled_errors
-from mtml.tuning import is_search_score
+from mtml.selection import is_search_score
 from mtml_flows.report.formats import share
 from mtml_flows.report.measures import Measure
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure as Canvas
 from scipy.special import kl_div
 
 from mtml.experiments.statistics import mean_interval
-from mtml.linalg import square_root
+from mtml.numerics.linalg import square_root
 from mtml_flows.report.drawing import INK, PALETTE, SOFT, svg
 from mtml_flows.report.page import Figure, Page, Section, Table, Text
 from mtml_storage.store.whole import read_store

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mtml.tuning.scores import ACCURACIES
+from mtml.selection.scores import ACCURACIES
 from mtml_flows.report.findings import against_plain, harmed_tasks, own_against_built_in, versus
 from mtml_flows.report.measures import Measure
 from mtml_flows.report.page import Table

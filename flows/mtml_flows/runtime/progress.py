@@ -9,7 +9,7 @@ from typing import Protocol
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from mtml.solvers.progress import TimeLeft
+from mtml.solver.progress import TimeLeft
 
 _LOG_SECONDS = 15.0
 _LOG_WIDTH = 20

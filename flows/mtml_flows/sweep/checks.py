@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from mtml.data.examples import count_rows
 from mtml.estimators.base import Estimator
-from mtml.examples import count_rows
 from mtml.exceptions import InputError, suggestion
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.evaluation import PER_TASK, SCALARS
 from mtml.experiments.method import Method
 from mtml.experiments.protocol import PER_CLASS, SHARE, Protocol
 from mtml.experiments.splits import make_split, tuning_draws
-from mtml.tuning import is_search_score
-from mtml.tuning.scores import get_score
+from mtml.selection import is_search_score
+from mtml.selection.scores import get_score
 from mtml_flows.experiment import Experiment
 from mtml_storage.runs.schema import BOOKKEEPING, CELL_LABELS
 

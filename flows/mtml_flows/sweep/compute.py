@@ -16,7 +16,7 @@ from mtml.experiments.evaluation import Outcome
 from mtml.experiments.methods import get_method
 from mtml.experiments.splits import Split
 from mtml.experiments.training import forget
-from mtml.solvers import solving
+from mtml.solver import solving
 from mtml_flows.sweep.jobs import Cell, Checkpoint, Job, Result, Snapshot, Workload
 
 Emit = Callable[[Result | Checkpoint], None]

@@ -39,7 +39,7 @@ def main() -> None:
             events.write(pickle.dumps(event, pickle.HIGHEST_PROTOCOL))
             events.flush()
 
-    from mtml.solvers import SOLVER_VERSION
+    from mtml.solver import SOLVER_VERSION
     from mtml_flows.sweep.compute import compute, ready_for
 
     send(Ready(version("mtml"), SOLVER_VERSION))

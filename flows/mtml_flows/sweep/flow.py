@@ -10,12 +10,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mtml.data.tasks import listing
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.evaluation import PER_TASK, SCALARS
 from mtml.experiments.splits import left_out_tasks, make_split
-from mtml.solvers import SOLVER_VERSION
-from mtml.tasks import listing
+from mtml.solver import SOLVER_VERSION
 from mtml_flows.experiment import Experiment
 from mtml_flows.own_estimators import shipment
 from mtml_flows.runtime.cluster import check_choice

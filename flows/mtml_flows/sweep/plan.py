@@ -15,7 +15,7 @@ from itertools import product
 from typing import Any
 
 from mtml.experiments.methods import get_method
-from mtml.tuning import PATH_PARAMETERS, PREDICTION_PARAMETERS
+from mtml.selection import PATH_PARAMETERS, PREDICTION_PARAMETERS
 from mtml_flows.sweep.jobs import Cell, Setting, Step
 from mtml_storage.runs.reader import SplitName, ratios_of
 from mtml_storage.runs.schema import NO_DRAW

@@ -19,8 +19,8 @@ from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.protocol import Format1Protocol, Protocol
 from mtml.experiments.splits import left_out_tasks
-from mtml.solvers import SOLVER_VERSION
-from mtml.tuning.scores import get_score
+from mtml.selection.scores import get_score
+from mtml.solver import SOLVER_VERSION
 from mtml_flows.experiment import Experiment
 from mtml_flows.sweep.data import portable_config
 from mtml_flows.sweep.plan import Plan

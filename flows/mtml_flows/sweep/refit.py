@@ -9,7 +9,7 @@ import xarray as xr
 
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
-from mtml.solvers import SOLVER_VERSION
+from mtml.solver import SOLVER_VERSION
 from mtml_flows.experiment import load_experiment
 from mtml_flows.own_estimators import OwnMethod, shipment
 from mtml_flows.sweep.compute import compute, ready_for

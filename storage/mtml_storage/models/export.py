@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from mtml.ensemble.prototypes import FEWEST_ROWS_BEHIND_A_MEAN
 from mtml.exceptions import InputError
-from mtml.rules.prototypes import FEWEST_ROWS_BEHIND_A_MEAN
 from mtml_storage.models import parts
 from mtml_storage.models.table_model import TableModel
 from mtml_storage.tables.names import listing

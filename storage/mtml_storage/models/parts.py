@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from mtml.data.tasks import ONLY_TASK
 from mtml.exceptions import InputError
-from mtml.limits import available_memory, dense_bytes, installed_memory
 from mtml.metrics import DenseMetrics, Metrics
-from mtml.solvers.state import HISTORY
-from mtml.tasks import ONLY_TASK
+from mtml.numerics.limits import available_memory, dense_bytes, installed_memory
+from mtml.solver.state import HISTORY
 from mtml_storage.models.table_model import TableModel
 from mtml_storage.tables.reading import ONE_TASK
 

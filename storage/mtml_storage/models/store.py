@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from mtml.exceptions import InputError
-from mtml.linalg import gram
 from mtml.metrics import LowRankMetrics
+from mtml.numerics.linalg import gram
 from mtml_storage.models import parts
 from mtml_storage.models.codec import Packer, unpack
 from mtml_storage.models.table_model import TableModel

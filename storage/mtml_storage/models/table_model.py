@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from mtml.data.tasks import UNKNOWN
+from mtml.ensemble.probabilities import NEIGHBORS, class_distances, soft_vote
 from mtml.estimators.pairs import PairDecisions
+from mtml.estimators.preprocessing import Preprocessor
 from mtml.exceptions import InputError
-from mtml.preprocessing import Preprocessor
-from mtml.probabilities import NEIGHBORS, class_distances, soft_vote
-from mtml.tasks import UNKNOWN
 from mtml_storage.tables.names import listing, match_value, suggestion
 from mtml_storage.tables.new_rows import RowStream
 from mtml_storage.tables.reading import DETECT, Origins, TableData

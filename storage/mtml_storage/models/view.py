@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mtml.examples import members
+from mtml.data.examples import positions_by
 from mtml.exceptions import InputError
-from mtml.linalg import gram
 from mtml.metrics import Metrics
+from mtml.numerics.linalg import gram
 from mtml_storage.models import parts
 from mtml_storage.models.store import KIND, load_model
 from mtml_storage.models.table_model import TableModel
@@ -163,7 +163,7 @@ def _stress(model: Any, metrics: Metrics, rows: np.ndarray | None) -> np.ndarray
 def _embed_training_rows(estimator: Any, rows: np.ndarray, codes: Any) -> np.ndarray | None:
     if (metrics := parts.linear_metrics(estimator)) is not None:
         embedded = np.empty((len(rows), metrics.width))
-        for code, own in members(codes):
+        for code, own in positions_by(codes):
             embedded[own] = metrics.embed(rows[own], code)
         return embedded
     if not hasattr(estimator, "transform"):

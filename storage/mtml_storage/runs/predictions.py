@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mtml.tuning.held_out import HeldOut
+from mtml.selection.held_out import HeldOut
 from mtml_storage.runs.table import Rows, Table
 
 _FIELDS = {"task_code": "tasks", "label": "labels", "prediction": "predicted"}

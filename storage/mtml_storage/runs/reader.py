@@ -12,8 +12,8 @@ import pandas as pd
 
 from mtml.exceptions import InputError, suggestion
 from mtml.experiments.splits import Split
-from mtml.tuning.held_out import HeldOut
-from mtml.tuning.scores import get_score, score_tasks
+from mtml.selection.held_out import HeldOut
+from mtml.selection.scores import get_score, score_tasks
 from mtml_storage.runs import predictions, schema
 from mtml_storage.runs.table import Rows, Table
 from mtml_storage.store import lease

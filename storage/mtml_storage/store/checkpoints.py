@@ -28,7 +28,7 @@ _SLOT_FILE = re.compile(rf"({_KEY.pattern})/[01]/")
 
 
 class Checkpoints:
-    """The last snapshot of each problem, in the form that `mtml.solvers.solving` takes."""
+    """The last snapshot of each problem, in the form that `mtml.solver.solving` takes."""
 
     def __init__(
         self, location: Location, check_lease: Callable[[], None], interval: float = 0.0

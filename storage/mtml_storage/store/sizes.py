@@ -3,7 +3,7 @@
 import psutil
 
 from mtml.exceptions import InputError
-from mtml.limits import available_memory
+from mtml.numerics.limits import available_memory
 
 _HARMLESS_BYTES = 64 * 2**20
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from mtml.data.tasks import LARGEST_VALUE
 from mtml.exceptions import InputError
-from mtml.tasks import LARGEST_VALUE
 from mtml_storage.tables.cells import cell_text, read_numbers
 from mtml_storage.tables.labelled import Part
 from mtml_storage.tables.names import count, listing, match_value, number_texts, quote

@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.datasets import load_wine
 
 import mtml
-from mtml.solvers import solving
+from mtml.solver import solving
 from mtml_flows.fit import executor, fit_on_cluster
 from mtml_flows.fit.executor import DaskExecutor
 from mtml_flows.runtime import dask_adapter

@@ -13,7 +13,7 @@ import numpy as np
 
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.evaluation import PER_TASK, SCALARS, Outcome
-from mtml.solvers.context import current
+from mtml.solver.context import current
 from mtml_flows.experiment import Experiment
 from mtml_flows.sweep.flow import Sweep
 

@@ -21,7 +21,7 @@ from mtml.baselines.itml import ITMLProblem
 from mtml.baselines.local_metrics import BasisProblem, WeightProblem, graph_laplacian
 from mtml.baselines.svm import LibSVC
 from mtml.baselines.triplets import Triplets, nearest_impostors
-from mtml.neighbors import target_neighbors
+from mtml.data.neighbors import target_neighbors
 
 
 def blobs(n=24, classes=3, seed=0):

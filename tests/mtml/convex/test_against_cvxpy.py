@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from mtml import LMNN, AdditiveLMNN, ConstrainedMetric, MultiTaskLMNN, TaskRelationshipMetric
-from mtml.learners.joint import JointLearner, tied_by
-from mtml.learners.separate import SeparateLearner
-from mtml.learners.supervision import Targets
-from mtml.losses import scan_schedule
+from mtml.metrics.learners.joint import JointLearner, tied_by
+from mtml.metrics.learners.separate import SeparateLearner
+from mtml.metrics.learners.supervision import Targets
+from mtml.solver.losses import scan_schedule
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 MODELS = ["von_neumann", "frobenius", "additive"]
@@ -174,7 +174,7 @@ def test_weighted_rows(oracle, monkeypatch, way):
     losses = [
         partial(oracle.convex_lmnn_loss, t.rows, t.labels, mu=0.3, weights=t.weights) for t in tasks
     ]
-    monkeypatch.setattr("mtml.couplings.low_rank.pays", lambda *_: way == "low rank")
+    monkeypatch.setattr("mtml.solver.couplings.low_rank.pays", lambda *_: way == "low rank")
     if way == "sampled":
         tight = {"PAIRS_PER_ROW": 6, "SAMPLE_PER_ROW": 6, "LEAST_BUDGET": 0, "LEAST_SAMPLE": 0}
         for name, value in tight.items():

@@ -7,7 +7,7 @@ from sklearn.datasets import make_blobs
 from sklearn.preprocessing import StandardScaler
 
 from mtml import LMNN, AdditiveLMNN, ConstrainedMetric, InputError, MultiTaskLMNN, MultiTaskLMNNCV
-from mtml.losses import scan_schedule
+from mtml.solver.losses import scan_schedule
 
 pytestmark = pytest.mark.filterwarnings("error")
 WEIGHTS = [(1e-3, 1e-3), (1, 1), (1e3, 1e-3), (1e6, 1), (1e-3, 1e3), (1, 1e6), (1e6, 1e6)]
@@ -121,7 +121,7 @@ def test_sampling_crowded_rows_keeps_the_certificate_exact(oracle, monkeypatch, 
 
 
 def test_the_objective_covers_all_triplets_when_scans_are_skipped_and_threaded(oracle, monkeypatch):
-    monkeypatch.setattr("mtml.parallel.WORTH_A_THREAD", 1e3)
+    monkeypatch.setattr("mtml.numerics.parallel.WORTH_A_THREAD", 1e3)
     X, y = oracle.blobs(n=1200, d=12, classes=6, separation=1.0)
     model = LMNN(n_jobs=3).fit(X[:, 1:], y)
     assert model.duality_gap_ <= 1e-3
@@ -173,7 +173,7 @@ def test_bad_parameters_are_named(oracle, params, message):
 def test_sizes_past_the_limits_are_refused_with_advice(oracle, monkeypatch):
     with pytest.raises(InputError, match="PCA"):
         LMNN().fit(np.zeros((4, 5000)), [0, 0, 1, 1])
-    monkeypatch.setattr("mtml.limits.available_memory", lambda: 1e6)
+    monkeypatch.setattr("mtml.numerics.limits.available_memory", lambda: 1e6)
     with pytest.raises(InputError, match=r"memory.*PCA"):
         MultiTaskLMNN(task_column=0).fit(*oracle.blobs(n=120, d=100))
 

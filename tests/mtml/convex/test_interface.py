@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 import mtml
 from mtml import LMNN, Divergence, InputError, MultiTaskLMNN, TaskStratifiedKFold
-from mtml.neighbors import nearest, vote
+from mtml.data.neighbors import nearest, vote
 
 
 @pytest.fixture

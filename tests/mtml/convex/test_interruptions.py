@@ -9,7 +9,7 @@ import pytest
 from sklearn.base import clone
 
 import mtml
-from mtml.solvers import solving
+from mtml.solver import solving
 
 
 class Memory:

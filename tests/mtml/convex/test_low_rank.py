@@ -7,11 +7,11 @@ import pytest
 from sklearn.base import clone
 
 from mtml import ConstrainedMetric, MultiTaskLMNN
-from mtml.couplings import frames, low_rank
 from mtml.estimators.euclidean import EuclideanNeighbors
-from mtml.linalg import Spectrum
 from mtml.metrics import DenseMetrics, LowRankMetrics
-from mtml.solvers import solving
+from mtml.numerics.linalg import Spectrum
+from mtml.solver import solving
+from mtml.solver.couplings import frames, low_rank
 from mtml_storage import load_model, save_model
 from mtml_storage.models.view import model_view, verify_model
 from mtml_storage.store.whole import read_store
@@ -32,7 +32,7 @@ def few_rows(sizes=(6, 6, 5, 7, 6, 4, 6, 1), d=30, seed=0):
 @pytest.fixture
 def fit(monkeypatch):
     def fit(model, X, y, low_rank=True):
-        monkeypatch.setattr("mtml.couplings.low_rank.pays", lambda *_: low_rank)
+        monkeypatch.setattr("mtml.solver.couplings.low_rank.pays", lambda *_: low_rank)
         model = clone(model).set_params(task_column=0).fit(X, y)
         assert isinstance(model.metric_set_, LowRankMetrics if low_rank else DenseMetrics)
         return model

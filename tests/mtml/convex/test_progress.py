@@ -3,8 +3,8 @@ from itertools import groupby
 import pytest
 
 from mtml import LMNN, MultiTaskClassifier, MultiTaskLMNN, MultiTaskLMNNCV
-from mtml.solvers import solving
-from mtml.solvers.progress import Progress
+from mtml.solver import solving
+from mtml.solver.progress import Progress
 
 SMALL_SEARCH = MultiTaskLMNNCV(gammas=[1, 10], gamma0s=[1], cv=2, task_column=0)
 

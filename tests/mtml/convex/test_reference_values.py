@@ -7,7 +7,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 
 from mtml import LMNN, MultiTaskLMNN
-from mtml.divergences import Frobenius, VonNeumann
+from mtml.solver.divergences import Frobenius, VonNeumann
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 
 from mtml import LMNN, MultiTaskLMNN, MultiTaskLMNNCV, TaskStratifiedKFold
 from mtml.baselines.neighbors import EuclideanNeighbors
-from mtml.divergences import Frobenius, VonNeumann
+from mtml.solver.divergences import Frobenius, VonNeumann
 
 pytestmark = pytest.mark.filterwarnings("error")
 

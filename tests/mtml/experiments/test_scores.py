@@ -18,9 +18,9 @@ from mtml.experiments.methods import get_method
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import cross_validation
 from mtml.experiments.tuning import Validation
-from mtml.tuning import scores
-from mtml.tuning.held_out import HeldOut
-from mtml.tuning.scores import Need, Score, Scorer, get_score
+from mtml.selection import scores
+from mtml.selection.held_out import HeldOut
+from mtml.selection.scores import Need, Score, Scorer, get_score
 
 TASKS = np.arange(120) // 60
 

@@ -7,10 +7,10 @@ from scipy.spatial.distance import cdist
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from mtml import LFDA, RCA, ConstrainedMetric, InputError, MultiTaskLMNNCV, Scorer, SearchMetric
+from mtml.data.neighbors import bridging_targets
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import make_split, tuning_splits
-from mtml.neighbors import bridging_targets
 
 PLAIN = {"form": "whitening", "shrinkage": 1.0, "cut": "none", "unit_length": False}
 

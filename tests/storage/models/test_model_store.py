@@ -154,7 +154,7 @@ def rewrite(store, change):
     [
         ("pathlib", "Path"),
         ("mtml.exceptions", "InputError"),
-        ("mtml.linalg", "np"),
+        ("mtml.numerics.linalg", "np"),
         ("mtml.x", "Y"),
     ],
 )

@@ -1,0 +1,1 @@
+"""Training rows with their tasks, groups and weights, and the checks that they pass."""

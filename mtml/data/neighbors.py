@@ -1,0 +1,131 @@
+"""Exact nearest neighbours in blocks, with ties to the lower row index, and their vote."""
+
+from numbers import Integral
+
+import numpy as np
+
+from mtml.data.examples import positions_by
+from mtml.exceptions import InputError
+from mtml.numerics.linalg import Array
+from mtml.numerics.parallel import each
+
+BLOCK_CELLS = 1 << 19
+NO_TARGET = -1
+
+
+def nearest(
+    queries: Array, rows: Array, k: int, *, exclude_self: bool = False
+) -> tuple[Array, Array]:
+    """Euclidean distances and indices of the k nearest rows of each query, nearest first.
+
+    With `exclude_self`, query i is row i and is not its own neighbour.
+    """
+    k = min(k, len(rows) - exclude_self)
+    if k < 1 or not len(queries):
+        return np.empty((len(queries), k)), np.empty((len(queries), k), dtype=np.intp)
+    centre = rows.mean(axis=0)
+    centred = rows - centre
+    half_norms = np.einsum("ij,ij->i", centred, centred) / 2
+    rounding = 4 * (rows.shape[1] + 2) * np.finfo(float).eps
+    height = max(BLOCK_CELLS // len(rows), 16)
+
+    def search(start: int) -> tuple[Array, Array]:
+        block = queries[start : start + height]
+        shifted = block - centre
+        scores = shifted @ centred.T
+        np.subtract(half_norms, scores, out=scores)
+        if exclude_self:
+            np.fill_diagonal(scores[:, start:], np.inf)
+        # Inner products only shortlist: their rounding would break ties at random.
+        slack = rounding * (np.einsum("ij,ij->i", shifted, shifted) + half_norms.max())
+        kth = scores.min(axis=1) if k == 1 else np.partition(scores, k - 1, axis=1)[:, k - 1]
+        query, row = np.divmod(np.flatnonzero(scores <= (kth + slack)[:, None]), len(rows))
+        squared = _paired_distances(block, query, rows, row)
+        order = np.lexsort((squared, query))
+        chosen = order[np.searchsorted(query, np.arange(len(block)))[:, None] + np.arange(k)]
+        return np.sqrt(squared[chosen]), row[chosen]
+
+    found = each(search, range(0, len(queries), height))
+    return np.vstack([part[0] for part in found]), np.vstack([part[1] for part in found])
+
+
+def squared_distances(first: Array, second: Array) -> Array:
+    """Between all rows of the one and of the other, up to rounding."""
+    centre = second.mean(axis=0)
+    first, second = first - centre, second - centre
+    distances = (-2 * first) @ second.T
+    distances += np.einsum("ij,ij->i", first, first)[:, None]
+    distances += np.einsum("ij,ij->i", second, second)
+    return np.maximum(distances, 0, out=distances)
+
+
+def no_neighbors(n: int, k: int) -> tuple[Array, Array]:
+    """Distances and indices (n, k) to fill in: infinity and -1."""
+    if not isinstance(k, Integral) or k < 1:
+        raise InputError(f"The number of neighbours must be at least 1, not {k!r}.")
+    return np.full((n, k), np.inf), np.full((n, k), NO_TARGET)
+
+
+def _paired_distances(left: Array, first: Array, right: Array, second: Array) -> Array:
+    squared = np.empty(len(first))
+    step = max(BLOCK_CELLS // max(left.shape[1], 1), 1)
+    for start in range(0, len(first), step):
+        part = slice(start, start + step)
+        squared[part] = np.square(left[first[part]] - right[second[part]]).sum(axis=1)
+    return squared
+
+
+def target_neighbors(rows: Array, labels: Array, k: int) -> Array:
+    """Indices (n, k) of each row's nearest rows of its own class; -1 where it has too few."""
+    targets = np.full((len(rows), k), NO_TARGET, dtype=np.intp)
+
+    def fill(label: object) -> None:
+        positions = np.flatnonzero(labels == label)
+        own = rows[positions]
+        _, found = nearest(own, own, k, exclude_self=True)
+        targets[positions, : found.shape[1]] = positions[found]
+
+    classes = np.unique(labels)
+    each(fill, classes, work=rows.size * len(rows) / len(classes))
+    return targets
+
+
+def bridging_targets(rows: Array, labels: Array, tasks: Array, k: int) -> Array:
+    """As `target_neighbors`, but in other tasks, unless no other has the class."""
+    targets = np.full((len(rows), k), NO_TARGET, dtype=np.intp)
+    for _, positions in positions_by(labels):
+        for task, own in positions_by(tasks[positions]):
+            is_alone = len(own) == len(positions)
+            others = positions if is_alone else positions[tasks[positions] != task]
+            _, found = nearest(rows[positions[own]], rows[others], k, exclude_self=is_alone)
+            targets[positions[own], : found.shape[1]] = others[found]
+    return targets
+
+
+def vote_shares(
+    voters: Array, labels: Array, n_classes: int, weights: Array | None = None
+) -> Array:
+    """`vote`, from the voters' positions (n, k) in `labels`, with -1 past the last."""
+    shares = np.empty((len(voters), n_classes))
+    for count, own in positions_by((voters >= 0).sum(axis=1)):
+        near = voters[own, :count]
+        shares[own] = vote(labels[near], n_classes, 1 if weights is None else weights[near])
+    return shares
+
+
+def vote(neighbor_classes: Array, n_classes: int, weights: Array | int = 1) -> Array:
+    """Each class's share of the votes, from class indices (n, k) with the nearest first.
+
+    A tie goes to the class with the nearest row, whose share is raised by one rounding unit so
+    that `argmax` finds it.
+    """
+    n = len(neighbor_classes)
+    queries = np.arange(n)
+    counts = np.zeros((n, n_classes))
+    np.add.at(counts, (queries[:, None], neighbor_classes), weights)
+    support = np.take_along_axis(counts, neighbor_classes, axis=1)
+    winners = neighbor_classes[queries, support.argmax(axis=1)]
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    tied = shares.argmax(axis=1) != winners
+    shares[tied, winners[tied]] = np.nextafter(shares[tied, winners[tied]], 1)
+    return shares

@@ -1,0 +1,90 @@
+"""How a task's labels become constraints on its metric: as target neighbours, or as pairs."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mtml.data.examples import Examples, positions_by
+from mtml.data.neighbors import target_neighbors
+from mtml.numerics.linalg import Array
+from mtml.solver.losses.base import Loss
+from mtml.solver.losses.constraints import ConstraintLoss, pairs_from_labels
+from mtml.solver.losses.lmnn import LMNNLoss
+
+#: The label of rows that only fill up a stack of tasks.
+PADDING = -1
+
+
+class Task(NamedTuple):
+    """One task's training rows, their class codes, and their target neighbours or constraints."""
+
+    rows: Array
+    labels: Array
+    targets: Array
+    #: What each row's terms of the LMNN loss count; None is 1 for all.
+    weights: Array | None = None
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The LMNN loss."""
+
+    n_neighbors: int = 3
+    mu: float = 0.5
+
+    def task(
+        self,
+        rows: Array,
+        labels: Array,
+        embedded: Array | None = None,
+        weights: Array | None = None,
+    ) -> Task:
+        """Targets are the nearest rows of a class, in `embedded` if that is given."""
+        k = max(min(self.n_neighbors, np.bincount(labels).max() - 1), 1)
+        targets = target_neighbors(rows if embedded is None else embedded, labels, k)
+        return Task(rows, labels, targets, weights)
+
+    def loss(self, rows: Array, task: Task) -> Loss:
+        """With `rows` in the solver's coordinates."""
+        labels, apart = np.maximum(task.labels, 0), task.labels == PADDING
+        return LMNNLoss(rows, labels, task.targets, self.mu, apart, weights=task.weights)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Hinges on listed constraints, which labels give as pairs."""
+
+    mu: float
+    upper: float
+    lower: float
+    max_pairs: int
+
+    def task(
+        self,
+        rows: Array,
+        labels: Array,
+        embedded: Array | None = None,
+        weights: Array | None = None,
+    ) -> Task:
+        """Pairs are not weighted."""
+        return Task(rows, labels, pairs_from_labels(labels, self.max_pairs))
+
+    def loss(self, rows: Array, task: Task) -> Loss:
+        return ConstraintLoss(rows, task.targets, self.mu, self.upper, self.lower)
+
+
+Supervision = Targets | Pairs
+
+
+def labelled_tasks(examples: Examples, supervision: Supervision) -> list[Task]:
+    """The tasks that have rows, in order."""
+    weights = getattr(examples, "weights", None)
+    return [
+        supervision.task(
+            examples.rows[own],
+            examples.labels[own],
+            weights=None if weights is None else weights[own],
+        )
+        for _, own in positions_by(examples.tasks)
+    ]

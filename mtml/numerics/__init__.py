@@ -1,0 +1,1 @@
+"""Matrix functions, threads and memory limits, which know nothing of tasks or classes."""

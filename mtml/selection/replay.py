@@ -1,0 +1,64 @@
+"""scikit-learn's scorers on answers that a model gave before, and why one may have no value."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+
+from mtml.numerics.linalg import Array
+from mtml.selection.held_out import HeldOut
+
+ONE_CLASS = "a task has one class only"
+_HUGE = 1e300
+
+
+def if_defined(scorer: Any, held: HeldOut) -> float | str:
+    if held.n_classes < 2:
+        return ONE_CLASS
+    value, lacking = replay(scorer, held), np.setdiff1d(np.arange(held.n_classes), held.labels)
+    if len(lacking) and not np.isnan(value):
+        # There scikit-learn may answer 0 to any prediction, such as for recall without positives.
+        wrong = np.full_like(held.labels, lacking[0])
+        best, worst = (replay(scorer, held.with_answers(sure)) for sure in (held.labels, wrong))
+        value = value if best > worst else np.nan
+    if not np.isnan(value):
+        return value
+    if held.n_classes > 2 and _is_for_two_classes(scorer):
+        return "a task has more than two classes (roc_auc_ovr and f1_macro take more)"
+    if len(lacking):
+        return "a task's test rows lack a class"
+    return "a task's predictions leave it undefined"
+
+
+@cache
+def _is_for_two_classes(scorer: Any) -> bool:
+    three = np.arange(3)
+    return bool(np.isnan(replay(scorer, HeldOut(three, three, three, 3, True).with_answers(three))))
+
+
+def replay(scorer: Any, held: HeldOut) -> float:
+    try:
+        return float(scorer(_Replay(held), held.labels[:, None], held.labels))
+    except ValueError:
+        return np.nan
+
+
+class _Replay(ClassifierMixin, BaseEstimator):
+    """Gives a scorer the answers that a model has given before."""
+
+    def __init__(self, held: Any) -> None:
+        self.held, self.classes_ = held, np.arange(held.n_classes)
+
+    def predict(self, X: Any) -> Array:
+        return self.held.predicted
+
+    @available_if(lambda self: self.held.probabilities is not None)
+    def predict_proba(self, X: Any) -> Array:
+        return self.held.probabilities
+
+    @available_if(lambda self: self.held.decisions is not None)
+    def decision_function(self, X: Any) -> Array:
+        decisions = self.held.decisions.clip(-_HUGE, _HUGE)
+        return decisions[:, 1] - decisions[:, 0] if self.held.n_classes == 2 else decisions

@@ -1,0 +1,110 @@
+"""Folds on which a metric is scored for search or verification."""
+
+import numpy as np
+
+from mtml.data.examples import joint_codes, positions_by
+from mtml.exceptions import InputError
+from mtml.numerics.linalg import Array
+from mtml.selection import ACROSS
+from mtml.selection.folds import Layout, deal
+from mtml.selection.retrieval import Search
+from mtml.selection.scores import Scorer
+
+#: One class in so many is held out at a time. Search wants large folds, so there are as few.
+CLASS_TURNS = FOLDS = 3
+MOST_QUERIES = 500
+
+
+def held_out_classes(layout: Layout, turn: int, ranks: Array) -> Array:
+    """Whether each row is of the third of the classes whose turn it is.
+
+    They are dealt in the order of `ranks`, each task's apart if they have their own. At least two
+    are held out, since a search among one class cannot fail, and at least two stay.
+    """
+    require_classes_to_hold_out(layout)
+    held = []
+    for own in _dealt_apart(layout):
+        own = np.roll(own[np.argsort(ranks[own])], -(turn * len(own) // CLASS_TURNS))
+        held.append(own[: max(round(len(own) / CLASS_TURNS), 2)])
+    return np.isin(layout.classes, np.concatenate(held))
+
+
+def can_hold_out_classes(layout: Layout) -> bool:
+    return bool(_dealt_apart(layout))
+
+
+def _dealt_apart(layout: Layout) -> list[Array]:
+    """All classes, or each task's own, where there are enough to hold some out."""
+    first = np.unique(layout.classes, return_index=True)[1]
+    homes = layout.tasks[first] * (not layout.shares_labels)
+    return [own for _, own in positions_by(homes) if len(own) >= 4]
+
+
+def require_classes_to_hold_out(layout: Layout) -> None:
+    if not can_hold_out_classes(layout):
+        raise InputError(
+            "holding out whole classes needs a task with at least 4 of them, 2 to learn from and "
+            "2 to search among; do without unseen classes"
+        )
+
+
+def without_classes(
+    layout: Layout, train: Array, pool: Array, is_held: Array
+) -> tuple[Array, Array]:
+    """`train` less the held classes, and their rows in `pool` outside its groups."""
+    train = train[~is_held[train]]
+    return train, pool[is_held[pool] & ~np.isin(layout.groups[pool], layout.groups[train])]
+
+
+def fold_of_classes(layout: Layout, fold: Array, is_held: Array) -> tuple[Array, Array]:
+    """As `without_classes`, on all rows. A group that has both kinds is tested if in `fold`."""
+    is_tested = np.isin(layout.groups, layout.groups[fold[is_held[fold]]])
+    return without_classes(layout, np.flatnonzero(~is_tested), np.arange(len(is_held)), is_held)
+
+
+def deal_for_search(name: str, layout: Layout, n_folds: int, ranks: Array) -> Array:
+    """Each row's fold. Where most rows would find no match in theirs, groups are dealt in twos.
+
+    Letting them search the training rows instead would flatter the metric that overfits most.
+    """
+    folds, across = deal(layout, n_folds, ranks, spread=False), name.endswith(ACROSS)
+    apart = Search(layout.tasks, joint_codes(layout.classes, folds), layout.groups, across)
+    if 2 * np.count_nonzero(apart.matches) > np.count_nonzero(Search(*layout, across).matches):
+        return folds
+    layout, firsts = layout._replace(tasks=layout.tasks * (not across)), np.arange(len(ranks))
+    for groups in layout.stratified_groups(ranks):
+        firsts[groups] = groups[np.arange(len(groups)) // 2 * 2]
+    kept, twos = np.unique(firsts, return_inverse=True)
+    return deal(layout._replace(groups=twos[layout.groups]), n_folds, ranks[kept], spread=False)
+
+
+def search_splits(
+    name: str, layout: Layout, rng: np.random.RandomState, *, unseen_classes: bool
+) -> list[tuple[Array, Array]]:
+    """Training and held-out rows to tune on. Classes are held out only if there are enough."""
+    places = deal_for_search(name, layout, FOLDS, rng.permutation(layout.n_groups))
+    splits = [(np.flatnonzero(places != at), np.flatnonzero(places == at)) for at in range(FOLDS)]
+    ranks = rng.permutation(layout.classes.max() + 1)
+    if unseen_classes and can_hold_out_classes(layout):
+        splits = [
+            fold_of_classes(layout, test, held_out_classes(layout, turn, ranks))
+            for turn, (_, test) in enumerate(splits)
+        ]
+    # Neither ties nor the choice of queries may go by the order of the table.
+    return [(train, rng.permutation(test)) for train, test in splits if len(train) and len(test)]
+
+
+def fold_scorer(name: str, layout: Layout, tested: Array) -> Scorer:
+    """For the held-out rows of one of `search_splits`."""
+    queries = np.arange(min(len(tested), MOST_QUERIES))
+    return Scorer(name, layout.shares_labels, layout.tasks[tested], layout.groups[tested], queries)
+
+
+def sample_of_classes(classes: Array, most: int, rng: np.random.RandomState) -> Array:
+    """About so many positions. Classes go before they get too small for their rows to match."""
+    if len(classes) <= most:
+        return np.arange(len(classes))
+    parts = [rng.permutation(own) for _, own in positions_by(classes)]
+    each = max(most // len(parts), 12)
+    chosen = np.concatenate([parts[at][:each] for at in rng.permutation(len(parts))])
+    return np.sort(chosen[:most])
