@@ -44,7 +44,7 @@ def test_arrays_come_back_as_written(store):
 @pytest.mark.filterwarnings("error")
 def test_plain_zarr_and_xarray_open_it(store):
     group = zarr.open_group(store, mode="r")
-    assert group.attrs["format_version"] == 2
+    assert group.attrs["format_version"] == 3
     assert group["metric"].metadata.codecs[-1].to_dict()["name"] == "crc32c"
     data = xr.open_zarr(store, consolidated=False)
     assert data.metric.sel(task="007").values[0, 0] == 9
@@ -67,7 +67,7 @@ def test_newer_format_and_other_kind_are_refused(store):
     with pytest.raises(InputError, match="holds a model, not a run"):
         read_store(store, "run")
     root = json.loads((store / "zarr.json").read_text())
-    root["attributes"]["format_version"] = 3
+    root["attributes"]["format_version"] = 4
     (store / "zarr.json").write_text(json.dumps(root))
     with pytest.raises(InputError, match="install a newer mtml"):
         store_kind(store)

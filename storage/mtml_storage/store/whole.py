@@ -35,7 +35,7 @@ from mtml_storage.store.manifest import (
 from mtml_storage.store.output import atomic_file, check_output, is_draft
 
 #: What new stores are written in. Every earlier format opens too.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 Variables = Mapping[str, tuple[Sequence[str], np.ndarray]]
 # File managers leave these in any folder that they show. They stay, and stop nothing.
 _LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")

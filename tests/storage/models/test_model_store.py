@@ -120,7 +120,7 @@ def test_plain_xarray_and_zarr_read_the_metrics_and_the_history(fitted, store):
     np.testing.assert_array_equal(data["objective"], fitted.history_["objective"])
     np.testing.assert_array_equal(data["gap"], fitted.history_["gap"])
     attributes = zarr.open_group(store, mode="r").attrs
-    assert attributes["format_version"] == 2
+    assert attributes["format_version"] == 3
     assert attributes["contains_training_rows"] is True
     assert attributes["duality_gap"] == fitted.duality_gap_
     assert "contains 36 rows" in describe_model(store)
