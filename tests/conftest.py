@@ -3,6 +3,11 @@ from pathlib import Path
 import pytest
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Bytes never become a test's id: gzip and zip data hold the time, and workers must agree."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of public data sets beside the checkout; tests that need it skip without it."""

@@ -48,7 +48,12 @@ def data_file(address):
 
 @pytest.mark.parametrize(
     "content",
-    [TEXT, b" 1.50  2 0\r\n3 -4.250 1\r\n\r\n", gzip.compress(TEXT), ncompress.compress(TEXT)],
+    [
+        TEXT,
+        b" 1.50  2 0\r\n3 -4.250 1\r\n\r\n",
+        gzip.compress(TEXT, mtime=0),
+        ncompress.compress(TEXT),
+    ],
     ids=["commas", "blanks", "gzip", "compress"],
 )
 def test_a_file_is_downloaded_once_in_whatever_form_it_has(home, cache, content):
@@ -62,7 +67,13 @@ def test_a_file_is_downloaded_once_in_whatever_form_it_has(home, cache, content)
 
 @pytest.mark.parametrize(
     "content",
-    [TEXT.replace(b"4.25", b"4.26"), TEXT[:8], b"", b"<html>Sign in", gzip.compress(TEXT)[:-9]],
+    [
+        TEXT.replace(b"4.25", b"4.26"),
+        TEXT[:8],
+        b"",
+        b"<html>Sign in",
+        gzip.compress(TEXT, mtime=0)[:-9],
+    ],
 )
 def test_other_content_is_refused_and_not_cached(home, cache, content):
     folder, address = home
