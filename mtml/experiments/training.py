@@ -18,7 +18,7 @@ from mtml.experiments.preparation import Rows, coded, fit_arguments, make_prepro
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import estimator_seed, tuning_draws, tuning_splits
 from mtml.experiments.tuning import Choice, Recipe, Validation
-from mtml.selection import search
+from mtml.selection import grid_search
 from mtml.selection.refitting import Refitter
 from mtml.solver.digest import digest
 
@@ -44,7 +44,7 @@ _bases: OrderedDict[str, Fitted] = OrderedDict()
 def forget() -> None:
     """Drop what earlier runs left in this process: a user's class may have changed since."""
     _bases.clear()
-    search.forget()
+    grid_search.forget()
 
 
 class Training:
@@ -73,7 +73,7 @@ class Training:
         seed = protocol.seed if as_fit else self._seed
         recipe = Recipe(method, given, protocol.scoring, seed, protocol.unseen_classes)
         can_pool = self.dataset.label_compatible and len(self.dataset.tasks) > 1
-        with search.remembering(pooled_too=can_pool):
+        with grid_search.remembering(pooled_too=can_pool):
             if as_fit:
                 fresh, choice = recipe.configure(rows, groups)
             else:
