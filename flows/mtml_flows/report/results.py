@@ -12,6 +12,7 @@ import pandas as pd
 from mtml.exceptions import InputError
 from mtml.experiments.methods import Method, get_method
 from mtml.experiments.protocol import SHARE
+from mtml.experiments.settings import setting_identity
 from mtml.experiments.statistics import mean_interval, paired_test, pooled_errors
 from mtml.selection import is_search_score
 from mtml_flows.report.formats import share
@@ -232,12 +233,15 @@ class Results:
     def _best_settings(self) -> dict[Any, pd.DataFrame]:
         chosen, measure = {}, self.grid_measure
         for key, cells in self.cells.groupby(["method", "ratio"]):
+            # An earlier release fitted a setting again each time that it was drawn.
+            cells = cells.assign(setting=cells["parameters"].map(setting_identity))
+            cells = cells.drop_duplicates(["setting", "repeat"])
             # A setting that finished only an easy repeat must not win by that.
-            settings = cells.groupby("parameters")[measure.name].agg(["size", "mean"])
+            settings = cells.groupby("setting")[measure.name].agg(["size", "mean"]).round(12)
             best = settings.sort_values(
                 ["size", "mean"], ascending=[False, measure.sign < 0]
             ).index[0]
-            chosen[key] = cells[cells["parameters"] == best].drop_duplicates("repeat")
+            chosen[key] = cells[cells["setting"] == best]
         return chosen
 
 

@@ -4,7 +4,6 @@ A store keeps every plan that it was run with. A cell's place is in the first pl
 the order depends neither on the workers nor on where a run was interrupted.
 """
 
-import hashlib
 import json
 import math
 from collections import defaultdict
@@ -15,6 +14,7 @@ from itertools import product
 from typing import Any
 
 from mtml.experiments.methods import get_method
+from mtml.experiments.settings import draw_values, setting_identity
 from mtml.selection import PATH_PARAMETERS, PREDICTION_PARAMETERS
 from mtml_flows.sweep.jobs import Cell, Setting, Step
 from mtml_storage.runs.reader import SplitName, ratios_of
@@ -106,18 +106,18 @@ class Schedule:
                 yield [setting for point in points for setting in at_point[point]]
 
     def _settings_of(self, plan: Plan) -> list[Setting]:
-        settings = []
+        """Values that are drawn again make no new setting: they belong to their first draw."""
+        settings: dict[tuple[str, str], Setting] = {}
         for method in plan.methods:
             rules = self._rules["methods"][method]
             for draw in range(plan.draws) if rules["random"] else [NO_DRAW]:
-                drawn = {
-                    name: _draw(distribution, self._rules["protocol"]["seed"], name, draw)
-                    for name, distribution in rules["random"].items()
-                }
+                drawn = draw_values(rules["random"], self._rules["protocol"]["seed"], draw)
                 for point in product(*(plan.grid[name] for name in rules["grid"])):
                     values = drawn | dict(zip(rules["grid"], point, strict=True))
-                    settings.append(Setting(method, json.dumps(values, sort_keys=True), draw))
-        return settings
+                    parameters = json.dumps(values, sort_keys=True)
+                    setting = Setting(method, parameters, draw)
+                    settings.setdefault((method, setting_identity(parameters)), setting)
+        return list(settings.values())
 
 
 def _identity(setting: Setting) -> str:
@@ -168,16 +168,3 @@ def _snake(points: list[Point]) -> list[Point]:
 def _in_even_parts(points: list[Point], longest: int) -> list[list[Point]]:
     size, parts = len(points), math.ceil(len(points) / longest)
     return [points[part * size // parts : (part + 1) * size // parts] for part in range(parts)]
-
-
-def _draw(distribution: Mapping[str, Any], seed: int, name: str, draw: int) -> Any:
-    """From a hash, not a generator: more draws or another NumPy leave earlier ones alone."""
-    digest = hashlib.sha256(json.dumps([seed, name, draw]).encode()).digest()
-    share = int.from_bytes(digest[:6]) / 2**48
-    if choices := distribution["choices"]:
-        return choices[int(share * len(choices))]
-    low, high = distribution["low"], distribution["high"] + distribution["integer"]
-    value = low * (high / low) ** share if distribution["log"] else low + share * (high - low)
-    if distribution["integer"]:
-        return math.floor(value)
-    return min(max(float(f"{value:.6g}"), low), high)
