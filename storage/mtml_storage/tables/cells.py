@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -18,6 +19,8 @@ MISSING_WORDS = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "<na>", "null", "none", "missing", "?", ".", "-", "--"}
     | {"\u2013", "\u2014", "\\n", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#null!"}
 )
+#: What programs write for no value. Unlike "none" or "n/a", nobody means these as an answer.
+MISSING_MARKS = frozenset({"NA", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "#N/A"})
 _COMMON_MISSING = ["", "NA", "N/A", "n/a", "?", "null", "NULL"]
 
 _NUMBER = re.compile(
@@ -26,6 +29,8 @@ _NUMBER = re.compile(
     r"(?(open)\)|(?P<last_sign>-)?)"
     r"(?P<unit> ?(?:[%‰$€£¥]|°?[^\W\d_][\w/%^²³]{0,11}))?"
 )
+_LIMIT = re.compile(r"(?:[<>\uff1c\uff1e]=?|[≤≥])\s*(.+)")
+_NO_LIMIT_GIVEN = re.compile(r"(?i)<.*|b?(lo[dq]|lloq|dl|lq|ql)|n\.?d\.?|not detected")
 _GROUPED = {
     ".": re.compile(r"(?:\d*|[1-9]\d{0,2}([,' ])\d{3}(?:\1\d{3})*)(?:\.\d*)?"),
     ",": re.compile(r"(?:\d*|[1-9]\d{0,2}([.' ])\d{3}(?:\1\d{3})*)(?:,\d+)?"),
@@ -75,6 +80,12 @@ def parse_number(text: str) -> Number | None:
     if values == [None, None]:
         return None
     return Number(values[0], values[1], (match["currency"] or match["unit"] or "").strip())
+
+
+def parse_limit(text: str) -> Number | None:
+    """The limit in a laboratory's `<4.5` or `>1000`."""
+    match = _LIMIT.fullmatch(text)
+    return parse_number(match[1]) if match else None
 
 
 def is_number(text: str) -> bool:
@@ -127,13 +138,19 @@ class Numbers:
     unit: str = ""
     ambiguous: int | None = None  # the first cell like 1,234 that nothing settles
     thousands: str | None = None  # a cell like 1,234 that was read as thousands
+    at_limit: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))  # cells like <4.5
+    without_unit: int | None = None  # the first bare number but 0, if other cells carry the unit
 
 
 def read_numbers(column: pa.Array, source: Source, unit: str | None = None) -> Numbers:
     """Read a column as numbers.
 
     A cell like `1,234` follows --decimal, else the column's other cells, else the file's.
-    Cells may carry `unit`; if that is None, any one unit that all of them carry.
+    Cells may carry `unit`, and one like `<4.5` is read at its limit.
+
+    Without a `unit` it is still open whether the column holds numbers. The result then names the
+    most frequent unit, but cells count as text if their units are mixed (`1a`, `1b`) or if they
+    are mostly brackets (`<18`, `18-65`, `>65`).
     """
     missing = source.options.missing
     try:
@@ -158,21 +175,73 @@ def _plain_numbers(column: pa.Array, decimal: str | None, missing: Sequence[str]
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
+def explain_text(text: str, unit: str) -> str:
+    """Why a cell is not read as a number in `unit`, and how to correct it."""
+    if number := parse_number(text) or parse_limit(text):
+        found = f"is in {number.unit!r}" if number.unit else "has no unit"
+        if unit:
+            return f"{found}, but the column is in {unit!r}; give it in that unit"
+        return f"{found}, but the column's numbers have no unit; give it as they are given"
+    if _NO_LIMIT_GIVEN.fullmatch(text):
+        return "is not a number; if it lies below a detection limit, write that, as in <0.5"
+    return "is not a number; correct it"
+
+
+def _unit_key(unit: str) -> str:
+    """The same for `kg` and `Kg`, but not for milli and mega, or pico and peta."""
+    has_prefix = len(unit) > 1 and unit[0] in "mMpP"
+    return unit[0] + unit[1:].casefold() if has_prefix else unit.casefold()
+
+
+def _count_units(numbers: list[Number | None], counts: np.ndarray) -> Counter[str]:
+    """How many cells carry each unit, under its most frequent spelling."""
+    spelled: Counter[str] = Counter()
+    for number, cells in zip(numbers, counts.tolist(), strict=True):
+        if number:
+            spelled[number.unit] += cells
+    usual: dict[str, str] = {}
+    units: Counter[str] = Counter()
+    for unit, cells in spelled.most_common():
+        units[usual.setdefault(_unit_key(unit), unit)] += cells
+    return units
+
+
 def _written_numbers(column: pa.Array, source: Source, unit: str | None) -> Numbers:
+    """Parse each different text once. `codes` gives each cell's position among those."""
     decimal, missing = source.options.decimal, source.options.missing
     coded = pc.dictionary_encode(column)
     texts, codes = coded.dictionary.to_pylist(), coded.indices.to_numpy()
     absent = np.array([text.casefold() in MISSING_WORDS or text in missing for text in texts])
     parsed = [None if gap else parse_number(text) for text, gap in zip(texts, absent, strict=True)]
+
+    others = [code for code in np.flatnonzero(~absent).tolist() if parsed[code] is None]
+    is_limit = np.zeros(len(texts), dtype=bool)
+    if unit is not None or 2 * len(others) < np.count_nonzero(~absent):
+        for code in others:
+            parsed[code] = parse_limit(texts[code])
+            is_limit[code] = parsed[code] is not None
+
+    units = _count_units(parsed, np.bincount(codes, minlength=len(texts)))
+    is_mixed = unit is None and len(units) > 1
     if unit is None:
-        units = {number.unit for number in parsed if number}
-        unit = units.pop() if len(units) == 1 else ""
-    parsed = [number if number and number.unit in ("", unit) else None for number in parsed]
+        unit = max(units, key=units.__getitem__, default="")
+    allowed = {""} if is_mixed else {"", _unit_key(unit)}
+    parsed = [number if number and _unit_key(number.unit) in allowed else None for number in parsed]
 
     marks = {number.mark for number in parsed if number and number.mark}
     decimal = decimal or (min(marks) if len(marks) == 1 else None if marks else source.decimal)
     values = np.array([number.value(decimal) if number else np.nan for number in parsed])
-    numbers = Numbers(values[codes], np.flatnonzero((np.isnan(values) & ~absent)[codes]), unit)
+    numbers = Numbers(
+        values=values[codes],
+        text=np.flatnonzero((np.isnan(values) & ~absent)[codes]),
+        unit=unit,
+        at_limit=np.flatnonzero(is_limit[codes]),
+    )
+    has_mixed_units = unit and len(units) > 1
+    for code, number in enumerate(parsed if has_mixed_units else ()):
+        if number and not number.unit and values[code] != 0:
+            numbers.without_unit = int(np.argmax(codes == code))
+            break
     for code, number in enumerate(parsed):
         if number and number.is_ambiguous:
             if decimal is None and (marks or "," in texts[code]):

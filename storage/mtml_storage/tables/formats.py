@@ -3,7 +3,7 @@
 import os
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -26,24 +26,33 @@ _LIBSVM_ROW = re.compile(r"[-+]?[.\d]+(e[-+]?\d+)?(\s+(qid|\d+):[-+.\w]+)*+\s*(#
 
 
 def open_sources(
-    tables: Any, wanted: Sequence[str], options: ReadOptions, *, single_quotes: bool = True
+    tables: Any,
+    wanted: Sequence[str],
+    options: ReadOptions,
+    *,
+    single_quotes: bool = True,
+    known_levels: Mapping[str, Sequence[str]] | None = None,
 ) -> list[Source]:
     """Open a path, a folder, a list of them, or a data frame, whose header should have `wanted`."""
+
+    def new_source(path: Path) -> Source:
+        return Source(path, options, wanted, single_quotes, known_levels=known_levels or {})
+
     if hasattr(tables, "columns"):
-        return [typed.open_frame(Source(Path("the data frame"), options), tables)]
+        return [typed.open_frame(new_source(Path("the data frame")), tables)]
     given = _paths(tables)
     labels = {Path(path).resolve() for path in options.labels}
     files = [file for file in list_files(given) if file in given or file.resolve() not in labels]
     # Beside the usual kinds of table, a folder's notes.txt is read only if it is like them.
     sure = [file for file in files if file in given or _TABLE.fullmatch(_bare(file).suffix)]
     sure = sure if set(sure) - set(given) else files
-    opened = {file: open_file(Source(file, options, wanted, single_quotes)) for file in sure}
+    opened = {file: open_file(new_source(file)) for file in sure}
     if not opened:
         raise InputError("no table was given")
     first, *_ = opened[sure[0]]
     for file in (file for file in files if file not in opened):
         try:
-            found = open_file(Source(file, options, wanted, single_quotes))
+            found = open_file(new_source(file))
             if _is_like(found[0], first):
                 opened[file] = found
         except InputError as error:

@@ -99,7 +99,10 @@ def _open(tables: Any, schema: Schema, options: ReadOptions) -> list[Source]:
     roles = filter(None, [schema.label, _task_column(schema), schema.identifier])
     names = list(dict.fromkeys([*(column.name for column in schema.columns), *roles]))
     wanted = [] if schema.numbered_columns else names
-    sources = open_sources(tables, wanted, options, single_quotes=schema.single_quotes)
+    levels = {column.name: column.levels for column in schema.columns}
+    sources = open_sources(
+        tables, wanted, options, single_quotes=schema.single_quotes, known_levels=levels
+    )
     for source in sources:
         if source.numbered and schema.numbered_columns:
             _renumber(source, schema)

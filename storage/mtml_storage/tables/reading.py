@@ -56,7 +56,7 @@ def read_table(
     first, places = sources[0], joint_header(sources)
     found = _find_roles(first.roles | given, places, sources)
     label, task, group = found["--label"], found.get("--task"), found.get("--group")
-    coded = {*first.coded, *select_columns(categorical, places, first, "--categorical", places)}
+    coded = set(select_columns(categorical, places, first, "--categorical", places))
     for source in sources:
         check_size(source, source.least_rows, len(source.header))
         spread_vectors(
@@ -70,7 +70,7 @@ def read_table(
     names = task_names(sources) if len(sources) > 1 else [ONE_TASK]
     if task is None and len(parts) == len(sources) > 1:
         task = column_of_names(parts, [name for name in header if name != label], names)
-    ignored.update(filter(None, [label, task, group]))
+    ignored.update(filter(None, [label, task, group, first.roles.get("--task")]))
     verdicts = {
         name: classify(name, parts, chosen=bool(chosen), categorical=name in coded)
         for name in chosen or header

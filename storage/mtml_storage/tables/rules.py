@@ -8,7 +8,14 @@ from enum import Enum
 import numpy as np
 
 from mtml.exceptions import InputError
-from mtml_storage.tables.cells import MISSING_WORDS, is_number, is_text, parse_number, read_numbers
+from mtml_storage.tables.cells import (
+    MISSING_MARKS,
+    MISSING_WORDS,
+    is_number,
+    is_text,
+    parse_number,
+    read_numbers,
+)
 from mtml_storage.tables.labelled import Part
 from mtml_storage.tables.names import quote, respellings
 from mtml_storage.tables.schema import Column
@@ -44,6 +51,10 @@ def classify(name: str, parts: list[Part], *, chosen: bool, categorical: bool) -
     parts = [part for part in parts if name in part.positions]
     if categorical:
         return _categories(name, _texts(name, parts), declared=True)
+    if not chosen and any(part.source.declares(name, part.source.row_names) for part in parts):
+        return Reason.IDENTIFIER
+    if any(part.source.declares(name, part.source.coded) for part in parts):
+        return _declared_categories(name, _texts(name, parts), chosen=chosen)
     parsed = [read_numbers(part.cells(name), part.source) for part in parts]
     values = [numbers.values[~np.isnan(numbers.values)] for numbers in parsed]
     n_numbers, n_texts = sum(map(len, values)), sum(len(numbers.text) for numbers in parsed)
@@ -54,6 +65,8 @@ def classify(name: str, parts: list[Part], *, chosen: bool, categorical: bool) -
     if not chosen and is_whole and _is_named_as_id(words):
         return Reason.IDENTIFIER
     if n_texts > n_numbers and not _are_quantities(texts := _texts(name, parts)):
+        if not all(part.source.marks_missing for part in parts):
+            texts = _without_missing_marks(texts)
         return _categories(name, texts, declared=chosen)
     if not chosen and is_whole and _numbers_rows(name, parts, values):
         return Reason.IDENTIFIER
@@ -114,6 +127,27 @@ def _are_quantities(counts: Counter[str]) -> bool:
     quantities = sum(parse_number(text.lstrip("<>≤≥~ ")) is not None for text in texts[:1000])
     is_varied = len(texts) > MAX_LEVELS or sum(map(is_number, texts)) > _SHORTEST_COUNT
     return is_varied and 2 * quantities > len(texts[:1000])
+
+
+def _without_missing_marks(texts: Counter[str]) -> Counter[str]:
+    """R's `NA` and its like are no categories, unless `NA` is a code among codes such as `EU`."""
+    others = Counter({text: cells for text, cells in texts.items() if text not in MISSING_MARKS})
+    if len(others) < 2:
+        return texts  # Whether there is a value is all that the column tells.
+    if "NA" in texts and all(re.fullmatch(r"[A-Z]{2,5}", text) for text in others):
+        others["NA"] = texts["NA"]
+    return others
+
+
+def _declared_categories(name: str, texts: Counter[str], *, chosen: bool) -> Column | Reason:
+    """What the file declares categories is never a number, but it may be an id or dates."""
+    if not chosen and _is_named_as_id(_words(name)):
+        return Reason.IDENTIFIER
+    is_repeated = len(texts) <= MAX_DECLARED_LEVELS and len(texts) < texts.total()
+    verdict = _categories(name, texts, declared=chosen)
+    if verdict is not Reason.DATE and is_repeated:
+        return _categories(name, texts, declared=True)
+    return verdict
 
 
 def _categories(name: str, texts: Counter[str], *, declared: bool) -> Column | Reason:

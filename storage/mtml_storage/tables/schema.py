@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from mtml.data.indicators import indicator_names, one_hot
 from mtml.data.tasks import LARGEST_VALUE
 from mtml.exceptions import InputError
-from mtml_storage.tables.cells import cell_text, read_numbers
+from mtml_storage.tables.cells import MISSING_MARKS, cell_text, explain_text, read_numbers
 from mtml_storage.tables.labelled import Part
 from mtml_storage.tables.names import count, listing, match_value, number_texts, quote
 
@@ -31,7 +32,7 @@ class Column:
 
     @property
     def feature_names(self) -> list[str]:
-        return [f"{self.name}={level}" for level in self.indicated] or [self.name]
+        return indicator_names(self.name, self.indicated)
 
 
 @dataclass(frozen=True)
@@ -129,14 +130,22 @@ class Encoder:
 
     def _indicators(self, part: Part, column: Column) -> np.ndarray:
         values, inverse = number_texts(part.values(column.name))
-        rows = np.full((len(values), len(column.indicated)), np.nan)
-        for row, value in zip(rows, values, strict=True):
-            position = match_value(value, column.levels)
-            if position is not None:
-                row[:] = [level == column.levels[position] for level in column.indicated]
-            elif value and len(self._unseen[column.name]) < 100:
+        positions = [match_value(value, column.levels) for value in values]
+        for value, position in zip(values, positions, strict=True):
+            if value in MISSING_MARKS and not part.source.marks_missing:
+                self._note_missing_mark(part, column, value, is_kept=position is not None)
+            elif value and position is None and len(self._unseen[column.name]) < 100:
                 self._unseen[column.name].add(value)
-        return rows[inverse]
+        rows = one_hot(positions, len(column.levels))
+        return rows[inverse, -len(column.indicated) :]
+
+    def _note_missing_mark(self, part: Part, column: Column, mark: str, is_kept: bool) -> None:
+        where = f"{quote(mark)} in {quote(column.name)}"
+        if not is_kept:
+            flag = " (--categorical keeps it as a category)" if self._learning else ""
+            part.source.note(f"read {where} as missing{flag}")
+        elif self._learning:
+            part.source.note(f"{where} is a category; if it means no value, pass --missing {mark}")
 
     def _numbers(self, part: Part, column: Column) -> np.ndarray:
         source, cells = part.source, part.cells(column.name)
@@ -148,11 +157,18 @@ class Encoder:
             return InputError(f"{source.cell(part.batch.rows[index], name)}: {value} {problem}")
 
         if len(numbers.text):
-            others = f" (nor are {len(numbers.text) - 1:,} more)" if len(numbers.text) > 1 else ""
-            fix = f"give it in {column.unit!r}, empty it" if column.unit else "correct or empty it"
-            flags = ", or use --categorical or --ignore on the column" * self._learning
-            fix += f", {'' if flags else 'or '}declare it with --missing{flags}"
-            raise refuse(numbers.text[0], f"is not a number{others}; {fix}")
+            first, others = int(numbers.text[0]), len(numbers.text) - 1
+            problem = explain_text(cells[first].as_py(), column.unit)
+            problem += ". If it means no value, empty it or declare it with --missing"
+            if self._learning:
+                problem += ". To keep it as it is, use --categorical or --ignore on the column"
+            if others:
+                problem += f" ({count(others, 'more cell')} there cannot be read either)"
+            raise refuse(first, problem)
+        if self._learning and numbers.without_unit is not None:
+            raise refuse(
+                numbers.without_unit, f"has no unit, but the column is in {column.unit!r}; add it"
+            )
         if numbers.ambiguous is not None:
             raise refuse(
                 numbers.ambiguous,
@@ -163,4 +179,8 @@ class Encoder:
             raise refuse(too_large.argmax(), "is infinite or too large; correct or empty the cell")
         if numbers.thousands:
             source.note(f"read {quote(name)} as having thousands separators (--decimal decides)")
+        if len(numbers.at_limit):
+            example = quote(cells[int(numbers.at_limit[0])].as_py())
+            if not any(f"{quote(name)} at their limit" in note for note in source.notes):
+                source.note(f"read cells like {example} in {quote(name)} at their limit")
         return numbers.values[:, None]

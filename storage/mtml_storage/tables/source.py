@@ -1,7 +1,7 @@
 """What every reader gives: a header and batches of columns, within the size limits."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -79,6 +79,8 @@ class Source:
     wanted: Sequence[str] = ()  # names that the header is expected to have
     single_quotes: bool = True  # whether they may enclose a cell
     spaces_separate: bool = True
+    # The categories of each column of a fitted model. A column of numbers has none.
+    known_levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # The reader fills in the rest.
     sheet: str | None = None
     header: list[str] = field(default_factory=list)
@@ -87,7 +89,9 @@ class Source:
     decimal: str | None = None  # the mark that the file's unambiguous numbers use
     least_rows: int = 0  # known or safely estimated without reading the file
     roles: dict[str, str] = field(default_factory=dict)  # the format's own --label or --task
-    coded: list[str] = field(default_factory=list)  # the format's own --categorical
+    coded: list[str] = field(default_factory=list)  # columns that the format declares categories
+    row_names: list[str] = field(default_factory=list)  # columns that the format declares an index
+    marks_missing: bool = False  # the format tells a missing value from a text such as "NA"
     is_sparse: bool = False  # a column that is added to the header holds zeros
     positions: dict[str, int] = field(default_factory=dict)  # by the joint table's spelling
     notes: list[str] = field(default_factory=list)
@@ -106,6 +110,10 @@ class Source:
     def note(self, text: str) -> None:
         if (line := f"{self.name}: {text}") not in self.notes:
             self.notes.append(line)
+
+    def declares(self, column: str, among: Sequence[str]) -> bool:
+        """Whether a column, in the joint table's spelling, is in `coded` or `row_names`."""
+        return self.header[self.positions[column]] in among
 
     def cell(self, row: int, column: str) -> str:
         return f"{self}, row {row}, column {column!r}"

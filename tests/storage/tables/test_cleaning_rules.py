@@ -57,14 +57,14 @@ def test_an_ambiguous_number_names_its_cell_and_the_fix(read_cells):
     assert read_cells(cells, decimal=".") == [12, 1234]
 
 
-@pytest.mark.parametrize("cell", ["inf", "-Infinity", "1e999", "<0.5", "12..5", "300 g", "0x1F"])
+@pytest.mark.parametrize("cell", ["inf", "-Infinity", "1e999", "<LOD", "12..5", "300 g", "0x1F"])
 def test_a_cell_that_is_no_usable_number_stops_the_reading(read_cells, cell):
     with pytest.raises(InputError, match="row 4, column 'x'"):
         read_cells(["1.5", "2.5", cell])
 
 
 def test_numbers_in_mixed_units_are_not_dropped_as_text(read_cells):
-    with pytest.raises(InputError, match="'0 g' is not a number"):
+    with pytest.raises(InputError, match="'1 kg' is in 'kg', but the column is in 'g'"):
         read_cells([f"{n} {'kg' if n % 2 else 'g'}" for n in range(30)])
 
 
