@@ -4,6 +4,7 @@ import argparse
 import time
 
 from mtml_flows.cli import table_options
+from mtml_storage.options import ReadOptions
 
 _CHANGING_FACTS = ("tasks", "classes", "training rows")
 
@@ -28,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
 
     out = check_target(args.out, "model", force=args.force)
     model = table_options.load_table_model(args.model)
-    options = table_options.read_options(args)
+    options = ReadOptions.pick(vars(args))
     data = read_new_tasks(args.tables, model.schema, options, args.task_name)
     table_options.print_notes(data.notes)
     known = set(getattr(model, "classes_", data.labels).tolist())

@@ -8,6 +8,7 @@ from pathlib import Path
 from mtml.exceptions import InputError
 from mtml_flows.cli import table_options
 from mtml_flows.cli.options import add_cluster_options
+from mtml_flows.own_data.options import EvaluationOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     table_options.add_force(parser)
     table_options.add_learning_options(parser)
-    group = parser.add_argument_group("evaluation")
-    group.add_argument(
+    table_options.add_options(parser, EvaluationOptions, "evaluation")
+    parser.add_argument(
         "--methods",
         nargs="+",
         action="extend",
@@ -31,45 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="METHOD",
         help="in place of the usual ones: names as for fit, or module:Class, whose code is run",
     )
-    group.add_argument(
-        "--folds",
-        type=table_options.at_least_one,
-        metavar="K",
-        help="default: 5; for search, 3",
-    )
-    group.add_argument(
-        "--repeats",
-        type=table_options.at_least_one,
-        metavar="N",
-        help="how often the folds are drawn (default: enough for 10 splits, 5 if large)",
-    )
-    group.add_argument(
-        "--scoring",
-        action="append",
-        default=[],
-        metavar="NAMES",
-        help="scikit-learn scorers such as roc_auc,f1, or scores of search such as recall@10. The "
-        "first is tuned for, and decides the verdict (by default accuracy, "
-        "balanced on skewed classes)",
-    )
-    group.add_argument(
-        "--no-keep-predictions",
-        dest="keep_predictions",
-        action="store_false",
-        help="store no test row's label or prediction, and so draw no confusion matrix or curve",
-    )
-    group.add_argument(
-        "--leave-one-task-out",
-        action="store_true",
-        help="also show how a new task fares, by its number of labels per class",
-    )
-    group.add_argument("--seed", type=table_options.seed, default=0, metavar="N")
     add_cluster_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from mtml.experiments.protocol import Protocol
-    from mtml_flows.own_data.comparison import Request
     from mtml_flows.own_data.evaluation import evaluating
     from mtml_flows.own_data.evaluation_page import evaluation_page
     from mtml_flows.report.summary import HOLDS_LABELS, plain_evaluation
@@ -77,25 +43,8 @@ def run(args: argparse.Namespace) -> int:
     from mtml_storage.store.output import write_text
 
     report = _report_path(args, Path(args.tables[0]).resolve().name.partition(".")[0] or "table")
-    protocol = Protocol(
-        seed=args.seed,
-        standardize=args.standardize,
-        center_tasks=args.center_tasks,
-        normalize=args.l2_normalize,
-        pca=args.pca,
-        keep_predictions=args.keep_predictions,
-    )
-    methods, scores = _names(args.methods), _names(args.scoring)
-    request = Request(
-        protocol,
-        methods,
-        scores,
-        args.folds,
-        args.repeats,
-        args.leave_one_task_out,
-        args.goal,
-        args.unseen_classes,
-    )
+    lists = {"methods": _names(args.methods), "scoring": _names(args.scoring)}
+    request = EvaluationOptions.pick(vars(args) | lists)
     data, title = table_options.read_labelled(args), title_of(args.tables)
     places = {"out": args.out, "workers": args.workers, "scheduler": args.scheduler}
     with (

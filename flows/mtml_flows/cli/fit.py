@@ -65,7 +65,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="what tuning aims at, per task: a scikit-learn scorer, or map, recall@10, ...",
     )
-    group.add_argument("--seed", type=table_options.seed, default=0, metavar="N")
     add_cluster_options(parser)
 
 

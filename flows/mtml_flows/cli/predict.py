@@ -3,6 +3,7 @@
 import argparse
 
 from mtml_flows.cli import table_options
+from mtml_flows.own_data.options import at_least_one
 
 MOST_NEIGHBORS = 50
 
@@ -32,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _neighbors(text: str) -> int:
-    if table_options.at_least_one(text) > MOST_NEIGHBORS:
+    if at_least_one(text) > MOST_NEIGHBORS:
         raise argparse.ArgumentTypeError(f"give at most {MOST_NEIGHBORS}, not {text}")
     return int(text)
 

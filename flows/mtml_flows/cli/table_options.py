@@ -5,14 +5,16 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from typing import TYPE_CHECKING
 
-from mtml.selection import GOALS
+from mtml_flows.own_data.options import LearningOptions
+from mtml_storage.options import Options, ReadOptions, TableOptions
 
 if TYPE_CHECKING:
     from mtml_flows.own_data.applying import Application
     from mtml_storage.models import TableModel
-    from mtml_storage.tables import ReadOptions, TableData
+    from mtml_storage.tables import TableData
 
 
 def add_tables(parser: argparse.ArgumentParser) -> None:
@@ -22,33 +24,26 @@ def add_tables(parser: argparse.ArgumentParser) -> None:
         metavar="TABLE",
         help="a CSV, Excel, Parquet, NumPy, MATLAB, ARFF or LIBSVM file, or one for each task",
     )
-    group = parser.add_argument_group("reading (all detected unless given)")
-    group.add_argument(
-        "--sheet",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="a workbook's sheet; repeatable",
-    )
-    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
-    group.add_argument("--encoding", metavar="NAME", help="such as cp1250 or cp932")
-    group.add_argument(
-        "--header-row", type=int, metavar="N", help="the row with the column names; 0 for none"
-    )
-    group.add_argument(
-        "--missing",
-        action="append",
-        default=[],
-        metavar="TEXT",
-        help="a further text that means 'no value', such as -999; repeatable",
-    )
-    group.add_argument(
-        "--labels",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="a file with a label for each row; repeat it for each table",
-    )
+    add_options(parser, ReadOptions, "reading (all detected unless given)")
+
+
+def add_options(parser: argparse.ArgumentParser, kind: type[Options], title: str) -> None:
+    """Add a flag for each option that this class declares beyond those of its base."""
+    group = parser.add_argument_group(title)
+    inherited = {declared.name for declared in fields(kind.__mro__[1])}
+    for declared in fields(kind):
+        if declared.name in inherited or not (about := declared.metadata):
+            continue
+        prefix = "--no-" if declared.default is True else "--"
+        settings = {"dest": declared.name, "help": about["help"]}
+        if isinstance(declared.default, bool):
+            settings["action"] = "store_false" if declared.default else "store_true"
+        else:
+            settings |= {"type": about["parse"], "choices": about["choices"]}
+            settings |= {"metavar": about["metavar"], "default": declared.default}
+        if declared.default == ():
+            settings |= {"action": "append", "default": []}
+        group.add_argument(about["flag"] or prefix + declared.name.replace("_", "-"), **settings)
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -75,88 +70,18 @@ def add_unknown_task(parser: argparse.ArgumentParser) -> None:
 
 
 def add_learning_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("columns (by name in any letter case, or by position from 1)")
-    group.add_argument(
-        "--label", metavar="COL", help="the classes; required but for LIBSVM and with --labels"
-    )
-    group.add_argument("--task", metavar="COL", help="each row's task, such as its site")
-    group.add_argument(
-        "--group", metavar="COL", help="rows that no split may part, such as one patient's"
-    )
-    for flag, purpose in {
-        "--features": "learn from these columns only: a,b or 'pixel_*'",
-        "--ignore": "leave these columns out",
-        "--categorical": "columns whose numbers are codes, not amounts",
-    }.items():
-        group.add_argument(flag, action="append", default=[], metavar="COLS", help=purpose)
-
-    group = parser.add_argument_group("search and verification, in place of classifying")
-    group.add_argument(
-        "--goal",
-        choices=GOALS,
-        help="find the rows that are like a given one, or tell whether two are of one class",
-    )
-    group.add_argument(
-        "--unseen-classes",
-        action="store_true",
-        help="aim at classes that training has not seen: hold out a third of them in each split",
-    )
-
-    group = parser.add_argument_group("preprocessing (learned from training rows only)")
-    group.add_argument(
-        "--no-standardize", dest="standardize", action="store_false", help="keep the raw scales"
-    )
-    group.add_argument("--center-tasks", action="store_true", help="subtract each task's mean")
-    group.add_argument(
-        "--l2-normalize", action="store_true", help="scale rows to length 1, for embeddings"
-    )
-    group.add_argument(
-        "--pca", type=_pca, metavar="N", help="keep N components, or a share of variance like 0.95"
-    )
+    add_options(parser, TableOptions, "columns (by name in any letter case, or by position from 1)")
+    add_options(parser, LearningOptions, "aim and preprocessing (learned from training rows only)")
 
 
 def file_or_stdout(text: str) -> str | None:
     return None if text == "-" else text
 
 
-def at_least_one(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"give a whole number of at least 1, not {text!r}")
-    return int(text)
-
-
-def seed(text: str) -> int:
-    if not text.isdecimal() or int(text) >= 2**32:
-        raise argparse.ArgumentTypeError(f"give a whole number from 0 to 2**32 - 1, not {text!r}")
-    return int(text)
-
-
-def _pca(text: str) -> int | float:
-    is_share = text.startswith(("0.", ".")) and text.partition(".")[2].strip("0").isdecimal()
-    return float(text) if is_share else at_least_one(text)
-
-
-def read_options(args: argparse.Namespace) -> "ReadOptions":
-    from mtml_storage.tables import ReadOptions
-
-    return ReadOptions(
-        args.sheet, args.decimal, args.encoding, args.header_row, args.missing, args.labels
-    )
-
-
 def read_labelled(args: argparse.Namespace) -> "TableData":
     from mtml_storage.tables import read_table
 
-    data = read_table(
-        args.tables,
-        label=args.label,
-        task=args.task,
-        group=args.group,
-        features=args.features,
-        ignore=args.ignore,
-        categorical=args.categorical,
-        options=read_options(args),
-    )
+    data = read_table(args.tables, options=TableOptions.pick(vars(args)))
     print_notes(data.notes)
     return data
 
@@ -187,7 +112,8 @@ def start_application(args: argparse.Namespace) -> "Application":
         check_output(args.out, force=args.force, inputs=inputs)
     model = load_table_model(args.model)
     model.unknown_task = args.unknown_task
-    stream = RowStream(args.tables, model.schema, model.tasks, read_options(args), args.task_name)
+    options = ReadOptions.pick(vars(args))
+    stream = RowStream(args.tables, model.schema, model.tasks, options, args.task_name)
     return Application(model, stream)
 
 

@@ -1,7 +1,7 @@
 """The experiments behind `evaluate`: their methods, folds and repeats."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,12 @@ from mtml.experiments.dataset import Dataset
 from mtml.experiments.methods import get_method
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import LEFT_OUT_TEST_SHARE, left_out_tasks, make_split
-from mtml.selection import check_goal, is_search_score
+from mtml.selection import check_goal
 from mtml.selection.retrieval_folds import FOLDS
 from mtml.selection.retrieval_scores import goal_scores
 from mtml.selection.scores import get_score
 from mtml_flows.experiment import Experiment
+from mtml_flows.own_data.options import EvaluationOptions
 from mtml_flows.report.verdict import (
     ALONE,
     COSINE,
@@ -44,29 +45,10 @@ _MOST_FOLDS = 5
 _NEW_TASK_SPLITS, _MOST_NEW_TASKS = 12, 20
 
 
-@dataclass(frozen=True)
-class Request:
-    """What a user asks of an evaluation. `protocol` has the seed and the preprocessing."""
-
-    protocol: Protocol
-    methods: Sequence[Any] | Mapping[str, Any] = ()
-    scores: Sequence[str] = ()
-    folds: int | None = None
-    repeats: int | None = None
-    leave_one_task_out: bool = False
-    goal: str | None = None
-    unseen_classes: bool = False
-
-    @property
-    def searches(self) -> bool:
-        """Whether a score of search or of pairs decides."""
-        return is_search_score(self.scores[0]) if self.scores else self.goal is not None
-
-
-def comparison(dataset: Dataset, request: Request) -> Experiment:
+def comparison(dataset: Dataset, request: EvaluationOptions) -> Experiment:
     folds = choose_folds(dataset, request.folds, FOLDS if request.searches else _MOST_FOLDS)
     request = _with_scores(dataset, request, folds)
-    keeps = request.protocol.keep_predictions and can_keep_predictions(dataset)
+    keeps = request.keep_predictions and can_keep_predictions(dataset)
     keeps &= not request.searches
     return Experiment(
         name=EVALUATION,
@@ -76,7 +58,7 @@ def comparison(dataset: Dataset, request: Request) -> Experiment:
     )
 
 
-def new_task(dataset: Dataset, request: Request) -> Experiment:
+def new_task(dataset: Dataset, request: EvaluationOptions) -> Experiment:
     if request.searches:
         raise InputError(
             "a new task's curve is one of classifying; leave out --leave-one-task-out, or search "
@@ -96,25 +78,34 @@ def new_task(dataset: Dataset, request: Request) -> Experiment:
     )
 
 
-def _protocol(request: Request, **keys: Any) -> Protocol:
-    keys |= {"scoring": request.scores[0] if request.scores else None}
-    keys |= {"scores": tuple(request.scores), "unseen_classes": request.unseen_classes}
-    return replace(request.protocol, tuning="fit", **keys)
+def _protocol(request: EvaluationOptions, **keys: Any) -> Protocol:
+    return Protocol(
+        seed=request.seed,
+        tuning="fit",
+        scoring=request.scoring[0] if request.scoring else None,
+        scores=tuple(request.scoring),
+        unseen_classes=request.unseen_classes,
+        standardize=request.standardize,
+        center_tasks=request.center_tasks,
+        normalize=request.l2_normalize,
+        pca=request.pca,
+        **keys,
+    )
 
 
-def _with_scores(dataset: Dataset, request: Request, folds: int) -> Request:
+def _with_scores(dataset: Dataset, request: EvaluationOptions, folds: int) -> EvaluationOptions:
     """The goal's scores follow those asked for, as far as a fold's rows can have them."""
-    check_goal(request.goal, request.scores[0] if request.scores else None, request.unseen_classes)
+    check_goal(request.goal, next(iter(request.scoring), None), request.unseen_classes)
     if request.goal is None:
         return request
     names = goal_scores(request.goal, dataset.layout)
-    aim = replace(request, scores=[*request.scores[:1], *names])
+    aim = replace(request, scoring=[*request.scoring[:1], *names])
     test = make_split(dataset, _protocol(aim, folds=folds, keep_predictions=False), 0, 0).test
     able = (name for name in names[1:] if not search_problem(dataset, test, name))
-    return replace(request, scores=[*request.scores, names[0], *able])
+    return replace(request, scoring=[*request.scoring, names[0], *able])
 
 
-def _methods(dataset: Dataset, request: Request, usual: Sequence[str]) -> dict[str, Any]:
+def _methods(dataset: Dataset, request: EvaluationOptions, usual: Sequence[str]) -> dict[str, Any]:
     """Those asked for must give every score. Of the usual ones, any that can decide will do."""
     if isinstance(request.methods, Mapping) and request.methods:
         built_in = [n for n, m in request.methods.items() if isinstance(m, str) and ":" not in m]
@@ -124,7 +115,7 @@ def _methods(dataset: Dataset, request: Request, usual: Sequence[str]) -> dict[s
     if request.methods:
         return {"methods": request.methods}
     methods = choose_methods(dataset, usual)
-    for score in map(get_score, request.scores[:1]):
+    for score in map(get_score, request.scoring[:1]):
         methods = [name for name in methods if score.suits(get_method(name).build())]
     return {"methods": methods, "partly_scored": methods}
 

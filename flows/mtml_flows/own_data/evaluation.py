@@ -10,6 +10,7 @@ from typing import Any
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml_flows.own_data import comparison
+from mtml_flows.own_data.options import EvaluationOptions
 from mtml_flows.report import verdict
 from mtml_flows.report.results import Results, read_results
 from mtml_flows.report.summary import UNSEEN_CLASSES
@@ -37,7 +38,7 @@ class Findings:
 def evaluating(
     data: TableData,
     title: str,
-    request: comparison.Request,
+    request: EvaluationOptions,
     *,
     out: str | Path | None,
     workers: int | None,

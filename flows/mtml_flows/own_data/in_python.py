@@ -2,22 +2,22 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from html import escape
 from pathlib import Path
 from typing import Any, ClassVar
 
 import pandas as pd
 
-from mtml.exceptions import InputError
-from mtml.experiments.protocol import Protocol
-from mtml_flows.own_data.comparison import Request
+from mtml.exceptions import suggestion
 from mtml_flows.own_data.evaluation import Findings, evaluating
+from mtml_flows.own_data.options import EvaluationOptions
 from mtml_flows.report import verdict
 from mtml_flows.report.findings import missing_scores
 from mtml_flows.report.results import Results
 from mtml_flows.report.tables import error_table
 from mtml_flows.sweep.data import title_of
+from mtml_storage.options import TableOptions
 from mtml_storage.store.output import check_output, write_text
 from mtml_storage.tables import read_table
 
@@ -46,58 +46,48 @@ class Evaluation(pd.DataFrame):
 def evaluate(
     table: Any,
     *,
-    label: str,
-    task: str | None = None,
-    group: str | None = None,
-    methods: Sequence[Any] | Mapping[str, Any] | None = None,
-    goal: str | None = None,
-    unseen_classes: bool = False,
-    scoring: str | Sequence[str] | None = None,
-    folds: int | None = None,
-    repeats: int | None = None,
-    leave_one_task_out: bool = False,
-    features: Sequence[str] = (),
-    ignore: Sequence[str] = (),
-    categorical: Sequence[str] = (),
-    standardize: bool = True,
-    center_tasks: bool = False,
-    l2_normalize: bool = False,
-    pca: int | float | None = None,
-    seed: int = 0,
-    keep_predictions: bool = True,
     out: str | Path | None = None,
     report: str | Path | None = None,
     force: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
     progress: bool = True,
+    **options: Any,
 ) -> Evaluation:
-    """Cross-validate methods on a DataFrame or file. The arguments are `mtml evaluate`'s flags.
+    """Cross-validate methods on a DataFrame or file, as `mtml evaluate` does.
 
-    `methods` holds names of built-in methods and scikit-learn classifiers. As a dict, it gives the
-    classifiers their names, and a value may be an experiment's section under `estimators`. Without
-    `report`, no page is written.
+    Parameters
+    ----------
+    table : DataFrame, path or list of paths
+    out : path, optional
+        A run store that keeps every result, and resumes.
+    report : path, optional
+        Where to write the report. Without it, none is written.
+    force : bool
+        Whether to replace an existing report.
+    workers : int, optional
+        The size of a local cluster to run on.
+    scheduler : str, optional
+        The address of a Dask cluster to run on.
+    progress : bool
+        Whether to show a progress bar.
+    **options
+        The command's other flags, such as `label`, `task`, `as_is`, `scoring` and `folds`.
+        `methods` holds names of built-in methods and scikit-learn classifiers. As a dict, it gives
+        the classifiers their names, and a value may be an experiment's section under `estimators`.
+
+    Returns
+    -------
+    Evaluation
+        A DataFrame of scores, with the verdict and the notes as attributes.
     """
+    known = [field.name for field in (*fields(TableOptions), *fields(EvaluationOptions))]
+    for name in sorted(options.keys() - known):
+        raise TypeError(f"evaluate() has no argument {name!r}: {suggestion(name, known)}")
     if report is not None:
         check_output(Path(report), force=force)
-    if repeats is not None and not (isinstance(repeats, int) and repeats >= 1):
-        raise InputError(f"repeats must be a whole number of at least 1, not {repeats!r}")
-    steps = {"standardize": standardize, "center_tasks": center_tasks, "normalize": l2_normalize}
-    protocol = Protocol(seed=seed, pca=pca, keep_predictions=keep_predictions, **steps)  # type: ignore[arg-type]
-    methods = methods if isinstance(methods, Mapping) else _listed(methods)
-    request = Request(
-        protocol,
-        methods,
-        _listed(scoring),
-        folds,
-        repeats,
-        leave_one_task_out,
-        goal,
-        unseen_classes,
-    )
-    columns = {"features": features, "ignore": ignore, "categorical": categorical}
-    chosen: dict[str, Any] = {name: _listed(names) for name, names in columns.items()}
-    data = read_table(table, label=label, task=task, group=group, **chosen)
+    request = EvaluationOptions.pick(options)
+    data = read_table(table, options=TableOptions.pick(options))
     title = title_of([os.fspath(table)]) if isinstance(table, str | Path) else "the table"
     cluster: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "progress": progress}
     with evaluating(data, title, request, out=out, **cluster) as found:
@@ -113,11 +103,6 @@ def evaluate(
     evaluation.new_task = _tidy(found.curve) if found.curve else None
     evaluation._summary = _html(found, evaluation.verdict, evaluation.notes)
     return evaluation
-
-
-def _listed(given: Any) -> list[Any]:
-    is_one = isinstance(given, str) or hasattr(given, "fit")
-    return [given] if is_one else [] if given is None else list(given)
 
 
 def _tidy(results: Results) -> pd.DataFrame:

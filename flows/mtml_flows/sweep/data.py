@@ -2,35 +2,23 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from mtml.experiments.dataset import Dataset
 from mtml_flows.experiment import Data, Experiment
 from mtml_storage.datasets import load_dataset
+from mtml_storage.options import TableOptions
 from mtml_storage.runs.reader import files_title
 from mtml_storage.store.locations import Folder, Location, PackedFile
-from mtml_storage.tables import ReadOptions, read_table
+from mtml_storage.tables import read_table
 from mtml_storage.tables.source import path_text
 
 
 def load_data(data: Data, note: Callable[[str], None]) -> list[Dataset]:
     if data.names:
         return [load_dataset(name, data.dir) for name in data.names]
-    options = ReadOptions(
-        **{field.name: getattr(data, field.name) for field in fields(ReadOptions)}
-    )
-    table = read_table(
-        data.table,
-        label=data.label,
-        task=data.task,
-        group=data.group,
-        features=data.features,
-        ignore=data.ignore,
-        categorical=data.categorical,
-        options=options,
-    )
+    table = read_table(data.table, options=TableOptions.pick(dict(data)))
     for text in table.notes:
         note(text)
     # One name for every table, so that a file may be renamed or moved between two runs.

@@ -15,9 +15,11 @@ from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from mtml.exceptions import InputError
 from mtml_storage.tables.cells import is_number
+from mtml_storage.tables.formulas import unprotect_table
 from mtml_storage.tables.header import Row, extent, filled
 from mtml_storage.tables.layout import HEAD_ROWS, lay_out, rows_to_batch
 from mtml_storage.tables.source import Batch, Source, rows_per_batch
+from mtml_storage.tables.stray_quotes import JoinedRows, refusing_joined_rows, swallows_rows
 from mtml_storage.tables.text import MAX_LINE, take_lines
 
 _SEPARATOR_HINT = re.compile(r'"?sep=(.)"?\s*')
@@ -41,6 +43,8 @@ def open_delimited(source: Source, sample: list[str], lines: Iterator[str]) -> N
     reader = _Reader(source, lines, separator, "'" if has_single else '"')
     head = reader.rows(sample)
     lay_out(source, reader.squeezed(head, _aligned_width(head)), reader.batches)
+    unprotect_table(source)
+    source.batches = refusing_joined_rows(source, reader.joined)
 
 
 class _Reader:
@@ -49,6 +53,7 @@ class _Reader:
     def __init__(self, source: Source, lines: Iterator[str], separator: str, quote: str) -> None:
         self.source, self.lines, self.separator, self.quote = source, lines, separator, quote
         self.lines_read = 0
+        self.joined: list[JoinedRows] = []
 
     def rows(self, block: list[str]) -> list[Row]:
         """Split a block of lines, and as many more as a quoted line break needs."""
@@ -67,13 +72,10 @@ class _Reader:
                     f"{self.source}, row {number}: a quote ({self.quote}) opens a value that "
                     "never ends; close or remove it"
                 )
-            broken = reader.line_num > done + 1 and next((c for c in cells if "\n" in c), "")
-            hides_a_row = broken and broken.count(self.separator) >= len(cells) - 1
-            if hides_a_row and len(self.source.notes) < 10:
-                self.source.note(
-                    f"rows {number} to {self.lines_read + reader.line_num} are read as one, since "
-                    f"a quote ({self.quote}) joins them; if it is a stray one, remove it"
-                )
+            if reader.line_num > done + 1 and swallows_rows(cells, self.separator[0]):
+                self.joined.append(JoinedRows(number, self.lines_read + reader.line_num))
+                if not self.source.options.as_is:
+                    raise self.joined[0].refusal(self.source)
             rows.append((number, cells))
         self.lines_read += reader.line_num
         return rows

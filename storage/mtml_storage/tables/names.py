@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -54,11 +55,16 @@ def number_texts(texts: np.ndarray) -> tuple[list[str], np.ndarray]:
 
 def match_value(value: str, known: Sequence[str]) -> int | None:
     """The position of `value` in `known`, in whatever spelling is unambiguous."""
-    for key in (str, value_key, fold):
+    for key in (str, value_key, fold, _without_apostrophes):
         hits = [i for i, other in enumerate(known) if key(other) == key(value)]
         if len(hits) == 1:
             return hits[0]
     return None
+
+
+def _without_apostrophes(value: str) -> str:
+    """A model of version 0.1 may know `-ve` as `'-ve`, if it was fitted on mtml's own output."""
+    return value.lstrip("'")
 
 
 def match_columns(wanted: Sequence[str], header: Sequence[str], where: object) -> dict[str, int]:
@@ -110,6 +116,16 @@ def select_columns(
             is_name = bool(match_columns([part], header, where))
             hits = [] if is_name else [column for column in header if _fits(column, part)]
             chosen += hits or [find_column(part, header, where, flag)]
+    return list(dict.fromkeys(chosen))
+
+
+def matching_columns(patterns: Sequence[str], header: list[str]) -> list[str]:
+    """As `select_columns`, for a table that need not have every column that is named."""
+    chosen = []
+    for pattern in patterns:
+        for part in dict.fromkeys([pattern, *map(str.strip, pattern.split(","))]):
+            with suppress(InputError):
+                chosen += select_columns([part], header, "", "", header)
     return list(dict.fromkeys(chosen))
 
 

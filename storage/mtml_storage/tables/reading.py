@@ -1,7 +1,6 @@
 """Reads a user's labelled table into arrays, by rules that it reports."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mtml.exceptions import InputError
+from mtml_storage.options import ReadOptions, TableOptions
 from mtml_storage.tables import slips
 from mtml_storage.tables.formats import open_sources, task_names
 from mtml_storage.tables.label_files import attach_labels
@@ -23,30 +23,18 @@ from mtml_storage.tables.names import (
 )
 from mtml_storage.tables.rules import MAX_LEVELS, Reason, best_identifier, classify
 from mtml_storage.tables.schema import Column, Encoder, Origins, Schema, TableData
-from mtml_storage.tables.source import ReadOptions, Source, check_size
+from mtml_storage.tables.source import Source, check_size
 from mtml_storage.tables.typed import spread_vectors
 
 ONE_TASK = "all"
 DETECT = ReadOptions()
 
 
-def read_table(
-    paths: Any,
-    *,
-    label: str | None,
-    task: str | None = None,
-    group: str | None = None,
-    features: Sequence[str] = (),
-    ignore: Sequence[str] = (),
-    categorical: Sequence[str] = (),
-    options: ReadOptions = DETECT,
-) -> TableData:
-    """Read a file, a folder, a list of files or a DataFrame.
-
-    Without a `task` column, each of several files is one task. `features` limits the columns to
-    learn from, `ignore` leaves some out, and `categorical` marks numbers that are codes. `label`
-    may be None for LIBSVM files, and with `options.labels`.
-    """
+def read_table(paths: Any, *, options: ReadOptions = DETECT, **keywords: Any) -> TableData:
+    """Read a file, a folder, a list of files or a DataFrame."""
+    options = TableOptions(**vars(options) | keywords)
+    label, task, group = options.label, options.task, options.group
+    features, ignore, categorical = options.features, options.ignore, options.categorical
     if options.labels and (label is None or str(label).isdecimal()):
         label = "label"
     roles = {"--label": label, "--task": task, "--group": group}

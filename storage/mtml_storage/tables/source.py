@@ -11,42 +11,14 @@ import numpy as np
 import pyarrow as pa
 
 from mtml.exceptions import InputError
+from mtml_storage.options import MAX_ROWS, ReadOptions
 
 MAX_COLUMNS = 20_000
-MAX_ROWS = 1_000_000
 MAX_CELLS = 50_000_000
 MAX_TEXT_BYTES = 500_000_000  # beyond CELL_BYTES for each cell, which hold any number
 CELL_BYTES = 32
 BATCH_CELLS = 1_000_000
 BATCH_BYTES = 32_000_000
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """Settles what a file leaves ambiguous. By default all of it is detected.
-
-    Attributes
-    ----------
-    sheets : the sheets of a workbook to read; each counts as a file of its own.
-    decimal : "." or ",", for numbers such as 1,234.
-    encoding : the encoding of a text file.
-    header_row : the number of the row with the column names, or 0 if there is none.
-    missing : further cell texts that mean "no value", such as "-999".
-    labels : for each table, a file with the labels of its rows.
-    """
-
-    sheets: Sequence[str] = ()
-    decimal: str | None = None
-    encoding: str | None = None
-    header_row: int | None = None
-    missing: Sequence[str] = ()
-    labels: Sequence[str | os.PathLike[str]] = ()
-
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f"the decimal mark is '.' or ',', not {self.decimal!r}")
-        if not 0 <= (self.header_row or 0) <= MAX_ROWS:
-            raise InputError("the header row is a row number from 1, or 0 for no header")
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,11 @@ import pyarrow.compute as pc
 from mtml.exceptions import InputError
 from mtml_storage.store.output import PathLike, atomic_file
 from mtml_storage.tables.cells import cell_text, is_text
+from mtml_storage.tables.formulas import protect
 from mtml_storage.tables.names import quote
 
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_LETTERS, EXCEL_DIGITS = 1_048_576, 16_384, 32_767, 15
 _ROW_GROUP_BYTES = 48 * 2**20
-_FORMULA_START = r"^(?:[\t\r]|\s*[-+=@\x{FF0B}\x{FF0D}\x{FF1D}\x{FF20}])"
-_HARMLESS = r"^[-+](?:[0-9.,' \x{A0}]*(?:[eE][-+]?[0-9]+)?%?|-+)$"
 _XML_FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,14})(?:\.\d*[1-9])?", re.ASCII)
 
@@ -91,23 +90,15 @@ def _from_frame(frame: Any) -> pa.RecordBatch:
     return pa.record_batch([column(position) for position in range(len(names))], names=names)
 
 
-def _defuse(column: pa.Array) -> pa.Array:
-    """Put an apostrophe before text that a spreadsheet would take for a formula."""
-    risky = pc.match_substring_regex(column, _FORMULA_START)
-    if not pc.any(risky).as_py():
-        return column
-    risky = pc.and_not(risky, pc.match_substring_regex(column, _HARMLESS))
-    return pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)
-
-
 def _csv_cells(column: pa.Array) -> pa.Array:
     if not is_text(column):
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), pa.scalar(None, column.type), column)
         return pc.fill_null(column.cast(pa.string()), "")
-    column = _defuse(pc.fill_null(column, ""))
+    column = protect(pc.fill_null(column, ""))
     # Also at the other separators: a spreadsheet set to them would start a new cell there.
-    needs_quotes = pc.match_substring_regex(column, '[",;\t\r\n]')
+    # And around text in single quotes, which would be read as the file's kind of quotes.
+    needs_quotes = pc.match_substring_regex(column, "[\",;\t\r\n]|^'.*'$|^'$")
     if not pc.any(needs_quotes).as_py():
         return column
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(column, '"', '""'), '"', "")

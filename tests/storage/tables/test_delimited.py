@@ -141,9 +141,21 @@ def test_an_apostrophe_is_no_quote(write):
     assert read(write(f"site,x,diagnosis\n{rows}")).tasks.tolist() == towns
 
 
-def test_rows_between_two_stray_quotes_are_named(write):
-    rows = 'a,1.5,p,"\na,2.5,q,ok\na,3.5,p,"\na,4.5,q,ok\na,5.5,p,ok\n'
-    assert "rows 2 to 4 are read as one" in read(write(f"site,x,diagnosis,note\n{rows}")).notes[0]
+@pytest.mark.parametrize(("first", "last"), [(0, 1), (10, 60), (95, 130), (200, 250)])
+def test_rows_between_two_stray_quotes_stop_the_reading(write, first, last):
+    remarks = dict.fromkeys(range(300), "ok") | {first: '"big', last: '5"'}
+    rows = "".join(f"a,{n}.5,{n % 2},{remark}\n" for n, remark in remarks.items())
+    path = write(f"site,x,diagnosis,note\n{rows}")
+    for other_column in ([], ["x"]):
+        with pytest.raises(InputError, match=rf"rows {first + 2} to {last + 2}: .*--as-is"):
+            read_table(path, label="diagnosis", as_is=other_column)
+    assert len(read_table(path, label="diagnosis", as_is="note").X) == 300 - (last - first)
+
+
+def test_a_remark_of_several_lines_is_one_value(write):
+    remark = '"pale, tired, thin\nsee notes, labs, scans, and letter"'
+    rows = "".join(f"a,{n}.5,{n % 2},{remark if n == 2 else 'ok'}\n" for n in range(6))
+    assert len(read(write(f"site,x,diagnosis,note\n{rows}")).X) == 6
 
 
 def test_words_with_spaces_can_be_aligned_by_more_spaces(write):

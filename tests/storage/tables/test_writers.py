@@ -25,6 +25,18 @@ def test_what_is_written_reads_back(frame, tmp_path, assert_reads_as, name):
     assert_reads_as(read_table(tmp_path / name, label="diagnosis", task="site"))
 
 
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.csv.gz", "t.xlsx", "t.parquet"])
+@pytest.mark.parametrize(
+    "labels", [("-ve", "+ve"), ("=1", "@home", "-"), ("'-ve", "-ve"), ("'a'", "'b'")]
+)
+def test_text_that_a_spreadsheet_would_run_reads_back(tmp_path, name, labels):
+    table = pd.DataFrame({"-log p": np.arange(12) / 7, "+site": "-A", "y": np.resize(labels, 12)})
+    write_table(table, tmp_path / name)
+    data = read_table(tmp_path / name, label="y", task="+site")
+    assert data.labels.tolist() == table["y"].tolist()
+    assert (data.feature_names, set(data.tasks)) == (["-log p"], {"-A"})
+
+
 def test_csv_cells_that_start_like_formulas_become_text():
     rows = list(csv.reader(io.StringIO(csv_text(pd.DataFrame({"=name": FORMULAS})))))
     assert rows == [[f"'{cell.strip()}"] for cell in ["=name", *FORMULAS]]

@@ -1,0 +1,92 @@
+"""The options of `fit` and `evaluate`, declared once for the commands and for Python."""
+
+import argparse
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mtml.exceptions import InputError
+from mtml.selection import GOALS, is_search_score
+from mtml_storage.options import Options, option
+
+
+def at_least_one(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"give a whole number of at least 1, not {text!r}")
+    return int(text)
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**32:
+        raise argparse.ArgumentTypeError(f"give a whole number from 0 to 2**32 - 1, not {text!r}")
+    return int(text)
+
+
+def _count_or_share(text: str) -> int | float:
+    is_share = text.startswith(("0.", ".")) and text.partition(".")[2].strip("0").isdecimal()
+    return float(text) if is_share else at_least_one(text)
+
+
+@dataclass(frozen=True)
+class LearningOptions(Options):
+    """What a model aims at, and how its rows are preprocessed."""
+
+    goal: str | None = option(
+        None,
+        "in place of classifying, find the rows that are like a given one, or tell whether two "
+        "are of one class",
+        choices=GOALS,
+    )
+    unseen_classes: bool = option(
+        False, "aim at classes that training has not seen: hold out a third of them in each split"
+    )
+    standardize: bool = option(True, "keep the raw scales")
+    center_tasks: bool = option(False, "subtract each task's mean")
+    l2_normalize: bool = option(False, "scale rows to length 1, for embeddings")
+    pca: int | float | None = option(
+        None,
+        "keep N components, or a share of variance like 0.95",
+        metavar="N",
+        parse=_count_or_share,
+    )
+    seed: int = option(0, "seeds the splits and the methods", metavar="N", parse=_seed)
+
+
+@dataclass(frozen=True)
+class EvaluationOptions(LearningOptions):
+    """What a user asks of an evaluation. The command declares `methods`, which takes a list."""
+
+    methods: Sequence[Any] | Mapping[str, Any] = ()
+    scoring: Sequence[str] = option(
+        (),
+        "scikit-learn scorers such as roc_auc,f1, or scores of search such as recall@10. The first "
+        "is tuned for, and decides the verdict (by default accuracy, balanced on skewed classes)",
+        metavar="NAMES",
+    )
+    folds: int | None = option(None, "default: 5; for search, 3", metavar="K", parse=at_least_one)
+    repeats: int | None = option(
+        None,
+        "how often the folds are drawn (default: enough for 10 splits, 5 if large)",
+        metavar="N",
+        parse=at_least_one,
+    )
+    keep_predictions: bool = option(
+        True, "store no test row's label or prediction, and so draw no confusion matrix or curve"
+    )
+    leave_one_task_out: bool = option(
+        False, "also show how a new task fares, by its number of labels per class"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, least in (("folds", 2), ("repeats", 1)):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int) and value >= least):
+                raise InputError(
+                    f"{name} must be a whole number of at least {least}, not {value!r}"
+                )
+
+    @property
+    def searches(self) -> bool:
+        """Whether a score of search or of pairs decides."""
+        return is_search_score(self.scoring[0]) if self.scoring else self.goal is not None
