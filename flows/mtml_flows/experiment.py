@@ -9,7 +9,7 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
@@ -198,6 +198,11 @@ class DatasetKeys(Sizes):
         return self.model_dump(exclude=set(UNITS), exclude_none=True)
 
 
+class _File(NamedTuple):
+    text: str
+    keys: dict[str, Any]
+
+
 class Experiment(Sizes):
     """Data sets, crossed with methods, their parameters, training sizes and repeats.
 
@@ -221,6 +226,7 @@ class Experiment(Sizes):
     limits: Limits = Limits()
     code_dir: Annotated[Path, Field(exclude=True)] = Path()
     _own: dict[str, OwnMethod] = PrivateAttr(default_factory=dict)
+    _file: _File | None = PrivateAttr(default=None)
 
     def __init__(self, /, **keys: Any) -> None:
         try:
@@ -235,6 +241,11 @@ class Experiment(Sizes):
     @property
     def own_methods(self) -> dict[str, OwnMethod]:
         return self._own
+
+    @property
+    def file_text(self) -> str | None:
+        """The TOML file that this was read from, unless a key has been changed since."""
+        return self._file.text if self._file and self._file.keys == self.model_dump() else None
 
     def method(self, name: str) -> Method:
         """A user's estimator hides a built-in method of the same name."""
@@ -339,18 +350,21 @@ def load_experiment(path: str | os.PathLike[str], data_dir: str | None = None) -
 
     path = Path(path)
     try:
-        keys = _keys_in(path)
+        text = _text_of(path)
+        keys = _keys_in(text)
         if data_dir and isinstance(keys.get("data"), dict):
             keys["data"]["dir"] = str(Path(data_dir).expanduser().absolute())
         keys = _with_file_defaults(keys, path.parent)
         folder = keys.get("code_dir", "")
         keys["code_dir"] = path.parent / folder if isinstance(folder, str) else folder
-        return Experiment(**{"name": path_text(path.stem), **keys})
+        experiment = Experiment(**{"name": path_text(path.stem), **keys})
     except InputError as error:
         raise InputError(f"{path_text(path)}: {error}") from None
+    experiment._file = _File(text, experiment.model_dump())
+    return experiment
 
 
-def _keys_in(path: Path) -> dict[str, Any]:
+def _text_of(path: Path) -> str:
     from mtml_storage.tables.source import ReadOptions, Source
     from mtml_storage.tables.text import read_lines, take_lines
 
@@ -362,6 +376,10 @@ def _keys_in(path: Path) -> dict[str, Any]:
         raise InputError("not lines of text; an experiment is a TOML file in UTF-8") from None
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"longer than the limit of {MAX_CHARACTERS:,} characters; shorten it")
+    return text
+
+
+def _keys_in(text: str) -> dict[str, Any]:
     try:
         if not _DEEP_KEY.search(text) and _is_shallow(keys := tomllib.loads(text), MAX_DEPTH):
             return keys

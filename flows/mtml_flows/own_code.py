@@ -9,6 +9,7 @@ import dis
 import pickle
 import pkgutil
 import sys
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -23,10 +24,13 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import joblib
+import numpy as np
 
 from mtml.exceptions import InputError
 
 _OURS = {"mtml", "mtml_storage", "mtml_flows", "__main__"}
+#: In an archive, the module that makes again the estimators that were given as objects.
+GENERATED_MODULE = "estimators_given_as_objects"
 
 
 class File(NamedTuple):
@@ -40,6 +44,8 @@ class Code(MetaPathFinder, SourceLoader):  # type: ignore[misc]
 
     files: dict[str, File] = field(default_factory=dict)
     packages: dict[str, str] = field(default_factory=dict)
+    #: The installed packages that it names or imports, once `with_all_imports` has looked.
+    imported_packages: set[str] = field(default_factory=set)
 
     @contextmanager
     def importable(self) -> Iterator[None]:
@@ -85,6 +91,21 @@ class Code(MetaPathFinder, SourceLoader):  # type: ignore[misc]
         elif place:
             self.packages[top] = _version(top)
 
+    def with_all_imports(self) -> "Code":
+        """A copy that also has what these modules import from other folders and from packages."""
+        whole = Code(files=dict(self.files), imported_packages=set(self.packages))
+        followed = set(_OURS | sys.stdlib_module_names)
+        while (
+            waiting := {name for f in whole.files.values() for name in _imports(f.text)} - followed
+        ):
+            followed |= waiting
+            for top in sorted(waiting - whole.files.keys()):
+                if _is_installed(top):
+                    whole.imported_packages.add(top)
+                elif place := _place(top):
+                    whole.add_sources(top, place.parent)
+        return whole
+
 
 def import_object(reference: str, folder: Path, code: Code) -> Any:
     """What "module:name" names: in the folder, or else wherever Python finds it."""
@@ -104,10 +125,18 @@ def import_object(reference: str, folder: Path, code: Code) -> Any:
     return found
 
 
-def checksum(thing: Any, code: Code) -> str:
-    """Of an estimator's parameters and source. It adds their modules to `code`."""
+def text_checksum(thing: Any, code: Code) -> str:
+    """Of an estimator's parameters and source, as text. It adds their modules to `code`."""
     outline = _Survey(code).outline(thing)
     return joblib.hash([outline, {name: file.text for name, file in code.files.items()}], "sha1")
+
+
+def syntax_checksum(thing: Any, code: Code) -> str:
+    """Of an estimator's parameters and source, apart from comments, docstrings and layout."""
+    outline = _SyntaxSurvey(Code(files=dict(code.files))).outline(thing)
+    # What the generated module makes is in the outline already.
+    files = {name: file for name, file in code.files.items() if name != GENERATED_MODULE}
+    return joblib.hash([outline, {name: _syntax(files[name].text) for name in files}], "sha1")
 
 
 @dataclass(frozen=True)
@@ -178,6 +207,50 @@ class _Survey:
         is_library = _is_installed(module.partition(".")[0]) and module != "__main__"
         is_library |= thing.__globals__.get("__name__") != module
         return self.outline([thing.__code__, defaults, closure, {} if is_library else used])
+
+
+class _SyntaxSurvey(_Survey):
+    """Also the same however a function is laid out, and whether a number is NumPy's or Python's."""
+
+    def outline(self, thing: Any) -> Any:
+        if isinstance(thing, np.generic):
+            return super().outline(thing.item())
+        if not isinstance(thing, CodeType):
+            return super().outline(thing)
+        # The compiler leaves instructions that do nothing, to mark lines.
+        steps = [s for s in dis.get_instructions(thing) if s.opname not in ("NOP", "EXTENDED_ARG")]
+        offsets = [step.offset for step in steps]
+        outline = []
+        for step in steps:
+            is_jump = step.opcode in dis.hasjrel
+            argument = bisect_left(offsets, step.argval) if is_jump else self.outline(step.argval)
+            outline.append([step.opname, argument])
+        return outline
+
+
+def _syntax(text: bytes) -> Any:
+    try:
+        return _plain_tree(ast.parse(text))
+    except (SyntaxError, ValueError, RecursionError):  # A package may have a file that is not used.
+        return text
+
+
+def _plain_tree(node: Any) -> Any:
+    """Unlike `ast.dump`, it leaves out empty fields, to which each new Python adds."""
+    if isinstance(node, list):
+        return [_plain_tree(item) for item in node if not _is_idle(item)]
+    if isinstance(node, ast.Constant):
+        return repr(node.value)
+    if isinstance(node, ast.AST):
+        fields = {name: _plain_tree(value) for name, value in ast.iter_fields(node)}
+        return [type(node).__name__, {k: v for k, v in fields.items() if v not in (None, [])}]
+    return node
+
+
+def _is_idle(statement: Any) -> bool:
+    """Whether it is a docstring, or another statement that does nothing."""
+    is_constant = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+    return is_constant or isinstance(statement, ast.Pass)
 
 
 def _globals(code: CodeType) -> Iterator[str]:

@@ -15,7 +15,7 @@ from sklearn.utils import get_tags
 
 from mtml.exceptions import InputError, suggestion
 from mtml.experiments.method import Method
-from mtml_flows.own_code import Code, Shipment, checksum, import_object
+from mtml_flows.own_code import Code, Shipment, import_object, syntax_checksum, text_checksum
 
 
 class Estimator(BaseModel):
@@ -47,10 +47,14 @@ class Estimator(BaseModel):
 
 @dataclass(frozen=True)
 class OwnMethod:
-    """`record` is what must be equal to add to its results."""
+    """`record` is what must be equal to add to its results.
+
+    `code` goes to the workers. `reached` also has what it imports from elsewhere, for an archive.
+    """
 
     method: Method
     code: Code
+    reached: Code
     record: dict[str, Any]
 
 
@@ -76,10 +80,12 @@ def load_estimator(name: str, section: Estimator, folder: Path) -> OwnMethod:
         with code.importable():
             estimator = _made(source, section.parameters, key)
             method = _method(name, section, estimator, key)
-            made_of = [source, estimator, section.tune, section.when_balanced]
-            digest = checksum(made_of, code)
+            made_of = [estimator, section.tune, section.when_balanced]
+            checksums = {"checksum": text_checksum([source, *made_of], code)}
+            reached = code.with_all_imports()
+            checksums["syntax_checksum"] = syntax_checksum(made_of, reached)
     record = section.model_dump() | {"tasks": method.tasks or "column"}
-    return OwnMethod(method, code, record | {"packages": code.packages, "checksum": digest})
+    return OwnMethod(method, code, reached, record | {"packages": code.packages, **checksums})
 
 
 def _source(section: Estimator, folder: Path, code: Code, key: str) -> Any:

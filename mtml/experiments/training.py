@@ -1,6 +1,5 @@
 """Methods tuned and fitted on a split's training rows, by the protocol's rules."""
 
-from collections import OrderedDict
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,6 +17,7 @@ from mtml.experiments.preparation import Rows, coded, fit_arguments, make_prepro
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import estimator_seed, tuning_draws, tuning_splits
 from mtml.experiments.tuning import Choice, Recipe, Validation
+from mtml.numerics.cpu_time import ChargedCache
 from mtml.selection import grid_search
 from mtml.selection.refitting import Refitter
 from mtml.solver.digest import digest
@@ -38,7 +38,7 @@ class Fitted:
 
 
 #: The latest fits on all tasks but one. Each serves every number of that task's rows.
-_bases: OrderedDict[str, Fitted] = OrderedDict()
+_bases = ChargedCache[Fitted](MOST_BASES)
 
 
 def forget() -> None:
@@ -108,12 +108,8 @@ class Training:
         data, is_new = self.dataset, self.dataset.task_codes[self.lines] == task
         others, new = self.lines[~is_new], self.lines[is_new]
         key = digest(data.checksum, self.protocol, others, method.name, given)
-        if key not in _bases:
-            _bases[key] = Training(data, self.protocol, others, self._ratio, 0).fit(method, given)
-        _bases.move_to_end(key)
-        while len(_bases) > MOST_BASES:
-            _bases.popitem(last=False)
-        base = _bases[key]
+        without_task = Training(data, self.protocol, others, self._ratio, 0)
+        base = _bases.get(key, lambda: without_task.fit(method, given))
         if not len(new):
             return base
         preprocessor = deepcopy(base.preprocessor).add_task(coded(data, new))

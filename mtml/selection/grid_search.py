@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import clone
 
 from mtml.exceptions import InputError, NothingToLearnError
+from mtml.numerics.cpu_time import ChargedCache
 from mtml.numerics.linalg import Array
 from mtml.selection.refitting import Refitter, identity, prediction_parameters
 from mtml.solver.context import counting, current, solving
@@ -19,7 +20,7 @@ from mtml.solver.digest import digest
 Grid = Mapping[str, Sequence[Any]]
 MOST_REMEMBERED = 1024
 
-_remembered: dict[str, Array] = {}
+_remembered = ChargedCache[Array](MOST_REMEMBERED)
 #: None, or whether a search also scores the other value of `pooled`.
 _remembering: ContextVar[bool | None] = ContextVar("remembering", default=None)
 
@@ -44,11 +45,8 @@ def score_grid(estimator: Any, grid: Grid, folds: Sequence[Fold]) -> Array:
     both_ways &= "pooled" in prediction_parameters(estimator) & {*estimator.get_params()} - {*grid}
     shared = {"pooled": [False, True]} if both_ways else {}
     key = digest(identity(estimator, frozenset(shared)), grid, shared, folds, current().rough)
-    if key not in _remembered:
-        if len(_remembered) >= MOST_REMEMBERED:
-            del _remembered[next(iter(_remembered))]
-        _remembered[key] = _score_folds(estimator, {**grid, **shared}, folds)
-    return _remembered[key][..., int(estimator.pooled)] if shared else _remembered[key]
+    scores = _remembered.get(key, lambda: _score_folds(estimator, {**grid, **shared}, folds))
+    return scores[..., int(estimator.pooled)] if shared else scores
 
 
 @contextmanager

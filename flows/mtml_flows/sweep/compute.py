@@ -1,6 +1,7 @@
 """Computes a job's cells, one after another, in the calling process."""
 
 import json
+import math
 import pkgutil
 import sys
 import time
@@ -17,7 +18,9 @@ from mtml.experiments.methods import get_method
 from mtml.experiments.splits import Split
 from mtml.experiments.training import forget
 from mtml.solver import solving
+from mtml_flows.provenance import environment
 from mtml_flows.sweep.jobs import Cell, Checkpoint, Job, Result, Snapshot, Workload
+from mtml_flows.sweep.timing import CellTimer, excluding_warm_up
 
 Emit = Callable[[Result | Checkpoint], None]
 _MESSAGE_LENGTH = 1000
@@ -29,7 +32,7 @@ def ready_for(workload: Workload) -> Iterator[None]:
     for method in workload.fixed.keys() - workload.own_methods.contents.keys():
         get_method(method).parameter_names()
     forget()
-    with threadpool_limits(1), workload.own_methods.code.importable():
+    with threadpool_limits(1), workload.own_methods.code.importable(), excluding_warm_up():
         yield
 
 
@@ -43,7 +46,7 @@ def compute(
     trial, parent = None, ""
     for cell, is_stored in job.steps:
         on_start(cell)
-        started, failure = time.perf_counter(), ""
+        timer, failure = CellTimer(), ""
         parameters = workload.fixed[cell.method] | json.loads(cell.parameters)
         own = workload.own_methods.contents.get(cell.method)
         aside = redirect_stdout(sys.stderr) if own else nullcontext()
@@ -57,7 +60,7 @@ def compute(
                 raise  # The store has failed, not the fit.
             values, failure = {}, describe_failure(error)
         if not is_stored:
-            emit(Result(cell, parent, values | {"seconds": time.perf_counter() - started}, failure))
+            emit(Result(cell, parent, values | _conditions(timer, job), failure))
         trial, parent = (None, "") if failure else (trial, cell.key)
 
 
@@ -66,6 +69,14 @@ def describe_failure(error: BaseException) -> str:
     kind = "out of memory" if isinstance(error, MemoryError) else type(error).__name__
     described = text if isinstance(error, InputError) else f"{kind}: {text}".removesuffix(": ")
     return described[:_MESSAGE_LENGTH] or kind
+
+
+def _conditions(timer: CellTimer, job: Job) -> dict[str, Any]:
+    """How long a cell took, and what computed it."""
+    times = timer.stop()
+    if job.snapshots:  # A fit that goes on from a checkpoint does only part of its work.
+        times["cpu_seconds"] = math.nan
+    return times | {"machine": environment.machine(), "software": environment.software_id()}
 
 
 def _values(outcome: Outcome, job: Job) -> dict[str, Any]:

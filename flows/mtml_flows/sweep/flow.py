@@ -18,6 +18,7 @@ from mtml.experiments.splits import left_out_tasks, make_split
 from mtml.solver import SOLVER_VERSION
 from mtml_flows.experiment import Experiment
 from mtml_flows.own_estimators import shipment
+from mtml_flows.provenance.executions import Provenance
 from mtml_flows.runtime.cluster import check_choice
 from mtml_flows.runtime.progress import progress_bar
 from mtml_flows.runtime.services import run_flow, step
@@ -114,6 +115,7 @@ class Sweep:
             each_once = max(len(left_out_tasks(data, experiment.protocol)) for data in found)
             self.experiment = experiment.model_copy(update={"repeats": each_once})
         check_experiment(self.experiment, found)
+        self._provenance = Provenance(experiment, list(self._datasets))
         self._own_methods = shipment(experiment.own_methods)
         if files := [Path(file.path).name for file in self._own_methods.code.files.values()]:
             self._note(f"note: the experiment runs the code of {listing(files)}")
@@ -145,6 +147,7 @@ class Sweep:
                 how = "with" if writer.keeps_predictions else "without"
                 self._note(f"{location} was begun {how} predictions and labels, and goes on so")
             if writer.damage:
+                self._provenance.restore(writer)
                 self._note(
                     f"repaired {location}: {writer.damage[0]}; "
                     f"{writer.cells_lost} lost cells are computed again"
@@ -181,7 +184,7 @@ class Sweep:
         client: "Client | None",
     ) -> Summary:
         step("split", partial(self._split, writer, schedule))
-        writer.set_attributes(record.with_execution(writer.attributes, before.missing))
+        self._provenance.record(writer, before.missing)
         writer.reserve(before.missing)
         with progress_bar(self.experiment.name, before.planned, self._progress) as bar:
             recorder = Recorder(writer, bar, before.kept + before.failed)

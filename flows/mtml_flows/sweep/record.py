@@ -1,18 +1,9 @@
 """What a run records about how it was made, and when a store may not be added to."""
 
-import hashlib
 import json
-import platform
-import subprocess
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import asdict
-from datetime import UTC, datetime
-from functools import cache
-from importlib.metadata import PackageNotFoundError, distribution, version
-from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 from mtml.exceptions import InputError
@@ -22,15 +13,12 @@ from mtml.experiments.splits import left_out_tasks
 from mtml.selection.scores import get_score
 from mtml.solver import SOLVER_VERSION
 from mtml_flows.experiment import Experiment
+from mtml_flows.provenance.estimators import compared_keys, with_mended_methods
 from mtml_flows.sweep.data import portable_config
 from mtml_flows.sweep.plan import Plan
 from mtml_storage.store.locations import Location
 
 Record = dict[str, Any]
-_PACKAGES = (
-    *("mtml", "numpy", "scipy", "numba", "llvmlite", "scikit-learn"),
-    *("pandas", "zarr", "xarray", "dask", "distributed", "prefect"),
-)
 
 
 def new_record(
@@ -64,6 +52,7 @@ def continued(stored: Record | None, new: Record, location: Location) -> Record:
     """The record of a store once the new experiment is added to it, or a refusal."""
     if stored is None:
         return new
+    stored = with_mended_methods(stored, new, location)
     if _is_evaluation_by_its_own_tuner(stored) and new["settings"]["protocol"]["tuning"] == "fit":
         raise InputError(
             f"{location} is from an earlier mtml, whose evaluate tuned other models than fit "
@@ -123,24 +112,12 @@ def differences(first: Record, second: Record) -> Iterator[str]:
     methods = [
         name for name in first["settings"]["methods"] if name in second["settings"]["methods"]
     ]
-    settings, other_settings = (_flat_settings(r["settings"], methods) for r in (first, second))
+    settings = _flat_settings(first["settings"], methods, second["settings"])
+    other_settings = _flat_settings(second["settings"], methods, first["settings"])
     for name in settings | other_settings:
         then, now = settings.get(name, "not set"), other_settings.get(name, "not set")
         if then != now:
             yield f"other settings ({name} was {then}, and is {now})"
-
-
-def with_execution(record: Record, cells: int) -> Record:
-    """Note who computes the next cells: a run may be taken up under other package versions."""
-    execution = {
-        "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "cells": cells,
-        "python": platform.python_version(),
-        "platform": f"{platform.system()} {platform.machine()}",
-        "packages": {name: found for name in _PACKAGES if (found := _installed(name))},
-        "code": _code_version(),
-    }
-    return record | {"executions": [*record["executions"], execution]}
 
 
 def _describe_data(dataset: Dataset, protocol: Protocol) -> Record:
@@ -170,7 +147,7 @@ def _method_settings(experiment: Experiment, method: str) -> Record:
     }
 
 
-def _flat_settings(settings: Record, methods: list[str]) -> Record:
+def _flat_settings(settings: Record, methods: list[str], other: Record) -> Record:
     # A store from before a protocol key existed was made with that key's default.
     flat = asdict(Protocol()) | settings["protocol"] | {"warm_start": settings["warm_start"]}
     del flat["scores"], flat["keep_predictions"]  # They change no result.
@@ -182,35 +159,8 @@ def _flat_settings(settings: Record, methods: list[str]) -> Record:
         values = rules["fixed"] | dict.fromkeys(rules["grid"], "on the grid")
         values |= {name: f"drawn from {json.dumps(d)}" for name, d in drawn.items()}
         flat |= {f"{name} of {method}": value for name, value in values.items()}
-        words = {"checksum": "checksum of the code and parameters", "tune": "grid to tune"}
-        own = rules.get("estimator", {}).items()
-        flat |= {f"the {words.get(key, key)} of {method}": value for key, value in own}
+        own = compared_keys(
+            rules.get("estimator", {}), other["methods"][method].get("estimator", {})
+        )
+        flat |= {f"the {key} of {method}": value for key, value in own.items()}
     return flat
-
-
-@cache
-def _installed(package: str) -> str | None:
-    try:
-        return version(package)
-    except PackageNotFoundError:
-        return None
-
-
-@cache
-def _code_version() -> Record:
-    """A checksum of the source as it is, and the commit that it came from, where known."""
-    digest = hashlib.sha256()
-    for package in ("mtml", "mtml_storage", "mtml_flows"):
-        for path in sorted(Path(str(files(package))).rglob("*.py")):
-            digest.update(path.read_bytes())
-    return {"sha256": digest.hexdigest(), "commit": _commit()}
-
-
-def _commit() -> str | None:
-    checkout = Path(str(files("mtml"))).parent
-    with suppress(OSError, subprocess.SubprocessError):
-        if (checkout / ".git").exists():
-            command = ["git", "-C", str(checkout), "rev-parse", "HEAD"]
-            return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
-    origin = json.loads(distribution("mtml").read_text("direct_url.json") or "{}")
-    return origin.get("vcs_info", {}).get("commit_id")

@@ -13,7 +13,7 @@ from mtml_storage.runs import schema
 from mtml_storage.runs.reader import Run, ratios_of, read_run
 from mtml_storage.store.locations import Target
 
-_NOT_IN_THE_CUBE = ("message", "parent")
+_NOT_IN_THE_CUBE = ("message", "parent", "machine", "software")
 
 
 def open_run(target: Target, scores: Sequence[str] = ()) -> xr.Dataset:

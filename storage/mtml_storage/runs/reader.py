@@ -14,7 +14,7 @@ from mtml.exceptions import InputError, suggestion
 from mtml.experiments.splits import Split
 from mtml.selection.held_out import HeldOut
 from mtml.selection.scores import get_score, score_tasks
-from mtml_storage.runs import predictions, schema
+from mtml_storage.runs import predictions, schema, sources
 from mtml_storage.runs.table import Rows, Table
 from mtml_storage.store import lease
 from mtml_storage.store.locations import Location, Target, locate
@@ -73,6 +73,15 @@ class Run:
         """The scores beside the errors: those stored, and any that the experiment added later."""
         protocols = (self.attributes["settings"]["protocol"], self.config["protocol"])
         return list(dict.fromkeys(name for p in protocols for name in p.get("scores", ())))
+
+    @property
+    def column_names(self) -> list[str]:
+        """What is stored of each cell. A run that an earlier format began has fewer."""
+        return list(self._cells.layout.columns)
+
+    def sources(self) -> dict[str, bytes]:
+        """The zip archives of code and experiment files that its executions name."""
+        return sources.read(self._files)
 
     def title(self, dataset: str) -> str:
         """What to call a data set: a table goes by the name of its file."""

@@ -10,7 +10,7 @@ OK, FAILED = "ok", "failed"
 UNUSED, TRAIN, TEST = 0, 1, 2
 NO_DRAW = -1
 BLOCK_ROWS = 4096  # 100,000 cells take 25 files a column.
-CHECKPOINTS, PREDICTIONS = "checkpoints", "predictions"
+CHECKPOINTS, PREDICTIONS, SOURCES = "checkpoints", "predictions", "sources"
 
 _TEXT = "object"
 _SPLIT_LABELS = {
@@ -26,13 +26,19 @@ CELL_LABELS = {
     "draw": Column("int64", is_label=True),
 }
 BOOKKEEPING = {name: Column(_TEXT) for name in ("status", "message", "parent", "details")}
+#: How long a cell took and what computed it. They may differ between two equal results.
+CONDITIONS = {
+    **dict.fromkeys(("seconds", "cpu_seconds", "reference_seconds"), Column("float64")),
+    **dict.fromkeys(("machine", "software"), Column(_TEXT)),
+}
 
 
 def cell_layout(n_tasks: int, per_task: Sequence[str], scalars: Sequence[str]) -> Layout:
     columns = {
         **CELL_LABELS,
         **BOOKKEEPING,
-        **dict.fromkeys(("seconds", *scalars), Column("float64")),
+        **CONDITIONS,
+        **dict.fromkeys(scalars, Column("float64")),
         **dict.fromkeys(per_task, Column("float64", {"task": n_tasks})),
     }
     return Layout("", "cell", BLOCK_ROWS, columns)

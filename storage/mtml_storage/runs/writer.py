@@ -10,7 +10,7 @@ import numpy as np
 
 from mtml.exceptions import InputError
 from mtml.experiments.splits import Split
-from mtml_storage.runs import predictions, schema
+from mtml_storage.runs import predictions, schema, sources
 from mtml_storage.runs.reader import Run, SplitName
 from mtml_storage.runs.table import Layout
 from mtml_storage.store import lease
@@ -39,6 +39,10 @@ class RunWriter(Run):
     def set_attributes(self, attributes: Attributes) -> None:
         state = {**self._files.manifest.state, "attributes": attributes}
         self._files.commit(_fixed_files(attributes), state)
+
+    def keep_sources(self, archives: Mapping[str, bytes]) -> None:
+        """Store those that are not stored yet. Their names stand for their contents."""
+        sources.keep(self._files, archives)
 
     def add_splits(self, names: Iterable[SplitName], make: Callable[..., Split]) -> None:
         """Store those of the splits that are not stored yet."""
@@ -106,6 +110,7 @@ class RunWriter(Run):
         if damage or files.interrupted:
             files.settle(damage)
             self.set_attributes(self.attributes)
+            sources.drop_damaged(files, damage)
             self._splits.repair(damage)
             for table in self._predictions.values():
                 table.repair(damage)

@@ -238,8 +238,17 @@ def verify_store(target: Target) -> list[str]:
     return list(CheckedFiles(location).damage().values())
 
 
-def pack_store(target: Target, path: Path, *, force: bool = False) -> None:
-    """Write a store into one zip file, which opens like the store itself."""
+def pack_store(
+    target: Target,
+    path: str | Path,
+    *,
+    force: bool = False,
+    beside: Mapping[str, bytes | Path] | None = None,
+) -> None:
+    """Write a store into one zip file, which opens like the store itself.
+
+    `beside` has plain files to add, by their names in the zip: their contents, or their paths.
+    """
     location = locate(target)
     read_header(location)
     if writer := lease.current_writer(location):
@@ -256,3 +265,6 @@ def pack_store(target: Target, path: Path, *, force: bool = False) -> None:
         if checked.outdated:
             raise InputError(f"{location} changed while it was being packed; pack it again")
         archive.writestr(MARKER, replace(checked.manifest, files=checksums).encode())
+        for name, content in (beside or {}).items():
+            content = content.read_bytes() if isinstance(content, Path) else content
+            archive.writestr(name, content, zipfile.ZIP_DEFLATED)

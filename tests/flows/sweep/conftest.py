@@ -12,6 +12,7 @@ import xarray as xr
 
 from mtml.exceptions import InputError
 from mtml_storage import read_run
+from mtml_storage.runs.schema import CONDITIONS
 
 HERE = Path(__file__).parent
 PATIENCE = 180
@@ -54,7 +55,7 @@ def calls(stand_in, tmp_path, monkeypatch):
 def assert_same_run():
     def check(first, second):
         cells = (read_run(s).cells(details=True) for s in (first, second))
-        xr.testing.assert_identical(*(c.drop_vars(["seconds", "fit_seconds"]) for c in cells))
+        xr.testing.assert_identical(*(c.drop_vars([*CONDITIONS, "fit_seconds"]) for c in cells))
 
     return check
 
