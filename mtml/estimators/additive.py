@@ -3,14 +3,16 @@
 from typing import Any
 
 from mtml.estimators.parameters import with_parameters
-from mtml.estimators.solved import SolvedClassifier, SolverSettings
+from mtml.estimators.solved import SolverSettings
+from mtml.estimators.tied import TiedClassifier
+from mtml.metrics.learners.auto_weights import Weight
 from mtml.metrics.learners.base import Learner
 from mtml.metrics.learners.joint import JointLearner, tied_by
 from mtml.metrics.learners.supervision import Targets
 
 
 @with_parameters
-class AdditiveLMNN(SolverSettings, SolvedClassifier):
+class AdditiveLMNN(SolverSettings, TiedClassifier):
     """mtLMNN: each task's metric is a common one plus its own, solved to a proven duality gap.
 
     Minimises ``sum_t [LMNN_t(B + M_t) + gamma |M_t|^2] + gamma0 |B - prior|^2`` over positive
@@ -29,8 +31,8 @@ class AdditiveLMNN(SolverSettings, SolvedClassifier):
     True
     """
 
-    gamma: float = 1.0
-    gamma0: float = 1.0
+    gamma: Weight = "auto"
+    gamma0: Weight = "auto"
     n_neighbors: int = 3
     prior: Any = None
     rule: str = "votes"

@@ -8,7 +8,9 @@ from mtml.data.examples import Examples, positions_by
 from mtml.data.tasks import read_tasks
 from mtml.estimators.parameters import with_parameters
 from mtml.estimators.solved import SolvedClassifier, SolverSettings
+from mtml.estimators.tied import TiedClassifier
 from mtml.exceptions import InputError
+from mtml.metrics.learners.auto_weights import Weight
 from mtml.metrics.learners.base import Learner
 from mtml.metrics.learners.joint import JointLearner, tied_by
 from mtml.metrics.learners.supervision import Pairs, Task
@@ -26,7 +28,7 @@ _KINDS = {
 
 
 @with_parameters
-class ConstrainedMetric(SolverSettings, SolvedClassifier):
+class ConstrainedMetric(SolverSettings, TiedClassifier):
     """`MultiTaskLMNN` with triplets or pairs in place of labels, solved to a proven duality gap.
 
     In squared distances d, a triplet (i, j, l) costs ``mu [1 + d(i, j) - d(i, l)]_+`` and each
@@ -52,8 +54,8 @@ class ConstrainedMetric(SolverSettings, SolvedClassifier):
     """
 
     divergence: str | Divergence = "von_neumann"
-    gamma: float = 1.0
-    gamma0: float = 1.0
+    gamma: Weight = "auto"
+    gamma0: Weight = "auto"
     upper: float = 1.0
     lower: float = 2.0
     max_pairs: int = 5000

@@ -3,7 +3,9 @@
 from typing import Any
 
 from mtml.estimators.parameters import with_parameters
-from mtml.estimators.solved import SolvedClassifier, SolverSettings
+from mtml.estimators.solved import SolverSettings
+from mtml.estimators.tied import TiedClassifier
+from mtml.metrics.learners.auto_weights import Weight
 from mtml.metrics.learners.base import Learner
 from mtml.metrics.learners.joint import JointLearner, tied_by
 from mtml.metrics.learners.supervision import Targets
@@ -11,19 +13,20 @@ from mtml.solver.divergences import Divergence
 
 
 @with_parameters
-class MultiTaskLMNN(SolverSettings, SolvedClassifier):
+class MultiTaskLMNN(SolverSettings, TiedClassifier):
     """One LMNN metric per task, all tied to a common metric, solved to a proven duality gap.
 
     Minimises ``sum_t [LMNN_t(A_t) + gamma D(A_t, B)] + gamma0 D(prior, B)``. Good weights depend
-    on the data's scale and are often far above 1: `MultiTaskLMNNCV` finds them.
+    on the data's scale. The defaults follow that scale, and `MultiTaskLMNNCV` tunes them.
 
     Parameters
     ----------
     divergence : {"von_neumann", "frobenius"} or Divergence, default="von_neumann"
-    gamma : float, default=1.0
+    gamma : float or "auto", default="auto"
         How strongly each task's metric is tied to the common one.
-    gamma0 : float, default=1.0
-        How strongly the common metric is tied to the prior.
+    gamma0 : float or "auto", default="auto"
+        How strongly the common metric is tied to the prior. For both weights, "auto" is a multiple
+        of the size of the pull term per dimension, at the prior.
     prior : array of shape (d, d), float, "within_class" or None, default=None
         A positive definite matrix. None is the identity, a number that multiple of it, and
         "within_class" the inverse of the shrunk covariance within classes.
@@ -39,6 +42,8 @@ rule, class_weight, n_refreshes, warm_start, n_jobs, verbose
         The metrics A_t, in the units of X.
     common_metric_ : ndarray of shape (d, d)
         B.
+    gamma_, gamma0_ : float
+        The weights that the fit used.
     components_, objective_, lower_bound_, duality_gap_, history_, n_iter_
         As in `LMNN`.
 
@@ -54,8 +59,8 @@ rule, class_weight, n_refreshes, warm_start, n_jobs, verbose
     """
 
     divergence: str | Divergence = "von_neumann"
-    gamma: float = 1.0
-    gamma0: float = 1.0
+    gamma: Weight = "auto"
+    gamma0: Weight = "auto"
     n_neighbors: int = 3
     prior: Any = None
     rule: str = "votes"

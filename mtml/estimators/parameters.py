@@ -58,8 +58,8 @@ _BY_CLASS = Allowed(
 _STATE = Allowed("a RandomState", lambda value: isinstance(value, np.random.RandomState))
 
 _NAMES = {
-    POSITIVE: "tol gamma gamma0 upper lower lambda1 lambda2 slack learning_rate alpha1 bend "
-    "bend_penalty C1 C2",
+    POSITIVE: "tol upper lower lambda1 lambda2 slack learning_rate alpha1 bend bend_penalty C1 C2",
+    POSITIVE | one_of("auto"): "gamma gamma0",
     NOT_NEGATIVE: "alpha2 locality smoothness",
     COUNT: "n_neighbors max_iter n_votes max_pairs n_estimators max_depth n_impostors",
     COUNT | NONE: "n_components rank n_pairs n_kernel_components",

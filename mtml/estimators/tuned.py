@@ -14,6 +14,7 @@ from mtml.estimators.multitask import MultiTaskLMNN
 from mtml.estimators.parameters import DIVERGENCE, one_of, with_parameters
 from mtml.estimators.solved import SolvedClassifier, SolverSettings, check_learnable
 from mtml.exceptions import InputError
+from mtml.metrics.learners.auto_weights import is_quadratic
 from mtml.metrics.learners.base import Learner
 from mtml.metrics.learners.prior import prior_matrix
 from mtml.metrics.learners.supervision import Targets, labelled_tasks
@@ -22,7 +23,7 @@ from mtml.selection import WHILE_TUNING
 from mtml.selection.folds import Layout, TaskStratifiedKFold
 from mtml.selection.grid_search import Fold, score_grid, simplest_good_point
 from mtml.selection.scores import for_fold, get_scorer
-from mtml.selection.sharing import gamma_grid, is_quadratic
+from mtml.selection.sharing import gamma_grid
 from mtml.solver import solving
 from mtml.solver.divergences import Divergence
 

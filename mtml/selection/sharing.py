@@ -2,18 +2,9 @@
 
 import numpy as np
 
-from mtml.metrics.learners.supervision import Task
-from mtml.numerics.linalg import Array, summed
-from mtml.solver.divergences import Divergence
-from mtml.solver.losses.lmnn import pull_scatter
-
-
-def is_quadratic(divergence: str | Divergence, n_features: int) -> bool:
-    """Whether the penalty grows with the square of the metrics, and not in proportion."""
-    if isinstance(divergence, str):
-        return divergence != "von_neumann"
-    value, identity = divergence.value, np.eye(n_features)
-    return bool(value(4 * identity, 2 * identity) > 3 * value(2 * identity, identity))
+from mtml.metrics.learners.auto_weights import PullScale
+from mtml.metrics.learners.supervision import Targets, Task
+from mtml.numerics.linalg import Array
 
 
 def gamma_grid(
@@ -25,12 +16,8 @@ def gamma_grid(
     Distances far from the unit margin add a second scale, at which the metric has shrunk or grown
     to meet the margin. The grid runs from below both scales to far above both.
     """
-    scatter = summed(pull_scatter(task.rows, task.targets) for task in tasks)
-    pairs = sum(np.count_nonzero(task.targets >= 0) for task in tasks)
-    d = len(scatter)
-    size = 1.0 if prior is None else np.trace(prior) / d
-    distance = (np.trace(scatter) if prior is None else np.vdot(scatter, prior)) / pairs or 1.0
-    pull = (1 - mu) * pairs * distance / min(d, pairs) / size ** (2 if quadratic else 1)
+    scale = PullScale.of(tasks, Targets(mu=mu), prior, quadratic=quadratic)
+    distance, pull = scale.distance, scale.pull
     # Inside the margin, every row of another class pushes.
     crowd = max(len(task.rows) for task in tasks) ** (distance < 1)
     low = min(distance, 1 / distance)

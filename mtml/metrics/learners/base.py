@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from mtml.data.examples import Examples
 from mtml.metrics import Metrics
+from mtml.metrics.learners.auto_weights import Weights
 from mtml.metrics.learners.supervision import Supervision, Task
 from mtml.solver.certificate import Certificate
 
@@ -21,6 +22,8 @@ class Learned:
     interrupted: bool = False
     #: What its learner needs to start from here with other weights.
     resume: Any = None
+    #: The weights of the penalty, if the model has one.
+    weights: Weights | None = None
 
 
 class Learner(Protocol):

@@ -10,6 +10,7 @@ import numpy as np
 from mtml.data.examples import Examples
 from mtml.metrics import DenseMetrics, LowRankMetrics, Metrics
 from mtml.metrics.closed_forms import centre
+from mtml.metrics.learners.auto_weights import Weight, Weights, auto_weights, is_quadratic
 from mtml.metrics.learners.base import MAX_ITER, Learned
 from mtml.metrics.learners.coordinates import Span
 from mtml.metrics.learners.prior import prior_matrix
@@ -51,6 +52,8 @@ class Model:
     has_prior: bool = True
     #: Its divergence, if that can take stacks of tasks, and tasks of low rank.
     divergence: Compressible | None = None
+    #: The penalty as the estimators take it, by name or as a divergence.
+    penalty: str | Divergence = "additive"
 
 
 def tied_by(divergence: str | Divergence) -> Model:
@@ -60,7 +63,13 @@ def tied_by(divergence: str | Divergence) -> Model:
     chosen = get_divergence(divergence)
     # A subclass of ours may have changed the value, and not the shortcuts.
     ours = chosen if isinstance(chosen, Compressible) and type(chosen) in BY_NAME.values() else None
-    return Model(chosen.identity(), partial(_tie, chosen), chosen.spectral, divergence=ours)
+    return Model(
+        chosen.identity(),
+        partial(_tie, chosen),
+        in_span=chosen.spectral,
+        divergence=ours,
+        penalty=divergence,
+    )
 
 
 def _tie(divergence: Any, losses: list[Any], *rest: Any) -> Regularised:
@@ -84,8 +93,8 @@ class Problem(NamedTuple):
 class JointLearner:
     supervision: Supervision
     model: Model
-    gamma: float
-    gamma0: float
+    gamma: Weight
+    gamma0: Weight
     tol: float
     max_iter: int = MAX_ITER
     #: As the estimators take it.
@@ -101,7 +110,7 @@ class JointLearner:
         )
 
     def learn_beside(self, task: Task, fitted: Metrics) -> Learned:
-        held = replace(self, gamma0=FIXED * self.gamma)
+        held = replace(self, gamma0=FIXED * float(self.gamma))
         return held._solve([task], self._problem([task], fitted.common))
 
     def check(self, tasks: list[Task], prior: Array | None) -> bool:
@@ -153,7 +162,8 @@ class JointLearner:
 
     def _solve(self, tasks: list[Task], problem: Problem) -> Learned:
         prior, span, losses, places, _, start = problem
-        weights = float(self.gamma), float(self.gamma0)
+        chosen = self._weights(tasks, prior)
+        weights = chosen.gamma, chosen.gamma0
         coupling = self.model.couple(losses, *weights, span.metric(prior, tasks[0].rows.shape[1]))
         form = type(coupling), places, [loss.pull.shape for loss in losses]
         solution = solve(
@@ -169,7 +179,16 @@ class JointLearner:
             Certificate.of_solutions([solution], self.tol),
             interrupted=solution.interrupted,
             resume=problem._replace(point=solution.point, snapshot=solution.snapshot),
+            weights=chosen,
         )
+
+    def _weights(self, tasks: list[Task], prior: Array | None) -> Weights:
+        given = {"gamma": self.gamma, "gamma0": self.gamma0}
+        numbers = {name: float(value) for name, value in given.items() if value != "auto"}
+        if len(numbers) == len(given):
+            return Weights(**numbers)
+        quadratic = is_quadratic(self.model.penalty, tasks[0].rows.shape[1])
+        return replace(auto_weights(tasks, self.supervision, prior, quadratic=quadratic), **numbers)
 
 
 def _metrics(coupling: Regularised, point: Array, span: Span, places: Array) -> Metrics:

@@ -9,7 +9,7 @@ from mtml.data.examples import Examples, positions_by
 from mtml.data.neighbors import target_neighbors
 from mtml.numerics.linalg import Array
 from mtml.solver.losses.base import Loss
-from mtml.solver.losses.constraints import ConstraintLoss, pairs_from_labels
+from mtml.solver.losses.constraints import DISSIMILAR, ConstraintLoss, pairs_from_labels
 from mtml.solver.losses.lmnn import LMNNLoss
 
 #: The label of rows that only fill up a stack of tasks.
@@ -45,6 +45,16 @@ class Targets:
         targets = target_neighbors(rows if embedded is None else embedded, labels, k)
         return Task(rows, labels, targets, weights)
 
+    @property
+    def pair_weight(self) -> float:
+        """What the distance from a row to one of its targets counts in the loss."""
+        return 1 - self.mu
+
+    def differences(self, task: Task) -> Array:
+        """Each row less each of its targets."""
+        row, slot = np.nonzero(task.targets >= 0)
+        return task.rows[row] - task.rows[task.targets[row, slot]]
+
     def loss(self, rows: Array, task: Task) -> Loss:
         """With `rows` in the solver's coordinates."""
         labels, apart = np.maximum(task.labels, 0), task.labels == PADDING
@@ -69,6 +79,16 @@ class Pairs:
     ) -> Task:
         """Pairs are not weighted."""
         return Task(rows, labels, pairs_from_labels(labels, self.max_pairs))
+
+    @property
+    def pair_weight(self) -> float:
+        """What the distance of a violated pair counts in the loss."""
+        return self.mu
+
+    def differences(self, task: Task) -> Array:
+        """The difference of each pair of rows that a constraint pulls together."""
+        pulling = task.targets[task.targets[:, 0] != DISSIMILAR]
+        return task.rows[pulling[:, 1]] - task.rows[pulling[:, 2]]
 
     def loss(self, rows: Array, task: Task) -> Loss:
         return ConstraintLoss(rows, task.targets, self.mu, self.upper, self.lower)

@@ -200,12 +200,21 @@ def _members(estimator: Any) -> str:
 
 
 def _sharing(estimator: Any) -> str:
+    if hasattr(estimator, "gamma0"):
+        return f"{_weight(estimator, 'gamma')}, {_weight(estimator, 'gamma0')}"
     if hasattr(estimator, "gamma_"):
         how = "of the von Neumann member" if hasattr(estimator, "members_") else "cross-validated"
         return f"gamma {estimator.gamma_:.4g}, gamma0 {estimator.gamma0_:.4g} ({how})"
-    if hasattr(estimator, "gamma0"):
-        return f"gamma {estimator.gamma:.4g}, gamma0 {estimator.gamma0:.4g}"
     return ""
+
+
+def _weight(estimator: Any, name: str) -> str:
+    """A weight as it was given, or as "auto" chose it from the data's scale."""
+    given = getattr(estimator, name)
+    if given != "auto":
+        return f"{name} {given:.4g}"
+    solved = getattr(estimator, "model_", estimator)  # A nonlinear model holds a linear one.
+    return f"{name} {getattr(solved, f'{name}_'):.4g} (auto)"
 
 
 def _objective(estimator: Any) -> str:

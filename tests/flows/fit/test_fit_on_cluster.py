@@ -18,7 +18,7 @@ from mtml_flows.runtime import dask_adapter
 from mtml_flows.runtime.cluster import connect
 
 # At this tol descent is in float64. In float32, a last digit moves a fit within its gap.
-MODEL = mtml.MultiTaskLMNN(gamma=100, tol=9e-5, task_column=0, n_jobs=1)
+MODEL = mtml.MultiTaskLMNN(gamma=100, gamma0=1, tol=9e-5, task_column=0, n_jobs=1)
 
 
 @pytest.fixture(scope="module")

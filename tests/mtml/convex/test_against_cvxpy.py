@@ -15,6 +15,7 @@ MODELS = ["von_neumann", "frobenius", "additive"]
 
 
 def joint(name, **params):
+    params = {"gamma": 1, "gamma0": 1} | params
     if name == "additive":
         return AdditiveLMNN(task_column=0, **params)
     return MultiTaskLMNN(divergence=name, task_column=0, **params)
@@ -130,7 +131,9 @@ def all_pairs(X, y):
 def test_given_pairs(oracle, name):
     X, y = oracle.blobs(3, n=24)
     similar, dissimilar = (pairs[::2] for pairs in all_pairs(X, y))
-    model = ConstrainedMetric(divergence=name, gamma=3.0, task_column=0, upper=0.8, lower=2.5)
+    model = ConstrainedMetric(
+        divergence=name, gamma=3.0, gamma0=1, task_column=0, upper=0.8, lower=2.5
+    )
     model.fit(X, similar=similar, dissimilar=dissimilar)
     losses = pair_losses(oracle, X, similar, dissimilar)
     oracle.assert_brackets(model, oracle.joint_minimum(losses, 3, name, 3.0, 1.0))
@@ -140,7 +143,7 @@ def test_lmnn_triplets_given_by_hand_make_the_lmnn_problem(oracle):
     X, y = oracle.blobs(4, n=24)
     members = [np.flatnonzero(X[:, 0] == task) for task in (0, 1)]
     triplets = np.vstack([own[oracle.triplets(X[own, 1:], y[own])] for own in members])
-    model = ConstrainedMetric(task_column=0).fit(X, triplets=triplets)
+    model = ConstrainedMetric(gamma=1, gamma0=1, task_column=0).fit(X, triplets=triplets)
     optimum = oracle.joint_minimum(lmnn_losses(oracle, X, y), 3, "von_neumann", 1.0, 1.0)
     oracle.assert_brackets(model, optimum)
 

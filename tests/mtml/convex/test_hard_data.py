@@ -79,7 +79,16 @@ def test_joint_models_reach_the_gap_at_all_weights(oracle, model, name):
 
 @pytest.mark.parametrize(("mu", "scale"), [(0.001, 1), (0.999, 1), (0.5, 1e8)])
 @pytest.mark.parametrize(
-    "model", [LMNN(), MultiTaskLMNN(), MultiTaskLMNN(divergence="frobenius")], ids=repr
+    "model",
+    [
+        LMNN(),
+        *(
+            MultiTaskLMNN(divergence=name, gamma=weight, gamma0=weight)
+            for name in ("von_neumann", "frobenius")
+            for weight in (1, "auto")
+        ),
+    ],
+    ids=repr,
 )
 def test_the_gap_is_reached_at_extreme_mu_and_on_huge_values(oracle, model, mu, scale):
     X, y = oracle.blobs(n=60, d=6)
@@ -89,8 +98,9 @@ def test_the_gap_is_reached_at_extreme_mu_and_on_huge_values(oracle, model, mu, 
     pairs = zip(oracle.by_task(X, y), model.metrics_, strict=True)
     total = sum(oracle.lmnn_loss(*task, metric, mu=mu) for task, metric in pairs)
     if not isinstance(model, LMNN):
-        ties = (np.eye(6), *model.metrics_)
-        total += sum(oracle.divergence(model.divergence, A, model.common_metric_) for A in ties)
+        ties = [(model.gamma0_, np.eye(6)), *((model.gamma_, A) for A in model.metrics_)]
+        for weight, A in ties:
+            total += weight * oracle.divergence(model.divergence, A, model.common_metric_)
     assert model.objective_ == pytest.approx(total, rel=1e-6)
 
 
@@ -99,12 +109,12 @@ def test_the_additive_optimum_is_proven_on_huge_columns(oracle, n, d, columns):
     """From a size of 1e4, the weight on such columns is too small for the penalty to see."""
     X, y = oracle.blobs(n=n, d=d)
     X[:, columns] *= 1e4
-    optimum = AdditiveLMNN(task_column=0, tol=1e-5).fit(X, y).objective_
+    optimum = AdditiveLMNN(gamma=1, gamma0=1, task_column=0, tol=1e-5).fit(X, y).objective_
     X[:, columns] *= 1e4
-    oracle.assert_brackets(AdditiveLMNN(task_column=0).fit(X, y), optimum)
+    oracle.assert_brackets(AdditiveLMNN(gamma=1, gamma0=1, task_column=0).fit(X, y), optimum)
 
 
-@pytest.mark.parametrize("model", [LMNN(), MultiTaskLMNN(gamma=30)], ids=repr)
+@pytest.mark.parametrize("model", [LMNN(), MultiTaskLMNN(gamma=30, gamma0=1)], ids=repr)
 def test_sampling_crowded_rows_keeps_the_certificate_exact(oracle, monkeypatch, model):
     X, y = oracle.blobs(n=450, d=4, tasks=1, separation=0.4)
     reference = model.set_params(task_column=0, tol=1e-5).fit(X, y).objective_

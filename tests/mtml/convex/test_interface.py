@@ -100,7 +100,7 @@ class DoubledFrobenius(Divergence):
 
 def test_a_divergence_of_ones_own_needs_only_a_value_and_a_gradient(oracle):
     X, y = oracle.blobs()
-    own = MultiTaskLMNN(divergence=DoubledFrobenius(), gamma=50, task_column=0).fit(X, y)
+    own = MultiTaskLMNN(divergence=DoubledFrobenius(), gamma=50, gamma0=1, task_column=0).fit(X, y)
     known = MultiTaskLMNN(divergence="frobenius", gamma=100, gamma0=2, task_column=0, tol=1e-6)
     assert np.isnan(own.duality_gap_)
     assert own.objective_ == pytest.approx(known.fit(X, y).objective_, rel=1e-3)

@@ -41,7 +41,7 @@ def interrupt_at(call):
     ("model", "call"),
     [
         (mtml.LMNN(), 3),
-        (mtml.MultiTaskLMNN(task_column=0), 3),
+        (mtml.MultiTaskLMNN(gamma=1, gamma0=1, task_column=0), 3),
         (mtml.TaskRelationshipMetric(task_column=0), 3),
         (mtml.MultiTaskLMNNCV(task_column=0, gammas=[1, 10], gamma0s=[1]), 10),
     ],
@@ -53,7 +53,9 @@ def test_a_resumed_fit_ends_with_the_uninterrupted_result(oracle, model, call):
 
 def test_a_resumed_fit_of_low_rank_does_too(oracle):
     X, y = oracle.blobs(n=72, d=30, tasks=12, separation=0.5)
-    assert_resumes(mtml.MultiTaskLMNN(task_column=0), X * np.r_[1, [0.2] * 30], y, 5)
+    assert_resumes(
+        mtml.MultiTaskLMNN(gamma=1, gamma0=1, task_column=0), X * np.r_[1, [0.2] * 30], y, 5
+    )
 
 
 def assert_resumes(model, X, y, call):

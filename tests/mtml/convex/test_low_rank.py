@@ -42,9 +42,9 @@ def fit(monkeypatch):
 
 def objective(oracle, model, X, y):
     common, tie = model.common_metric_, partial(oracle.divergence, model.divergence)
-    total = model.gamma0 * tie(np.eye(len(common)) if model.prior is None else model.prior, common)
+    total = model.gamma0_ * tie(np.eye(len(common)) if model.prior is None else model.prior, common)
     for task, metric in zip(oracle.by_task(X, y), model.metrics_, strict=True):
-        total += oracle.lmnn_loss(*task, metric) + model.gamma * tie(metric, common)
+        total += oracle.lmnn_loss(*task, metric) + model.gamma_ * tie(metric, common)
     return total
 
 
@@ -123,17 +123,17 @@ def test_the_drag_on_the_common_metric_has_the_gradient_of_its_value(overhang):
 def test_a_fit_that_is_cut_short_has_true_metrics_and_a_true_gap(oracle, fit):
     X, y = few_rows()
     with pytest.warns(UserWarning, match="duality gap of"):
-        short = fit(MultiTaskLMNN(max_iter=2), X, y)
+        short = fit(MultiTaskLMNN(gamma=1, gamma0=1, max_iter=2), X, y)
 
     def interrupt(number, objective, gap):
         if number == 3 and not seen:
             seen.append(number)
             raise KeyboardInterrupt
 
-    stopped, seen = MultiTaskLMNN(task_column=0), []
+    stopped, seen = MultiTaskLMNN(gamma=1, gamma0=1, task_column=0), []
     with solving(on_round=interrupt), pytest.raises(KeyboardInterrupt):
         stopped.fit(X, y)
-    best = fit(MultiTaskLMNN(), X, y).objective_
+    best = fit(MultiTaskLMNN(gamma=1, gamma0=1), X, y).objective_
     for model in short, stopped:
         assert model.duality_gap_ > 1e-3
         assert model.lower_bound_ <= best
