@@ -97,7 +97,8 @@ class Schedule:
                 continue
             values = rules["fixed"] | json.loads(setting.parameters)
             others = {name: values[name] for name in values.keys() - _CHEAP_TO_CHANGE}
-            on_path = sorted(values.keys() & PATH_PARAMETERS, reverse=True)
+            numbers = {name for name, value in values.items() if value != "auto"}
+            on_path = sorted(numbers & PATH_PARAMETERS, reverse=True)
             path = json.dumps([get_method(setting.method).fit_key, on_path, others], sort_keys=True)
             paths[path][tuple(values[name] for name in on_path)].append(setting)
         longest = PATH_POINTS if self._rules["warm_start"] else 1

@@ -17,7 +17,7 @@ def report_of(model, tmp_path):
 
 
 def test_the_report_finds_the_informative_features_and_each_tasks_geometry(table, tmp_path):
-    model = MultiTaskLMNN(task_column=-1, n_refreshes=2)
+    model = MultiTaskLMNN(gamma=1, gamma0=1, task_column=-1, n_refreshes=2)
     model.fit(np.column_stack([table.X, table.task_codes]), table.y)
     files = report_of(model, tmp_path)
     assert {"before-and-after.svg", "convergence.svg", "feature-stress.svg"} <= files
