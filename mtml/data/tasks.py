@@ -1,14 +1,21 @@
 """Separate the task column from the features, and check both."""
 
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
-from sklearn.utils import check_array
 
+from mtml.data.frames import (
+    as_array,
+    as_frame,
+    as_table,
+    column_cells,
+    column_names,
+    dense,
+    to_numbers,
+)
 from mtml.exceptions import InputError
-from mtml.numerics.limits import MOST_FEATURES, available_memory
 from mtml.numerics.linalg import Array
 
 TaskColumn = int | str | None
@@ -22,25 +29,51 @@ LARGEST_VALUE = 1e60
 def split_task_column(X: Any, task_column: TaskColumn) -> tuple[Array, Array]:
     """Finite float64 features, and each row's task: strings or integers, 0 without a column."""
     if task_column is None:
-        features = _features(dense(X), _names(X))
+        features = to_numbers(dense(X))
+        _check_finite(features, column_names(X) or range(features.shape[1]))
         return features, np.full(len(features), ONLY_TASK)
-    table = _table(X)
-    position = task_position(table, task_column)
-    others = [column for column in range(table.shape[1]) if column != position]
-    if not others:
-        raise InputError("X holds only the task column. Add at least one feature column.")
-    names = _names(table) or list(range(table.shape[1]))
-    rest = getattr(table, "iloc", table)[:, others]
-    return _features(rest, [names[column] for column in others]), read_tasks(table, task_column)
+    table = as_table(X)
+    others = feature_positions(table, task_column)
+    names = column_names(table) or range(table.shape[1])
+    features = to_numbers(table, others)
+    _check_finite(features, [names[column] for column in others])
+    return features, read_tasks(table, task_column)
+
+
+def feature_positions(table: Any, task_column: TaskColumn) -> list[int]:
+    """The positions of all columns but the task's."""
+    positions = list(range(table.shape[1]))
+    if task_column is not None:
+        del positions[task_position(table, task_column)]
+        if not positions:
+            raise InputError("X holds only the task column. Add at least one feature column.")
+    return positions
 
 
 def read_tasks(X: Any, task_column: TaskColumn) -> Array:
     """Each row's task, whatever the other columns hold."""
     if task_column is None:
         return np.full((X if hasattr(X, "shape") else np.asarray(X, object)).shape[0], ONLY_TASK)
-    table = _table(X)
-    column = getattr(table, "iloc", table)[:, task_position(table, task_column)]
-    return task_labels(np.asarray(column))
+    table = as_table(X)
+    return task_labels(column_cells(table, task_position(table, task_column)))
+
+
+def remember_task_position(model: Any, X: Any) -> None:
+    """Keep the position of a named task column as `task_position_`, for `task_column_in`.
+
+    `feature_names_in_` has it too, but SHAP erases that from the model that it explains.
+    """
+    vars(model).pop("task_position_", None)
+    if isinstance(model.task_column, str):
+        model.task_position_ = task_position(as_table(X), model.task_column)
+
+
+def task_column_in(X: Any, model: Any) -> TaskColumn:
+    """A fitted model's task column in X. An array has it where the training frame had it."""
+    column = getattr(model, "task_column", None)
+    if isinstance(column, str) and as_frame(X) is None:
+        return getattr(model, "task_position_", column)
+    return column
 
 
 def task_position(table: Any, task_column: int | str) -> int:
@@ -53,7 +86,7 @@ def task_position(table: Any, task_column: int | str) -> int:
                 f"Use a position from {-width} to {width - 1}."
             )
         return int(task_column % width)
-    names = _names(table)
+    names = column_names(table)
     if names is None:
         raise InputError(
             f"task_column={task_column!r} is a name, but X has no column names. Pass a DataFrame "
@@ -109,12 +142,13 @@ def with_tasks(features: Array, tasks: Array, *, first: bool = False) -> Array:
 
 def take_rows(X: Any, positions: Array) -> Any:
     """These rows of a table, as the same kind of table."""
-    return getattr(X, "iloc", X if hasattr(X, "columns") else _table(X))[positions]
+    rows = as_table(X)[np.asarray(positions), :]
+    return rows if isinstance(rows, np.ndarray) else rows.to_native()
 
 
 def pair_sides(pairs: Any, widths: tuple[int, int]) -> list[Any]:
     """The two sides of pairs (n, 2, d), or two DataFrames. d is without or with the task column."""
-    if isinstance(pairs, tuple | list) and len(pairs) == 2 and all(map(_names, pairs)):
+    if isinstance(pairs, tuple | list) and len(pairs) == 2 and all(map(column_names, pairs)):
         if pairs[0].shape != pairs[1].shape:
             raise InputError(
                 f"The pairs' two tables have the shapes {pairs[0].shape} and {pairs[1].shape}. "
@@ -122,26 +156,12 @@ def pair_sides(pairs: Any, widths: tuple[int, int]) -> list[Any]:
             )
         sides, shape = list(pairs), (len(pairs[0]), 2, pairs[0].shape[1])
     else:
-        pairs = _array(pairs)
+        pairs = as_array(pairs)
         sides, shape = list(pairs.swapaxes(0, 1)) if pairs.ndim == 3 else [], pairs.shape
     if shape[1:] not in [(2, width) for width in widths]:
-        also = f", or (n, 2, {widths[1]}) with the task column" * (widths[0] < widths[1])
+        also = f", or (n, 2, {widths[1]}) with the task column" if widths[0] < widths[1] else ""
         raise InputError(f"pairs must have shape (n, 2, {widths[0]}){also}, not {shape}.")
     return sides
-
-
-def dense(X: Any, most_features: float = MOST_FEATURES) -> Any:
-    """A sparse matrix as an array, if it is within the limits. Anything else stays as it is."""
-    if not issparse(X):
-        return X
-    # The checks and the fit each make a copy or two.
-    if X.shape[-1] > most_features or 4 * 8.0 * np.prod(X.shape, dtype=float) > available_memory():
-        raise InputError(
-            f"Sparse X of shape {X.shape} is too large to make dense: the limits are "
-            f"{MOST_FEATURES:,} features and a quarter of the memory. Reduce it first, as with "
-            "scikit-learn's TruncatedSVD(100)."
-        )
-    return X.toarray()
 
 
 def listing(values: Any, most: int = 8) -> str:
@@ -150,42 +170,17 @@ def listing(values: Any, most: int = 8) -> str:
     return ", ".join(map(repr, items[:most])) + (", ..." if len(items) > most else "")
 
 
-def _names(X: Any) -> list[Any] | None:
-    return list(X.columns) if hasattr(X, "columns") else None
-
-
-def _array(X: Any) -> Array:
-    # Object cells keep a list's numbers from turning into text beside a string task.
-    return np.asarray(X, object if isinstance(X, list) else None)
-
-
-def _table(X: Any) -> Any:
-    table = X if hasattr(X, "columns") else _array(dense(X))
-    if len(table.shape) != 2:
+def _check_finite(features: Array, names: Sequence[Any]) -> None:
+    if max(features.max(), -features.min()) <= LARGEST_VALUE:
+        return
+    row, column = np.argwhere(~(np.abs(features) <= LARGEST_VALUE))[0].tolist()
+    value = features[row, column]
+    where = f"in row {row}, column {names[column]!r}"
+    if np.isnan(value):
         raise InputError(
-            f"X must be a table of rows and columns, not of shape {table.shape}. "
-            "Reshape your data: one row is X.reshape(1, -1)."
+            f"X contains NaN {where}. Drop such rows, or impute them first, as mtml.Preprocessor "
+            "does."
         )
-    return table
-
-
-def _features(X: Any, names: list[Any] | None) -> Array:
-    try:
-        features = check_array(X, dtype=np.float64, order="C", ensure_all_finite=False)
-    except ValueError as error:
-        if "could not convert" not in str(error):
-            raise
-        raise InputError(
-            f"Features must be numbers ({error}). Encode text columns, or name the column "
-            "that holds the tasks with task_column."
-        ) from error
-    if not max(features.max(), -features.min()) <= LARGEST_VALUE:
-        row, column = np.argwhere(~(np.abs(features) <= LARGEST_VALUE))[0].tolist()
-        value = features[row, column]
-        where = f"in row {row}, column {names[column] if names else column!r}"
-        if np.isnan(value):
-            raise InputError(f"X contains NaN {where}. Drop such rows, or impute them first.")
-        if np.isinf(value):
-            raise InputError(f"X contains infinity {where}. Drop such rows, or clip the values.")
-        raise InputError(f"X contains {value:g} {where}, too large to square. Rescale the column.")
-    return features
+    if np.isinf(value):
+        raise InputError(f"X contains infinity {where}. Drop such rows, or clip the values.")
+    raise InputError(f"X contains {value:g} {where}, too large to square. Rescale the column.")

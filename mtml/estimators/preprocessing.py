@@ -1,23 +1,45 @@
 """Fill, scale, centre and project the features, and leave the task column as it is."""
 
 from functools import wraps
-from numbers import Real
-from typing import Any
+from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mtml.data.tasks import TaskColumn, dense, read_tasks, task_position, task_positions, with_tasks
+from mtml.data.categories import encode_categories, find_categories
+from mtml.data.frames import (
+    Table,
+    as_frame,
+    as_table,
+    column_cells,
+    column_names,
+    column_numbers,
+    dense,
+    to_numbers,
+)
+from mtml.data.indicators import indicator_names
+from mtml.data.tasks import (
+    TaskColumn,
+    feature_positions,
+    read_tasks,
+    remember_task_position,
+    task_column_in,
+    task_positions,
+    with_tasks,
+)
 from mtml.estimators.base import Estimator
 from mtml.estimators.parameters import Kind, with_parameters
-from mtml.exceptions import InputError
 from mtml.numerics.limits import MOST_FEATURES
 from mtml.numerics.linalg import Array
 
 _ROUNDING = 1e-13
-MOST_CATEGORIES = 1000
+_TEXT_AFTER_NUMBERS = (
+    "Preprocessor makes indicators only of text that it saw in fit, in a data frame. Correct the "
+    "cell, drop the column, or fit again on such rows."
+)
 
 
 def _with_typed_frames(kind: type[Kind]) -> type[Kind]:
@@ -27,7 +49,13 @@ def _with_typed_frames(kind: type[Kind]) -> type[Kind]:
     @wraps(wrapped)
     def transform(self: Any, X: Any) -> Any:
         output = wrapped(self, X)
-        return output.infer_objects() if hasattr(output, "infer_objects") else output
+        if hasattr(output, "infer_objects"):  # pandas, whose index must stay
+            return output.infer_objects()
+        frame = as_frame(output)
+        if frame is None or nw.Object not in frame.schema.values():
+            return output
+        columns = frame.to_dict(as_series=False)
+        return nw.from_dict(columns, backend=frame.implementation).to_native()
 
     kind.transform = transform  # type: ignore[attr-defined]
     return kind
@@ -36,11 +64,12 @@ def _with_typed_frames(kind: type[Kind]) -> type[Kind]:
 @_with_typed_frames
 @with_parameters
 class Preprocessor(TransformerMixin, Estimator):
-    """The steps before a metric is learned, in the order of the parameters.
+    """Prepare a table for metric learning, and pass its task column through.
 
-    NaN is replaced by the column's training mean (its task's, with `center_tasks`). A DataFrame's
-    column of categories or text becomes an indicator for each value, and a value that `fit` has
-    not seen counts as missing.
+    A column of categories or text in a data frame (pandas, polars or pyarrow) becomes an indicator
+    for each value. A value that `fit` has not seen counts as missing, and a missing value is
+    replaced by the column's training mean (its task's, with `center_tasks`). The other steps
+    follow in the order of the parameters.
 
     Parameters
     ----------
@@ -58,18 +87,34 @@ class Preprocessor(TransformerMixin, Estimator):
 
     Attributes
     ----------
-    mean_, scale_ : ndarray of shape (d,)
-    tasks_, task_means_ : ndarray of shape (T,) and (T, d)
-        Empty without `center_tasks`.
-    categories_ : dict
-        The values of each such column, by its position in X.
-    axes_ : ndarray of shape (k, d), or None without `pca`
+    mean_ : ndarray of shape (n_features,)
+        The training mean of each feature. Here and below, each indicator is a feature.
+    scale_ : ndarray of shape (n_features,)
+        What each feature is divided by: 1 without `standardize`, or if it is constant.
+    tasks_ : ndarray of shape (n_tasks,)
+        The tasks that have a mean of their own. Empty without `center_tasks`.
+    task_means_ : ndarray of shape (n_tasks, n_features)
+        The mean of each of `tasks_`.
+    categories_ : dict of int to list
+        The values of each column of categories, by its position in X.
+    axes_ : ndarray of shape (n_components, n_features) or None
+        The principal axes, or None without `pca`.
 
     Examples
     --------
-    >>> X = [[1.0, "a"], [3.0, "a"], [11.0, "b"], [13.0, "b"]]
-    >>> Preprocessor(task_column=-1, center_tasks=True).fit_transform(X).tolist()
-    [[-1.0, 'a'], [1.0, 'a'], [-1.0, 'b'], [1.0, 'b']]
+    >>> import pandas as pd
+    >>> X = pd.DataFrame(
+    ...     {
+    ...         "site": ["north", "north", "south", "south"],
+    ...         "age": [30, 50, None, 70],
+    ...         "sex": ["f", "m", "m", "f"],
+    ...     }
+    ... )
+    >>> steps = Preprocessor(task_column="site", standardize=False).fit(X)
+    >>> steps.get_feature_names_out().tolist()
+    ['age', 'sex=f', 'sex=m', 'site']
+    >>> steps.transform(X[2:]).tolist()
+    [[50.0, 0.0, 1.0, 'south'], [70.0, 1.0, 0.0, 'south']]
     """
 
     task_column: TaskColumn = None
@@ -78,8 +123,20 @@ class Preprocessor(TransformerMixin, Estimator):
     standardize: bool = True
     pca: int | float | None = None
 
-    def fit(self, X: Any, y: Any = None) -> "Preprocessor":
-        """Learn the means, scales and axes."""
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the categories, means, scales and axes.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_rows, n_columns)
+            The training rows, with the task column. Values may be missing.
+        y : ignored
+            Present so that this can be a step of a Pipeline.
+
+        Returns
+        -------
+        self : Preprocessor
+        """
         self._check_parameters()
         features, tasks = self._read(X, reset=True)
         self.mean_ = _column_means(features, 0.0)
@@ -94,14 +151,36 @@ class Preprocessor(TransformerMixin, Estimator):
             self.axes_ = _principal_axes(np.nan_to_num(deviations / self.scale_), self.pca)
         return self
 
-    def add_task(self, X: Any) -> "Preprocessor":
-        """Learn the means of tasks that `fit` has not seen, and change nothing else."""
+    def add_task(self, X: Any) -> Self:
+        """Learn the means of tasks that `fit` has not seen, and change nothing else.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_rows, n_columns)
+            Rows of new tasks, with the columns of `fit`. Rows of known tasks have no effect.
+
+        Returns
+        -------
+        self : Preprocessor
+        """
         check_is_fitted(self)
         self._learn_task_means(*self._read(X, reset=False))
         return self
 
     def transform(self, X: Any) -> Array:
-        """The processed features with the task column: of dtype object if tasks are strings."""
+        """Encode, fill, scale and project rows.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_rows, n_columns)
+            Rows with the columns of `fit`, in their order.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_columns_out)
+            The features and the task column, of dtype object if the tasks are strings. After
+            `set_output`, a data frame.
+        """
         check_is_fitted(self)
         features, tasks = self._read(X, reset=False)
         if self.standardize or self.center_tasks or self.axes_ is not None:
@@ -115,11 +194,22 @@ class Preprocessor(TransformerMixin, Estimator):
         return with_tasks(features, tasks, first=self.task_column == 0)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """Such as "age", "sex=f" or "PC1". The task column keeps its name."""
+        """Name the columns that `transform` gives.
+
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            The names of X's columns. By default those seen in `fit`, or else "x0", "x1", ...
+
+        Returns
+        -------
+        ndarray of str of shape (n_columns_out,)
+            Names such as "age", "sex=f" or "PC1". The task column keeps its name.
+        """
         given = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         names = [
-            [f"{name}={level}" for level in self._categories.get(at, ())] or [name]
-            for at, name in enumerate(given)
+            indicator_names(name, self._categories.get(position, ()))
+            for position, name in enumerate(given)
         ]
         column = self.task_column
         if isinstance(column, str):
@@ -140,35 +230,33 @@ class Preprocessor(TransformerMixin, Estimator):
         return getattr(self, "categories_", {})  # Format 1 has none.
 
     def _read(self, X: Any, *, reset: bool) -> tuple[Array, Array]:
-        features = X = dense(X, MOST_FEATURES if self.pca is None else np.inf)
-        task_at = None
-        if self.task_column is not None:
-            read_tasks(X[:1], self.task_column)  # refuses what is not a table with that column
-            X = X if hasattr(X, "shape") else np.asarray(X, dtype=object)
-            task_at = task_position(X, self.task_column)
-            features = getattr(X, "iloc", X)[:, np.delete(np.arange(X.shape[1]), task_at)]
+        """The encoded features, NaN where a value is missing, and each row's task."""
+        X = dense(X, MOST_FEATURES if self.pca is None else np.inf)
+        table = as_table(X)
+        validate_data(self, X if column_names(table) else table, reset=reset, skip_check_array=True)
         if reset:
-            self.categories_ = _categories(X, task_at) if hasattr(X, "iloc") else {}
-        if self._categories:
-            validate_data(self, X, reset=reset, skip_check_array=True)
-            features = self._encoded(X, task_at)
-        features = check_array(features, dtype=np.float64, order="C", ensure_all_finite="allow-nan")
-        validate_data(self, X, reset=reset, skip_check_array=True)
-        tasks = read_tasks(features if self.task_column is None else X, self.task_column)
-        return _unit_rows(features) if self.l2_normalize else features, tasks
+            remember_task_position(self, table)
+        task_column = task_column_in(table, self)
+        positions = feature_positions(table, task_column)
+        if reset:
+            frame = as_frame(table)
+            self.categories_ = {} if frame is None else find_categories(frame, positions)
+        features = check_array(self._encoded(table, positions), ensure_all_finite="allow-nan")
+        if self.l2_normalize:
+            features = _unit_rows(features)
+        return features, read_tasks(table, task_column)
 
-    def _encoded(self, X: Any, task_at: int | None) -> Array:
-        if not hasattr(X, "iloc"):
-            raise InputError("This Preprocessor was fitted on categories: give it a DataFrame.")
+    def _encoded(self, table: Table, positions: list[int]) -> Array:
+        if not self._categories:
+            return to_numbers(table, positions, _TEXT_AFTER_NUMBERS)
+        names = column_names(table) or range(table.shape[1])
         blocks = []
-        for at in (at for at in range(X.shape[1]) if at != task_at):
-            column = X.iloc[:, at]
-            if at in self._categories:
-                places = {level: place for place, level in enumerate(self._categories[at])}
-                found = np.array([places.get(_level(v), -1) for v in column.tolist()])[:, None]
-                blocks.append(np.where(found < 0, np.nan, found == np.arange(len(places))))
+        for position in positions:
+            cells, name = column_cells(table, position), names[position]
+            if position in self._categories:
+                blocks.append(encode_categories(cells, self._categories[position], name))
             else:
-                blocks.append(column.to_numpy(float, na_value=np.nan))
+                blocks.append(column_numbers(cells, name, _TEXT_AFTER_NUMBERS))
         return np.column_stack(blocks)
 
     def _learn_task_means(self, features: Array, tasks: Array) -> None:
@@ -184,44 +272,6 @@ class Preprocessor(TransformerMixin, Estimator):
             return features - self.mean_
         means = np.vstack([self.task_means_, self.mean_])
         return features - means[task_positions(tasks, self.tasks_)]
-
-
-def _is_number(value: Any) -> bool:
-    try:
-        float(value)
-    except ValueError:
-        return False
-    return True
-
-
-def _level(value: Any) -> Any:
-    """As a store can hold it."""
-    return value if value is None or isinstance(value, Real) else str(value)
-
-
-def _categories(frame: Any, task_at: int | None) -> dict[int, list[Any]]:
-    """Text that is all numbers stays numbers."""
-    found = {}
-    for at, (name, column) in enumerate(frame.items()):
-        if at == task_at or column.dtype.kind != "O":
-            continue
-        levels = set(map(_level, column.dropna().unique().tolist()))
-        words = [level for level in levels if not _is_number(level)]
-        if column.dtype.name != "category" and 2 * len(words) < len(levels):
-            if not words:
-                continue
-            raise InputError(
-                f"The column {name!r} holds numbers and also {min(words)!r}. Correct that, or "
-                "make it NaN; if these are categories, use astype('category')."
-            )
-        if len(levels) > MOST_CATEGORIES:
-            raise InputError(
-                f"The column {name!r} has {len(levels):,} different values, and the limit is "
-                f"{MOST_CATEGORIES:,}. Drop it if it names the rows, or make numbers of it."
-            )
-        if levels:
-            found[at] = sorted(levels, key=lambda level: (isinstance(level, str), level))
-    return found
 
 
 def _unit_rows(features: Array) -> Array:
