@@ -2,21 +2,20 @@
 
 import codecs
 import io
-import math
 import re
 from collections.abc import Iterator
 from itertools import islice
 
-from charset_normalizer import from_bytes
+import chardet
 from xopen import xopen
 
 from mtml.exceptions import InputError
+from mtml_storage.tables.names import quote
 from mtml_storage.tables.source import BATCH_BYTES, MAX_COLUMNS, Source, refusing
 
 MAX_LINE = 50 * MAX_COLUMNS
 _CHUNK = 1 << 20
-_ENCODINGS = ["utf_32", "utf_16", "ascii", "utf_8", "cp1252", "utf_16_le", "utf_16_be"]
-_FIRST_LINE = re.compile(r"[\r\n]*+[^\0\r\n]++[\r\n]")
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "ascii", "cp1252"]
 
 
 def read_lines(source: Source) -> Iterator[str]:
@@ -46,33 +45,41 @@ def take_lines(lines: Iterator[str], most: int | None) -> Iterator[str]:
 
 
 def _texts(source: Source) -> Iterator[str]:
-    encoding, decoder = source.options.encoding, None
+    """The decoded chunks. The first one that goes beyond ASCII settles the encoding."""
+    encoding = source.options.encoding
     with refusing(f"unknown encoding {encoding!r}", "try utf-8, cp1250 or cp932"):
         "".encode(encoding or "ascii")
+    decoder = codecs.getincrementaldecoder(encoding or "ascii")()
+    is_settled = encoding is not None
     for chunk in _chunks(source):
-        if decoder is None or (encoding == "ascii" and not chunk.isascii()):
-            encoding = source.options.encoding or _find_encoding(source, chunk)
+        if chunk and not is_settled:
+            encoding, is_settled = _detect_encoding(source, chunk), not chunk.isascii()
             decoder = codecs.getincrementaldecoder(encoding)()
         with refusing(f"{source} is not {encoding} text", "name its encoding with --encoding"):
             text = decoder.decode(chunk, final=not chunk)
+        if encoding == "Windows-1252" and not source.options.encoding and not text.isascii():
+            _note_windows_1252(source, text)
         yield text.replace("\ufeff", "")
 
 
-def _find_encoding(source: Source, chunk: bytes) -> str:
-    # The library ranks by likeness to prose, which puts valid UTF-8 last for some tables.
-    matches = from_bytes(chunk, cp_isolation=_ENCODINGS, threshold=math.inf)
-    ranks = [(not _FIRST_LINE.match(str(m)), _ENCODINGS.index(m.encoding)) for m in matches]
-    has_no_line, rank = min(ranks, default=(True, -1))
-    encoding = _ENCODINGS[rank]
-    is_mixed = encoding == "cp1252" and re.search(rb"[\xc2\xc3][\x80-\xbf]", chunk)
-    if is_mixed or (has_no_line and encoding in _ENCODINGS[-2:]):
+def _detect_encoding(source: Source, chunk: bytes) -> str:
+    encoding = chardet.detect(chunk, include_encodings=_ENCODINGS, max_bytes=len(chunk))["encoding"]
+    if encoding is None:
         raise InputError(
-            f"{source} is not a table that mtml reads, or its text is neither all Unicode nor all "
-            "Windows-1252; save it as UTF-8, or name its encoding with --encoding"
+            f"{source} is not a table that mtml reads; save it as CSV or Parquet. If it is text "
+            "after all, name its encoding with --encoding"
         )
-    if encoding == "cp1252":
-        source.note("not UTF-8, so read as Windows-1252 (--encoding chooses another)")
     return encoding
+
+
+def _note_windows_1252(source: Source, text: str) -> None:
+    """Almost any bytes are valid in it, so show a word by which the user can tell."""
+    if not any("Windows-1252" in note for note in source.notes):
+        word = next(word for word in re.split(r"[\t\n\r ,;|]", text) if not word.isascii())
+        source.note(
+            f"not UTF-8, so read as Windows-1252, which gives {quote(word)}; if that looks wrong, "
+            "save the file as UTF-8, or name its encoding with --encoding"
+        )
 
 
 def _chunks(source: Source) -> Iterator[bytes]:

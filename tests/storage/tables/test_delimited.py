@@ -113,7 +113,7 @@ def test_an_encoding_that_shows_only_late_is_noticed(write):
     text = "site,x,diagnosis\n" + "a,1.5,p\na,2.5,q\n" * 3000 + "a,3.5,é\n"
     data = read(write(text.encode("cp1252")))
     assert data.labels[-1] == "é"
-    assert any("Windows-1252" in note for note in data.notes)
+    assert any("Windows-1252, which gives 'é'" in note for note in data.notes)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-32"])
@@ -257,7 +257,6 @@ def test_the_header_row_can_be_named(write):
         ('site,x,diagnosis\na,1,p\na,2,"q\na,3,p\n', "row 3: a quote"),
         ("site,x,diagnosis,\na,1,p,\na,2,5,q,\n", "row 3: 4 cells where the table has 3"),
         ("site,x,diagnosis\n" + "a,1,p\n" * 150 + 'a,2,"q\n', "row 152: a quote"),
-        ("site,x,diagnosis\né,1,p\n".encode() + "é,2,q\n".encode("cp1252"), "--encoding"),
         ("site,x,diagnosis\n大阪、,1,pp\n".encode("cp932"), "--encoding"),
         ("a,1,other\nb,2,diagnosis\na,5,diagnosis\nb,3,other\n", "no column 'diagnosis'"),
         ("site,x,x,diagnosis\na,1,2,p\n", "columns 2 and 3 are both called 'x'"),
