@@ -14,7 +14,7 @@ from mtml.experiments.method import Method
 from mtml.experiments.methods import get_method
 from mtml.experiments.preparation import prepared
 from mtml.experiments.protocol import Protocol
-from mtml.experiments.splits import Split, make_split
+from mtml.experiments.splits import Split, make_split, reporting_rows
 from mtml.experiments.training import Fitted, Training
 from mtml.geometry import geometry_preserving_probability
 from mtml.selection.held_out import HeldOut, by_class
@@ -23,6 +23,8 @@ from mtml.selection.scores import PROBABILITIES, RANKING, get_score, score_tasks
 
 PER_TASK = ("error", "balanced_error", "n_train", "n_test", "geometry")
 SCALARS = ("fit_seconds", "objective", "duality_gap", "n_iter")
+#: Begins the name of a value that is measured on the rows set aside, not on the test rows.
+SET_ASIDE = "set_aside_"
 HISTORY_POINTS = 30
 GEOMETRY_PAIRS = 3000
 
@@ -36,7 +38,8 @@ class Outcome:
     per_task : dict of ndarray
         The `PER_TASK` values and the protocol's scores, in the order of the data set's tasks.
         "geometry" is the geometry preserving probability between a task's metric and the common
-        one, on its training rows.
+        one, on its training rows. If rows are set aside, the errors, "n_test" and the scores are
+        also there for those rows, with `SET_ASIDE` before their names.
     scalars : dict of float
         The `SCALARS`.
     details : dict
@@ -44,13 +47,23 @@ class Outcome:
         them, the "history" of the duality gap, and in k-fold the "classes": for each class that a
         task has, task by task, how many rows were "tested" and how many were "wrong". "notes"
         say why a score is NaN, and "seed" is that of the tuning folds and the estimator.
-    predictions : HeldOut, optional
+    predictions, set_aside_predictions : HeldOut, optional
     """
 
     per_task: dict[str, np.ndarray]
     scalars: dict[str, float]
     details: dict[str, Any]
     predictions: HeldOut | None = None
+    set_aside_predictions: HeldOut | None = None
+
+
+def per_task_names(protocol: Protocol) -> list[str]:
+    """The names of the values that a cell has for each task."""
+    names = [*PER_TASK, *protocol.scores]
+    if protocol.set_aside:
+        tested = ("error", "balanced_error", "n_test", *protocol.scores)
+        names += [SET_ASIDE + name for name in tested]
+    return names
 
 
 class Trial:
@@ -63,14 +76,18 @@ class Trial:
         ratio: float,
         repeat: int,
         split: Split | None = None,
+        set_aside: np.ndarray | None = None,
     ) -> None:
         self.dataset, self.protocol = dataset, protocol
         self.split = Split(*split) if split else make_split(dataset, protocol, ratio, repeat)
+        if set_aside is None:
+            set_aside = reporting_rows(dataset, protocol, self.split)
+        self.set_aside = set_aside
         self._training = Training(dataset, protocol, self.split.train, ratio, repeat)
 
     def evaluate(self, method: str | Method, params: Mapping[str, Any] | None = None) -> Outcome:
         """Tune what `params` leaves open, fit on the training rows, and test."""
-        method, protocol = get_method(method) if isinstance(method, str) else method, self.protocol
+        method = get_method(method) if isinstance(method, str) else method
         method.check(params or {})
         trained, tested = map(self._tally, self.split)
         sizes = {"n_train": trained.sum(axis=1), "n_test": tested.sum(axis=1)}
@@ -79,22 +96,23 @@ class Trial:
                 sizes, {}, {"notes": {"error": "a task has too few labels to be learned alone"}}
             )
 
-        estimator, held = fitted.estimator, self._test(method, fitted)
+        estimator, held = fitted.estimator, self._test(method, fitted, self.split.test)
         wrong = self._tally(self.split.test, held.predicted != held.labels)
-        scores, notes = score_tasks(protocol.scores, held, len(tested))
-        per_task = {
-            "error": task_errors(wrong, tested, balanced=False),
-            "balanced_error": self._balanced_errors(wrong, tested),
-            "geometry": self._geometry(estimator),
-        }
+        per_task, notes = self._scores(held, self.split.test)
+        per_task |= sizes | {"geometry": self._geometry(estimator)}
+        kept_aside = None
+        if len(self.set_aside):
+            held_aside = self._test(method, fitted, self.set_aside)
+            reported, further_notes = self._scores(held_aside, self.set_aside)
+            per_task |= {SET_ASIDE + name: values for name, values in reported.items()}
+            notes, kept_aside = further_notes | notes, self._to_keep(held_aside)
         scalars = {"fit_seconds": fitted.seconds}
         scalars |= {name: _number(getattr(estimator, f"{name}_", None)) for name in SCALARS[1:]}
         details: dict[str, Any] = {"chosen": fitted.choice.params, "tuning": fitted.choice.stages}
         details |= {"history": _history(estimator), "classes": self._class_counts(wrong, tested)}
         details = {key: value for key, value in (details | {"notes": notes}).items() if value}
         details |= {"seed": fitted.seed} if method.named("random_state") or method.search else {}
-        kept = replace(held, groups=None, model=None, X=None) if protocol.keep_predictions else None
-        return Outcome(per_task | sizes | scores, scalars, details, kept)
+        return Outcome(per_task, scalars, details, self._to_keep(held), kept_aside)
 
     def _fit(self, method: Method, given: dict[str, Any]) -> Fitted | None:
         if not self.protocol.leave_out:
@@ -108,8 +126,24 @@ class Trial:
             return self._training.fit_and_add(method, given, task)
         return self._training.fit(method, given)
 
-    def _test(self, method: Method, fitted: Fitted) -> HeldOut:
-        data, model, lines = self.dataset, fitted.estimator, self.split.test
+    def _scores(self, held: HeldOut, lines: np.ndarray) -> tuple[dict[str, Any], dict[str, str]]:
+        """The errors and scores by task, and the notes on those that are NaN."""
+        wrong, tested = self._tally(lines, held.predicted != held.labels), self._tally(lines)
+        scores, notes = score_tasks(self.protocol.scores, held, len(tested))
+        errors = {
+            "error": task_errors(wrong, tested, balanced=False),
+            "balanced_error": task_errors(wrong, tested, balanced=True),
+            "n_test": tested.sum(axis=1),
+        }
+        return errors | scores, notes
+
+    def _to_keep(self, held: HeldOut) -> HeldOut | None:
+        if not self.protocol.keep_predictions:
+            return None
+        return replace(held, groups=None, model=None, X=None)
+
+    def _test(self, method: Method, fitted: Fitted, lines: np.ndarray) -> HeldOut:
+        data, model = self.dataset, fitted.estimator
         rows, classes = prepared(data, lines, fitted.preprocessor), np.arange(len(data.classes))
         needs = {get_score(name).needs for name in self.protocol.scores}
         graded = self.protocol.keep_predictions or bool(needs & {PROBABILITIES, RANKING})
@@ -128,14 +162,8 @@ class Trial:
         tasks, labels = self.dataset.task_codes[lines], self.dataset.label_codes[lines]
         return count_rows(tasks, labels, self.dataset.class_sizes.shape, selected)
 
-    def _balanced_errors(self, wrong: np.ndarray, tested: np.ndarray) -> np.ndarray:
-        if not (self.protocol.folds and self.protocol.store_format == 1):
-            return task_errors(wrong, tested, balanced=True)
-        expected = self.dataset.class_sizes / self.protocol.folds
-        return np.where(tested.any(axis=1), task_errors(wrong, expected, balanced=True), np.nan)
-
     def _class_counts(self, wrong: np.ndarray, tested: np.ndarray) -> dict[str, Any]:
-        if not self.protocol.folds or self.protocol.store_format == 1:
+        if not self.protocol.folds:
             return {}
         has = self.dataset.class_sizes > 0
         return {

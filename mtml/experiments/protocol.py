@@ -1,7 +1,7 @@
 """The rules of a comparison: how rows are split, prepared, and used for tuning."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from mtml.exceptions import InputError, suggestion
 from mtml.selection import ACROSS, is_search_score
@@ -10,6 +10,7 @@ from mtml.selection.scores import get_score
 TUNINGS = ("none", "cv", "holdout", "resplit", "fit")
 SHARE, PER_TASK, PER_CLASS = UNITS = ("ratios", "rows_per_task", "rows_per_class")
 LEAVE_OUT = ("task",)
+USUAL_SET_ASIDE, MOST_SET_ASIDE = 0.25, 0.5
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class Protocol:
     test_share : float, optional
         The share of rows set aside once as the test rows of every repeat. Without it, the data's
         own test rows serve, or else all rows that are not drawn for training.
+    set_aside : float, optional
+        The share of each task's groups that no split trains or tests on. Where a split's test
+        rows choose among settings, these rows score the winner. If the test rows are fixed, half
+        of those are set aside instead.
     unit : {"ratios", "rows_per_task", "rows_per_class"}
         What a split's "ratio" is: a share of the rows, or their number. An experiment sets it.
     leave_out : {"task"}, optional
@@ -72,8 +77,7 @@ class Protocol:
     scores: tuple[str, ...] | str = ()
     keep_predictions: bool = False
     unseen_classes: bool = False
-
-    store_format: ClassVar[int] = 2
+    set_aside: float | None = None
 
     def __post_init__(self) -> None:
         _require_choice("tuning", self.tuning, TUNINGS)
@@ -99,6 +103,10 @@ class Protocol:
             _require_at_least("pca", self.pca, 1)
         if self.test_share is not None and not 0 < self.test_share < 1:
             raise InputError(f"test_share must lie between 0 and 1, not {self.test_share}")
+        if self.set_aside is not None and not 0 <= self.set_aside <= MOST_SET_ASIDE:
+            raise InputError(
+                f"set_aside must be a share from 0 to {MOST_SET_ASIDE}, not {self.set_aside}"
+            )
         if self.folds and self.test_share:
             raise InputError("folds and test_share both choose the test rows: keep one of them")
         if (self.folds or self.leave_out) and self.tuning in ("holdout", "resplit"):
@@ -124,16 +132,6 @@ class Protocol:
             raise InputError("leave out either a task or classes, not both")
         if self.tuning in ("holdout", "resplit"):
             raise InputError(f"tuning {self.tuning!r} would see the unseen classes: use 'cv'")
-
-
-class Format1Protocol(Protocol):
-    """A run that was begun in format 1 goes on by its rules, so that its numbers never mix.
-
-    Its folds do not spread a rare class, and a fold's balanced error is taken against each class's
-    expected count: it can pass 1, and only its mean over a round of folds is a share.
-    """
-
-    store_format: ClassVar[int] = 1
 
 
 def _require_choice(name: str, value: str, choices: tuple[str, ...]) -> None:

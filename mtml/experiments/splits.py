@@ -21,6 +21,7 @@ from mtml.selection.retrieval_folds import (
 )
 
 LEFT_OUT_TEST_SHARE = 1 / 3
+_GROUPS_TO_SPLIT = 2  # One to train on and one to test.
 
 
 class Split(NamedTuple):
@@ -40,25 +41,19 @@ class _Stream(IntEnum):
     ESTIMATOR = 4
     LEFT_OUT = 5
     CLASSES = 6
+    SET_ASIDE = 7
 
 
 def make_split(dataset: Dataset, protocol: Protocol, ratio: float, repeat: int) -> Split:
     """The training and test rows of one repeat.
 
     `ratio` is a share of all rows, not counting the data's own test rows, or a number of rows.
+    The rows that the protocol sets aside are in neither part.
     """
     if protocol.leave_out:
-        return _leave_task_out(dataset, protocol, ratio, repeat)
-    if protocol.folds:
-        repetition, fold = divmod(repeat, protocol.folds)
-        rng = _generator(protocol, _Stream.FOLDS, 0.0, repetition)
-        layout, count = dataset.layout, protocol.folds
-        ranks = rng.random(layout.n_groups)
-        if is_search_score(protocol.scoring):
-            folds = deal_for_search(str(protocol.scoring), layout, count, ranks)
-        else:
-            folds = deal(layout, count, ranks, spread=protocol.store_format > 1)
-        split = Split(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold))
+        split = _leave_task_out(dataset, protocol, ratio, repeat)
+    elif protocol.folds:
+        split = _fold(dataset, protocol, protocol.folds, repeat)
     else:
         test = _fixed_test_rows(dataset, protocol)
         # A larger number of rows holds the smaller one's.
@@ -67,13 +62,46 @@ def make_split(dataset: Dataset, protocol: Protocol, ratio: float, repeat: int) 
         split = split if test is None else Split(split.train, test)
     if protocol.unseen_classes:
         split = _without_classes(dataset, protocol, split, repeat)
-    split = _without_unseen_tasks(dataset, split)
+    # Fixed test rows, and the rows of unseen classes, still include some that are set aside.
+    set_aside = set_aside_rows(dataset, protocol)
+    split = Split(*(rows[~np.isin(rows, set_aside)] for rows in split))
+    if not protocol.leave_out:
+        split = _without_unseen_tasks(dataset, split)
     if not len(split.test):
         raise InputError(
             f"{dataset.name}: the split leaves no test row in a task that has training rows; "
             "use a smaller training ratio, fewer folds, or more rows and groups in each task"
         )
     return split
+
+
+def set_aside_rows(dataset: Dataset, protocol: Protocol) -> np.ndarray:
+    """The rows that no split uses: whole groups, in the same share of every task and class."""
+    if not protocol.set_aside:
+        return np.arange(0)
+    if _has_fixed_test_rows(dataset, protocol):
+        # Fixed test rows train nothing, so one half can choose and the other can report.
+        rows, share, kept = _fixed_test_rows(dataset, protocol), 0.5, 0
+    else:
+        rows, share, kept = np.arange(len(dataset.X)), protocol.set_aside, _GROUPS_TO_SPLIT
+    assert rows is not None
+    layout, rng = _layout(dataset, rows), _generator(protocol, _Stream.SET_ASIDE, 0.0, 0)
+    strata = layout.stratified_groups(rng.random(layout.n_groups))
+    sizes = np.array([len(groups) for groups in strata])
+    # Rounding the running total keeps the share right also where all strata are small.
+    counts = np.diff(np.floor(share * np.cumsum(sizes) + 0.5), prepend=0)
+    counts = np.minimum(counts, np.maximum(sizes - kept, 0)).astype(int)
+    chosen = [groups[:count] for groups, count in zip(strata, counts, strict=True)]
+    return rows[np.isin(layout.groups, np.concatenate(chosen))]
+
+
+def reporting_rows(dataset: Dataset, protocol: Protocol, split: Split) -> np.ndarray:
+    """Those of the rows set aside that ask of a model what the split's test rows ask."""
+    rows, tasks, labels = set_aside_rows(dataset, protocol), dataset.task_codes, dataset.label_codes
+    rows = rows[np.isin(tasks[rows], tasks[split.test if protocol.leave_out else split.train])]
+    if protocol.unseen_classes:
+        rows = rows[np.isin(labels[rows], labels[split.test])]
+    return rows
 
 
 def left_out_tasks(dataset: Dataset, protocol: Protocol) -> np.ndarray:
@@ -143,9 +171,22 @@ def _generator(
     return np.random.default_rng([protocol.seed, stream, round(ratio * 1e9), repeat])
 
 
+def _fold(dataset: Dataset, protocol: Protocol, n_folds: int, repeat: int) -> Split:
+    repetition, fold = divmod(repeat, n_folds)
+    rows = _rows_to_split(dataset, protocol)
+    layout = _layout(dataset, rows)
+    ranks = _generator(protocol, _Stream.FOLDS, 0.0, repetition).random(layout.n_groups)
+    if is_search_score(protocol.scoring):
+        folds = deal_for_search(str(protocol.scoring), layout, n_folds, ranks)
+    else:
+        folds = deal(layout, n_folds, ranks)
+    return Split(rows[folds != fold], rows[folds == fold])
+
+
 def _leave_task_out(dataset: Dataset, protocol: Protocol, size: float, repeat: int) -> Split:
     order, groups = left_out_tasks(dataset, protocol), dataset.group_codes
-    is_own = dataset.task_codes == order[repeat % len(order)]
+    is_used = np.isin(np.arange(len(groups)), _rows_to_split(dataset, protocol))
+    is_own = is_used & (dataset.task_codes == order[repeat % len(order)])
     rng = _generator(protocol, _Stream.TRAINING_ROWS, 0.0, repeat)
     if dataset.is_test is None:
         share = 1 - (protocol.test_share or LEFT_OUT_TEST_SHARE)
@@ -153,7 +194,7 @@ def _leave_task_out(dataset: Dataset, protocol: Protocol, size: float, repeat: i
     else:
         test, barred = np.flatnonzero(is_own & dataset.is_test), np.flatnonzero(dataset.is_test)
     # A test patient who also visited another site must not be learned from there.
-    is_free = ~np.isin(groups, groups[barred])
+    is_free = is_used & ~np.isin(groups, groups[barred])
     taught = np.flatnonzero(is_free & is_own)
     if len(taught):
         taught = _count_out(dataset, taught, protocol.unit, size, rng, keep_some=False).train
@@ -171,6 +212,16 @@ def _without_classes(dataset: Dataset, protocol: Protocol, split: Split, repeat:
     return Split(*without_classes(layout, split.train, pool, is_held))
 
 
+def _rows_to_split(dataset: Dataset, protocol: Protocol) -> np.ndarray:
+    return np.setdiff1d(np.arange(len(dataset.X)), set_aside_rows(dataset, protocol))
+
+
+def _has_fixed_test_rows(dataset: Dataset, protocol: Protocol) -> bool:
+    if protocol.folds:
+        return False
+    return dataset.is_test is not None or bool(protocol.test_share and not protocol.leave_out)
+
+
 def _fixed_test_rows(dataset: Dataset, protocol: Protocol) -> np.ndarray | None:
     if dataset.is_test is not None:
         if protocol.test_share:
@@ -186,7 +237,7 @@ def _draw_training_rows(
     dataset: Dataset, protocol: Protocol, ratio: float, rng: np.random.Generator
 ) -> Split:
     """Training rows from outside the fixed test rows, and the rows that this leaves there."""
-    test, pool = _fixed_test_rows(dataset, protocol), np.arange(len(dataset.X))
+    test, pool = _fixed_test_rows(dataset, protocol), _rows_to_split(dataset, protocol)
     pool = pool if test is None else np.setdiff1d(pool, test)
     if protocol.unit != SHARE:
         return _count_out(dataset, pool, protocol.unit, ratio, rng, keep_some=test is None)
@@ -194,6 +245,9 @@ def _draw_training_rows(
     if ratio <= 0 or share > 1 + 1e-9 or (test is None and share >= 1):
         limit = "below 1" if test is None else f"at most {1 - (protocol.test_share or 0):g}"
         raise InputError(f"a training ratio must be above 0 and {limit}, not {ratio:g}")
+    if test is None and protocol.set_aside:
+        # The ratio stays a share of all rows, as far as that leaves enough of the pool to test on.
+        share = min(ratio * len(dataset.X) / len(pool), (1 + ratio) / 2)
     return _draw(dataset, pool, share, rng)
 
 

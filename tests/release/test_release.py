@@ -6,6 +6,7 @@ b8a747e did. See write_pins.py.
 
 import json
 import runpy
+import shutil
 import tarfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -147,10 +148,31 @@ def test_the_summary_of_released_folds_is_their_pooled_error(stored):
     assert results.interval("logistic", 2 / 3, "balanced_error").mean == pytest.approx(pooled)
 
 
-def test_a_released_evaluation_is_not_added_to(stored, monkeypatch, capsys):
-    monkeypatch.chdir(stored / "format-1")
-    before = read_run("evaluate-half.zarr").cells()
-    command = PINS["format-1"]["runs"]["evaluate"]["command"]
-    assert main([*command, "--out", "evaluate-half.zarr"]) == 2
-    assert "tuned other models than fit builds" in capsys.readouterr().err
-    assert read_run("evaluate-half.zarr").cells().identical(before)
+@pytest.mark.parametrize(
+    ("release", "name", "reason"),
+    [
+        ("format-1", "evaluate", "by other rules"),
+        ("format-1", "holdout", "by other rules"),
+        ("format-2", "untuned", "another default classifier"),
+    ],
+)
+def test_a_run_whose_cells_would_differ_today_is_not_added_to(
+    stored, monkeypatch, capsys, release, name, reason
+):
+    monkeypatch.chdir(stored / release)
+    half = Path(f"{name}-half.zarr")
+    before = {path: path.read_bytes() for path in half.rglob("*") if path.is_file()}
+    assert main([*PINS[release]["runs"][name]["command"], "--out", str(half)]) == 2
+    assert reason in capsys.readouterr().err
+    assert before == {path: path.read_bytes() for path in half.rglob("*") if path.is_file()}
+
+
+def test_a_run_whose_cells_are_the_same_today_ends_as_it_would_have(stored, monkeypatch, tmp_path):
+    monkeypatch.chdir(stored / "format-2")
+    half = shutil.copytree("kept-half.zarr", tmp_path / "run.zarr")
+    assert (open_run(half).status == "pending").any()
+    assert main([*PINS["format-2"]["runs"]["kept"]["command"], "--out", str(half)]) == 0
+    now, then = open_run(half), open_run("kept.zarr")
+    np.testing.assert_array_equal(now.error, then.error)
+    np.testing.assert_allclose(now.neg_log_loss, then.neg_log_loss, rtol=1e-3)
+    assert now.format_version == 3

@@ -8,7 +8,7 @@ from typing import Any
 
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
-from mtml.experiments.protocol import Format1Protocol, Protocol
+from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import left_out_tasks
 from mtml.selection.scores import get_score
 from mtml.solver import SOLVER_VERSION
@@ -16,7 +16,9 @@ from mtml_flows.experiment import Experiment
 from mtml_flows.provenance.estimators import compared_keys, with_mended_methods
 from mtml_flows.sweep.data import portable_config
 from mtml_flows.sweep.plan import Plan
+from mtml_flows.sweep.releases import RESULTS_VERSION, changes_since, has_copies
 from mtml_storage.store.locations import Location
+from mtml_storage.store.whole import FORMAT_VERSION
 
 Record = dict[str, Any]
 
@@ -32,6 +34,7 @@ def new_record(
     record = {
         "id": uuid.uuid4().hex,
         "solver_version": SOLVER_VERSION,
+        "results_version": RESULTS_VERSION,
         "config": portable_config(experiment, location),
         "datasets": {n: _describe_data(data, experiment.protocol) for n, data in datasets.items()},
         "tasks": sorted({task for dataset in datasets.values() for task in dataset.tasks}),
@@ -53,10 +56,10 @@ def continued(stored: Record | None, new: Record, location: Location) -> Record:
     if stored is None:
         return new
     stored = with_mended_methods(stored, new, location)
-    if _is_evaluation_by_its_own_tuner(stored) and new["settings"]["protocol"]["tuning"] == "fit":
+    for change in changes_since(stored, new):
         raise InputError(
-            f"{location} is from an earlier mtml, whose evaluate tuned other models than fit "
-            "builds. It still opens and reports, but results are never mixed: give another --out"
+            f"{location} was begun by an earlier mtml, {change}. It still opens and reports, but "
+            "old and new numbers are never mixed: give another --out"
         )
     for difference in differences(stored, new):
         raise InputError(
@@ -75,6 +78,9 @@ def continued(stored: Record | None, new: Record, location: Location) -> Record:
     titles = {name: {"title": data["title"]} for name, data in new["datasets"].items()}
     methods = stored["settings"]["methods"] | new["settings"]["methods"]
     return stored | {
+        # Its cells are as today's. From here on the release that began it can add none.
+        "format_version": FORMAT_VERSION,
+        "results_version": RESULTS_VERSION,
         "config": new["config"]
         | {"protocol": new["config"]["protocol"] | {"keep_predictions": kept}},
         "datasets": {name: data | titles[name] for name, data in stored["datasets"].items()},
@@ -86,16 +92,8 @@ def continued(stored: Record | None, new: Record, location: Location) -> Record:
 
 def protocols_of(record: Record) -> dict[str, Protocol]:
     """The protocol that a stored run goes on by, for each data set."""
-    kind, settings = (
-        Format1Protocol if record["format_version"] == 1 else Protocol,
-        record["settings"],
-    )
-    own = settings.get("by_dataset", {})
-    return {name: kind(**settings["protocol"] | own.get(name, {})) for name in record["datasets"]}
-
-
-def _is_evaluation_by_its_own_tuner(stored: Record) -> bool:
-    return stored["format_version"] == 1 and stored["config"]["name"] == "evaluate"
+    shared, own = record["settings"]["protocol"], record["settings"].get("by_dataset", {})
+    return {name: Protocol(**shared | own.get(name, {})) for name in record["datasets"]}
 
 
 def differences(first: Record, second: Record) -> Iterator[str]:
@@ -129,6 +127,7 @@ def _describe_data(dataset: Dataset, protocol: Protocol) -> Record:
         "tasks": dataset.tasks,
         "label_compatible": dataset.label_compatible,
         "skewed": dataset.is_skewed,
+        "has_copies": has_copies(dataset),
     }
     if protocol.leave_out:
         about["left_out"] = [dataset.tasks[task] for task in left_out_tasks(dataset, protocol)]

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from mtml.experiments.protocol import SHARE
+from mtml.experiments.settings import draw_values
 from mtml_storage.runs import schema
 from mtml_storage.runs.reader import Run, ratios_of, read_run
 from mtml_storage.store.locations import Target
@@ -38,6 +39,7 @@ def open_run(target: Target, scores: Sequence[str] = ()) -> xr.Dataset:
     run = read_run(target)
     cells, axes = run.cells(scores=scores), _axes(run)
     rows = _rows_by_position(cells, axes)
+    _fill_repeated_draws(rows, run, axes)
     variables = {
         name: _spread(variable, rows, list(axes))
         for name, variable in cells.data_vars.items()
@@ -45,7 +47,7 @@ def open_run(target: Target, scores: Sequence[str] = ()) -> xr.Dataset:
     }
     coordinates = {name: _labels(values) for name, values in axes.items()}
     cube = xr.Dataset(variables, {**coordinates, "task": run.tasks}, _attributes(run))
-    cube = cube.assign_coords(_drawn_values(run, cells, len(axes.get("draw", ()))))
+    cube = cube.assign_coords(_drawn_values(run, axes))
     cube = cube.transpose("dataset", "method", "ratio", "repeat", "task", ...)
     if (unit := run.config["protocol"].get("unit", SHARE)) != SHARE:
         cube = cube.assign_coords(ratio=cube.ratio.astype(int)).rename(ratio=unit)
@@ -91,14 +93,30 @@ def _spread(variable: xr.DataArray, rows: np.ndarray, axes: list[str]) -> xr.Var
     return xr.Variable((*axes, *variable.dims[1:]), values[rows])
 
 
-def _drawn_values(run: Run, cells: xr.Dataset, draws: int) -> dict[str, Any]:
-    methods = run.attributes["settings"]["methods"].values()
-    drawn: dict[str, list[Any]] = {name: [np.nan] * draws for m in methods for name in m["random"]}
-    for draw, text in set(zip(cells.draw.values, cells.parameters.values, strict=True)):
-        for name, value in json.loads(text).items():
-            if name in drawn and draw != schema.NO_DRAW:
-                drawn[name][draw] = value
-    return {name: ("draw", _labels(values)) for name, values in drawn.items()}
+def _draws(run: Run, method: str, axes: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    """The values that each random draw gives a method."""
+    settings = run.attributes["settings"]
+    distributions, seed = settings["methods"][method]["random"], settings["protocol"]["seed"]
+    return [draw_values(distributions, seed, draw) for draw in axes.get("draw", ())]
+
+
+def _fill_repeated_draws(rows: np.ndarray, run: Run, axes: dict[str, list[Any]]) -> None:
+    """Values that are drawn again are not fitted again: they have their first draw's cells."""
+    for at, method in enumerate(run.methods):
+        firsts: dict[tuple[Any, ...], int] = {}
+        for draw, values in enumerate(_draws(run, method, axes)):
+            first = firsts.setdefault(tuple(values.values()), draw) if values else draw
+            own = rows[:, at, ..., draw]
+            np.copyto(own, rows[:, at, ..., first], where=own < 0)
+
+
+def _drawn_values(run: Run, axes: dict[str, list[Any]]) -> dict[str, Any]:
+    coordinates = {}
+    for method in run.methods:
+        draws = _draws(run, method, axes)
+        for name in run.attributes["settings"]["methods"][method]["random"]:
+            coordinates[name] = ("draw", _labels([values[name] for values in draws]))
+    return coordinates
 
 
 def _labels(values: list[Any]) -> np.ndarray:

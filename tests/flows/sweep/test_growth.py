@@ -204,3 +204,12 @@ def test_a_key_is_a_fixed_function_of_the_cell():
     cell = Cell("digits", 0.1, 0, "von_neumann", '{"gamma": 10}', -1)
     assert cell.key == cell._replace(parameters='{"gamma": 10.0}').key == "2c28ad831ee31e9809b48de7"
     assert cell.key != cell._replace(repeat=1).key
+
+
+def test_a_setting_that_is_drawn_again_is_fitted_once(stand_in, out, calls):
+    summary = stand_in.sweep(out, random={"draws": 30, "gamma": {"choices": [1, 2, 3]}})
+    assert summary.computed == len(calls()) == 3 * 2
+    cube = open_run(out)
+    assert cube.sizes["draw"] == 30 and (cube.status == "ok").all()
+    for _, alike in cube.error.groupby("gamma"):
+        assert (alike == alike.isel(draw=0)).all()

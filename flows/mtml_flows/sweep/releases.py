@@ -1,0 +1,64 @@
+"""Whether a run that an earlier release began would have the same cells today.
+
+Only then may it be added to, since old and new numbers must never mix. Whoever changes what a
+stored cell would be raises `RESULTS_VERSION`, and says here which runs that affects.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from mtml.experiments.dataset import Dataset
+from mtml.experiments.methods import get_method
+from mtml.selection import PATH_PARAMETERS
+
+RESULTS_VERSION = 3
+Record = Mapping[str, Any]
+
+
+def results_version(record: Record) -> int:
+    """Before runs recorded it, it rose with the format of their store."""
+    return record.get("results_version") or record["format_version"]
+
+
+def changes_since(stored: Record, new: Record) -> Iterator[str]:
+    """Each reason why the cells of the stored run would differ in the new one."""
+    if results_version(stored) == RESULTS_VERSION:
+        return
+    if results_version(stored) != 2:
+        yield "which split, tuned and scored by other rules"
+        return
+    for name, data in stored["datasets"].items():
+        if name not in new["datasets"]:
+            yield f"and without its data set {name} nothing shows that its cells still hold"
+        elif data["checksum"] != new["datasets"][name]["checksum"]:
+            yield f"and {name} is other data now: it has changed, or is read or grouped otherwise"
+        elif new["datasets"][name]["has_copies"]:
+            yield f"whose splits let copies of a row of {name} fall on both sides"
+    if new["settings"]["protocol"]["set_aside"]:
+        yield "which set no rows aside to score the best setting"
+    is_tuned = stored["settings"]["protocol"]["tuning"] != "none"
+    for name, rules in stored["settings"]["methods"].items():
+        if "estimator" in rules:  # Its record names the code and the versions that it rests on.
+            continue
+        if name == "auto":
+            yield "which had another default classifier (the method auto)"
+        elif defaults := _weights_at_their_defaults(name, rules, is_tuned):
+            yield f"in which {name} had other defaults for {' and '.join(defaults)}"
+
+
+def has_copies(dataset: Dataset) -> bool:
+    """Whether two rows have the same features, and no group of the data's own joins them."""
+    contents = pd.util.hash_pandas_object(pd.DataFrame(dataset.X), index=False)
+    if dataset.groups is None:
+        return not contents.is_unique
+    return bool(pd.Series(dataset.groups).groupby(contents).nunique().max() > 1)
+
+
+def _weights_at_their_defaults(name: str, rules: Record, is_tuned: bool) -> list[str]:
+    method = get_method(name)
+    given = {*rules["fixed"], *rules["grid"], *rules["random"]}
+    if is_tuned:
+        given.update(*method.search)
+    return sorted(PATH_PARAMETERS.intersection(method.parameter_names()) - given)
