@@ -29,8 +29,8 @@ import numpy as np
 from mtml.exceptions import InputError
 
 _OURS = {"mtml", "mtml_storage", "mtml_flows", "__main__"}
-#: In an archive, the module that makes again the estimators that were given as objects.
-GENERATED_MODULE = "estimators_given_as_objects"
+#: In an archive, a module whose name begins so makes an estimator that was given as an object.
+GENERATED_MODULE = "estimator_given_as_object_"
 
 
 class File(NamedTuple):
@@ -134,8 +134,8 @@ def text_checksum(thing: Any, code: Code) -> str:
 def syntax_checksum(thing: Any, code: Code) -> str:
     """Of an estimator's parameters and source, apart from comments, docstrings and layout."""
     outline = _SyntaxSurvey(Code(files=dict(code.files))).outline(thing)
-    # What the generated module makes is in the outline already.
-    files = {name: file for name, file in code.files.items() if name != GENERATED_MODULE}
+    # What a generated module makes is in the outline already.
+    files = {n: file for n, file in code.files.items() if not n.startswith(GENERATED_MODULE)}
     return joblib.hash([outline, {name: _syntax(files[name].text) for name in files}], "sha1")
 
 

@@ -72,7 +72,8 @@ def source_checksum() -> str:
 @cache
 def software_id() -> str:
     """Equal in two processes if they have the same mtml, Python and numerical packages."""
-    parts = [source_checksum(), platform.python_version(), *map(version, NUMERICAL_PACKAGES)]
+    python = platform.python_version_tuple()[:2]
+    parts = [source_checksum(), *python, *map(version, NUMERICAL_PACKAGES)]
     return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:12]
 
 

@@ -48,7 +48,8 @@ class Provenance:
             name for module in imported for name in _distributions_by_module().get(module, ())
         ]
         packages = environment.needed_packages(["mtml", *theirs])
-        others = (name for name in packages if name != "mtml")
+        # What mtml itself needs is in the public index, however it came here.
+        others = sorted(packages.keys() - environment.needed_packages(["mtml"]).keys())
         return {
             "started": datetime.now(UTC).isoformat(timespec="seconds"),
             "cells": cells,

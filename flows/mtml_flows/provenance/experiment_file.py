@@ -81,7 +81,7 @@ def _as_list(paths: Any) -> list[str]:
 
 
 def _without_unset(section: Mapping[str, Any]) -> dict[str, Any]:
-    """TOML has no None. It stands for a key's default, but for among a user's own values."""
+    """TOML has no None. It stands for a key's default, except among a user's own values."""
     kept = {}
     for key, value in section.items():
         if isinstance(value, dict) and key in _USERS_VALUES:
@@ -104,17 +104,17 @@ def _fits_toml(value: Any) -> bool:
 def _spell_out_estimators(
     experiment: Experiment, config: dict[str, Any], files: dict[str, bytes]
 ) -> dict[str, str]:
-    """Give each estimator that is an object a line in a module. Returns those that cannot be."""
-    left_out, lines, modules = {}, [], set[str]()
+    """Give each estimator that is an object a module. Returns those that cannot have one."""
+    left_out = {}
     for number, (name, section) in enumerate(experiment.estimators.items(), start=1):
         try:
             if not _fits_toml([section.tune, section.when_balanced]):
                 raise _NoSourceError("it is tuned over values that a TOML file cannot hold")
             if not (isinstance(section.source, str) and _fits_toml(section.parameters)):
-                made = _expression(experiment.method(name).estimator, modules)
-                lines.append(f"estimator_{number} = {made}")
+                module = f"{GENERATED_MODULE}{number}"
+                files[f"{module}.py"] = _module_making(experiment.method(name).estimator)
                 keys = config["estimators"][name]
-                keys["class"] = f"{GENERATED_MODULE}:estimator_{number}"
+                keys["class"] = f"{module}:estimator"
                 known = experiment.method(name).fixed
                 keys["parameters"] = {key: known[key] for key in known if _fits_toml(known[key])}
         except _NoSourceError as error:
@@ -123,11 +123,14 @@ def _spell_out_estimators(
             config["methods"].remove(name)
             config["partly_scored"] = [each for each in config["partly_scored"] if each != name]
             config["method_parameters"].pop(name, None)
-    if lines:
-        imports = (f"import {module}" for module in sorted(modules))
-        text = ['"""The estimators that were given as objects."""', "", *imports, "", *lines, ""]
-        files[f"{GENERATED_MODULE}.py"] = "\n".join(text).encode()
     return left_out
+
+
+def _module_making(estimator: Any) -> bytes:
+    modules = set[str]()
+    expression = _expression(estimator, modules)
+    imports = "".join(f"import {module}\n" for module in sorted(modules))
+    return f"{imports}\nestimator = {expression}\n".encode()
 
 
 def _expression(thing: Any, modules: set[str]) -> str:

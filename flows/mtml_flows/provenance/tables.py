@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from mtml_flows.experiment import Data
@@ -56,7 +56,7 @@ def _places(paths: list[Path], written: Sequence[str]) -> list[str]:
 
 def _files_read(data: Data) -> list[Path]:
     """A folder may hold other files beside its tables, and those are nobody else's business."""
-    options = ReadOptions(**{key.name: getattr(data, key.name) for key in fields(ReadOptions)})
+    options = ReadOptions.pick(dict(data))
     wanted = [name for name in (data.label, data.task, data.group) if name]
     return list(dict.fromkeys(source.path for source in open_sources(data.table, wanted, options)))
 

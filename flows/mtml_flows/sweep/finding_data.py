@@ -1,0 +1,69 @@
+"""Finds the data that a run was made from, wherever it is now, and proves it by its checksum."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mtml.exceptions import InputError
+from mtml.experiments.dataset import Dataset
+from mtml_flows.experiment import Data
+from mtml_flows.sweep.data import load_data, stored_data
+from mtml_storage.datasets import dataset_names
+from mtml_storage.runs.reader import Run
+from mtml_storage.store.locations import Location
+
+
+class FoundData(NamedTuple):
+    source: Data
+    dataset: Dataset
+
+
+def find_dataset(
+    run: Run,
+    location: Location,
+    name: str,
+    *,
+    paths: Sequence[str] | None = None,
+    described: Data | None = None,
+) -> FoundData:
+    """Load one of a run's data sets.
+
+    Parameters
+    ----------
+    run, location
+        The run, and where it is stored.
+    name : str
+        The data set's name in the run.
+    paths : list of str, optional
+        Where the user says that the tables, or the folder of named data sets, are now.
+    described : Data, optional
+        The section of an experiment's file, which is tried before the run's own record.
+    """
+    stored = stored_data(run.config, location) if run.config["data"] else None
+    sections = [section for section in (described, stored) if section]
+    if name in dataset_names() and sections:
+        folders = paths[:1] if paths else [section.dir for section in sections]
+        sources = [Data(names=[name], dir=folder) for folder in dict.fromkeys(folders)]
+    else:
+        sources = [section for section in sections if section.table]
+        if paths:
+            sources = [source.model_copy(update={"table": list(paths)}) for source in sources]
+    if not sections:
+        raise InputError(
+            f"{location} was made from arrays, which it does not name or hold; "
+            "run the experiment again into another store, and use mtml compare"
+        )
+    problems = []
+    for source in sources:
+        try:
+            (dataset,) = load_data(source, lambda note: None)
+        except (InputError, OSError) as error:
+            problems.append(f"{error} (if the run's data has moved, give --data)")
+            continue
+        if dataset.checksum == run.datasets[name]["checksum"]:
+            return FoundData(source, dataset)
+        problems.append(
+            f"{', '.join(source.table) or name} is not the data that {location} was made from: "
+            "its checksum differs. Give the original with --data"
+        )
+    problems.append(f"give the file that describes {run.title(name)} with --experiment")
+    raise InputError(problems[0])
