@@ -398,6 +398,8 @@ def _is_shallow(value: Any, levels: int) -> bool:
 
 
 def _with_file_defaults(keys: dict[str, Any], folder: Path) -> dict[str, Any]:
+    from mtml_storage.store.addresses import s3_address
+
     data, protocol = keys.get("data"), keys.get("protocol", {})
     if not isinstance(data, dict) or not isinstance(protocol, dict):
         return keys
@@ -407,7 +409,8 @@ def _with_file_defaults(keys: dict[str, Any], folder: Path) -> dict[str, Any]:
             return name
         if min(name, default=" ") < " ":  # "data\new.csv" holds a line break
             raise InputError(f"the path {name!r} has a control character; write / for each \\")
-        return str(folder / os.path.expanduser(name))  # noqa: PTH111 (keeps an unknown ~name)
+        expanded = os.path.expanduser(name)  # noqa: PTH111 (keeps an unknown ~name)
+        return s3_address(name) or str(folder / expanded)
 
     if "dir" in data:
         data["dir"] = beside_the_file(data["dir"])

@@ -42,7 +42,8 @@ def test_a_live_writer_is_named_and_a_killed_one_is_replaced(location):
     assert lease.current_writer(location) is None
     with lease.hold(location) as held:
         held.check()
-    assert location.find() == ["lease/2/zarr.json", "lease/zarr.json"]
+        assert location.find() == ["lease/2/zarr.json", "lease/zarr.json"]
+    assert not location.path.exists()
 
 
 def test_of_writers_that_start_together_at_most_one_holds(tmp_path):

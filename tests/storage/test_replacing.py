@@ -1,5 +1,6 @@
 """Replacing a whole store: what is spared, who wins, and what a crash at any step leaves."""
 
+import errno
 import os
 import shutil
 from itertools import count
@@ -12,7 +13,15 @@ import xarray as xr
 from mtml.exceptions import InputError
 from mtml_storage.store import lease, locations
 from mtml_storage.store.locations import Folder
-from mtml_storage.store.whole import check_target, pack_store, read_store, verify_store, write_store
+from mtml_storage.store.manifest import MARKER, STAGED, Manifest
+from mtml_storage.store.whole import (
+    check_target,
+    encode_store,
+    pack_store,
+    read_store,
+    verify_store,
+    write_store,
+)
 
 OLD = {"kept": (("row",), np.arange(2)), "old": ((), np.array(1)), "turned": ((), np.array(1))}
 NEW = {"kept": (("row",), np.arange(5, 7)), "turned": (("row",), np.arange(2))}
@@ -119,14 +128,14 @@ def test_a_crash_at_any_step_leaves_the_old_store_or_the_new(tmp_path, monkeypat
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, OSError])
 def test_a_write_that_fails_leaves_nothing_of_itself(store, tmp_path, monkeypatch, error):
-    create, before = locations._create, files(store)
+    create, before = locations._write, files(store)
 
     def failing(path, data):
         if "turned" in path.parts:
             raise error
         create(path, data)
 
-    monkeypatch.setattr(locations, "_create", failing)
+    monkeypatch.setattr(locations, "_write", failing)
     for target in (store, tmp_path / "new.zarr"):
         with pytest.raises(error):
             write_store(target, "model", NEW, {}, force=True)
@@ -134,6 +143,47 @@ def test_a_write_that_fails_leaves_nothing_of_itself(store, tmp_path, monkeypatc
     assert {path for path, _ in files(store).items() ^ before.items()} <= {
         store / f"lease/{number}/zarr.json" for number in (1, 2)
     }
+
+
+def test_a_full_disk_raises_only_if_the_old_store_is_left(tmp_path, monkeypatch, recwarn):
+    outcomes, room = [], [np.inf]
+
+    def needing_room(change):
+        def change_if_room(path, *arguments, **keys):
+            if not path.is_dir():
+                room[0] -= 1
+                if room[0] < 0:
+                    raise OSError(errno.ENOSPC, "No space left on device")
+            return change(path, *arguments, **keys)
+
+        return change_if_room
+
+    write_store(tmp_path / "start", "model", OLD, {})
+    for name in ("mkdir", "touch"):
+        monkeypatch.setattr(Path, name, needing_room(getattr(Path, name)))
+    for steps in count():
+        store, room[0] = shutil.copytree(tmp_path / "start", tmp_path / str(steps)), steps
+        try:
+            write_store(store, "model", NEW, {}, force=True)
+            outcomes.append(NEW)
+        except OSError as error:
+            assert "No space left" in str(error)
+            outcomes.append(OLD)
+        assert contents(store) == as_contents(outcomes[-1])
+        if room[0] >= 0:
+            break
+    assert outcomes[0] is OLD and outcomes[-2] is NEW
+    assert "plain Zarr" in str(recwarn.pop(UserWarning).message)
+
+
+def test_a_store_that_an_earlier_release_left_staged_opens(store):
+    """Formats 1 and 2 staged a whole store, with its manifest, in one fixed folder."""
+    files = encode_store("model", NEW, {})
+    Folder(store).child(STAGED).put({**files, MARKER: Manifest.of(files).encode()})
+    assert contents(store) == as_contents(NEW)
+    write_store(store, "model", OLD, {}, force=True)
+    assert contents(store) == as_contents(OLD)
+    assert not (store / STAGED).exists()
 
 
 def test_a_reader_never_mixes_two_stores(store):

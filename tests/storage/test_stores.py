@@ -125,7 +125,7 @@ def test_a_torn_checkpoint_falls_back_to_the_one_before(tmp_path):
     with open_checkpoints(path, interval=0) as checkpoints:
         assert checkpoints.due()
         assert checkpoints.load("ab12")["0/round"] == 3
-    (path / "ab12/1/array_1/c/0/0").write_bytes(b"torn")
+    (path / "ab12/1/array_1/c.0.0").write_bytes(b"torn")
     with open_checkpoints(path) as checkpoints:
         np.testing.assert_array_equal(checkpoints.load("ab12")["L"], np.eye(2) * 2)
         checkpoints.save("ab12", {"0/round": np.array(4)})

@@ -6,10 +6,10 @@ Only the chosen one is imported, so `mtml --help` loads no numerical or orchestr
 
 import argparse
 import logging
-import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from importlib.metadata import version
 
@@ -31,6 +31,8 @@ COMMANDS = {
     "compare": "compare two runs",
     "pack": "pack a run into one file",
 }
+# These write a file even without --out.
+_ALWAYS_WRITING = ("evaluate", "pack", "report")
 EXIT_MISTAKE = 2
 EXIT_SIGNALLED = 128  # Plus the signal's number, as shells report it.
 EXIT_BROKEN_PIPE = 141
@@ -48,7 +50,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         if argv and argv[0] == name:
             module = import_module(f"{__name__}.{name.replace('-', '_')}")
             module.add_arguments(command)
-            command.set_defaults(_run=module.run)
+            command.set_defaults(_run=module.run, _name=name)
     return parser.parse_args(argv)
 
 
@@ -72,15 +74,21 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(args: argparse.Namespace) -> int:
     from mtml.exceptions import InputError
+    from mtml_flows.runtime.streams import messages_may_be_lost, silence
+    from mtml_storage.store.access import remembering_inputs
 
+    writes_a_file = args._name in _ALWAYS_WRITING or getattr(args, "out", None) is not None
     try:
-        return int(args._run(args))
-    except BrokenPipeError:
-        # The reader (`| head`) has left; keep Python's final flush from complaining too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        with remembering_inputs(), messages_may_be_lost() if writes_a_file else nullcontext():
+            code = int(args._run(args))
+            sys.stdout.flush()
+            return code
+    except BrokenPipeError:  # The reader (`| head`) has left.
+        silence(sys.stdout)
         return EXIT_BROKEN_PIPE
     except (InputError, OSError) as error:
-        print(f"mtml: error: {error}", file=sys.stderr)
+        with messages_may_be_lost():
+            print(f"mtml: error: {error}", file=sys.stderr)
         return EXIT_MISTAKE
     except MemoryError as error:
         print(f"mtml: error: out of memory. {error}".rstrip(), file=sys.stderr)

@@ -67,22 +67,21 @@ def _names(given: list[str]) -> list[str]:
     return [name for names in given for name in names.replace(",", " ").split()]
 
 
-def _report_path(args: argparse.Namespace, name: str) -> Path:
-    from mtml_storage.store.output import check_output
+def _report_path(args: argparse.Namespace, name: str) -> str:
+    from mtml_storage.store.addresses import s3_address
+    from mtml_storage.store.output import check_output, output_exists
     from mtml_storage.tables.formats import list_files
 
     if (args.out or "").lower().endswith((".html", ".htm")):
         raise InputError(f"--out names a run store; for the page, use --report {args.out}")
     if args.report is not None:
-        path = Path(args.report)
+        path = args.report
     else:
-        is_local = args.out and "://" not in args.out
-        stem = args.out.rstrip("/").removesuffix(".zarr") if is_local else f"{name}-evaluation"
-        numbered = (
-            Path(f"{stem}-{n}.html" if n > 1 else f"{stem}.html") for n in itertools.count(1)
-        )
-        path = next(path for path in numbered if args.force or not path.exists())
-    if path.is_dir():
+        stem = args.out.rstrip("/").removesuffix(".zarr") if args.out else f"{name}-evaluation"
+        stem = f"{name}-evaluation" if s3_address(stem) else stem
+        numbered = (f"{stem}-{n}.html" if n > 1 else f"{stem}.html" for n in itertools.count(1))
+        path = next(path for path in numbered if args.force or not output_exists(path))
+    if Path(path).is_dir():
         raise InputError(f"{path} is a folder; give --report the name of a file")
     check_output(path, force=args.force, inputs=list_files(args.tables))
     return path

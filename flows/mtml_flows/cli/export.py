@@ -14,12 +14,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from mtml_storage.models import load_model, metric_only, save_model
     from mtml_storage.models.view import format_facts, model_facts
-    from mtml_storage.store.output import check_output
+    from mtml_storage.store.output import check_apart
     from mtml_storage.store.whole import check_target
 
     check_target(args.out, "model", force=args.force)
-    if "://" not in args.out:
-        check_output(args.out, force=True, inputs=[args.model])
+    check_apart(args.out, [args.model])
     with table_options.plain_output():
         exported = metric_only(load_model(args.model))
         save_model(exported, args.out, force=args.force)

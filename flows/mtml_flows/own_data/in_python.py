@@ -18,6 +18,7 @@ from mtml_flows.report.results import Results
 from mtml_flows.report.tables import error_table
 from mtml_flows.sweep.data import title_of
 from mtml_storage.options import TableOptions
+from mtml_storage.store.access import remembering_inputs
 from mtml_storage.store.output import check_output, write_text
 from mtml_storage.tables import read_table
 
@@ -43,6 +44,7 @@ class Evaluation(pd.DataFrame):
         return self._summary
 
 
+@remembering_inputs()
 def evaluate(
     table: Any,
     *,
@@ -85,7 +87,7 @@ def evaluate(
     for name in sorted(options.keys() - known):
         raise TypeError(f"evaluate() has no argument {name!r}: {suggestion(name, known)}")
     if report is not None:
-        check_output(Path(report), force=force)
+        check_output(report, force=force)
     request = EvaluationOptions.pick(options)
     data = read_table(table, options=TableOptions.pick(options))
     title = title_of([os.fspath(table)]) if isinstance(table, str | Path) else "the table"
@@ -94,7 +96,7 @@ def evaluate(
         if report is not None:
             from mtml_flows.own_data.evaluation_page import evaluation_page
 
-            write_text(Path(report), evaluation_page(found).html(), force=force)
+            write_text(report, evaluation_page(found).html(), force=force)
     for failure in found.failures:
         warnings.warn(failure, stacklevel=2)
     evaluation = Evaluation(_tidy(found.results).drop(columns="rows_per_class"))

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from mtml_flows.experiment import Data
 from mtml_flows.provenance.bundles import stays_inside
+from mtml_storage.store.downloads import local_path
 from mtml_storage.tables import ReadOptions
 from mtml_storage.tables.formats import list_files, open_sources
 from mtml_storage.tables.source import path_text
@@ -29,11 +30,11 @@ def place_tables(data: Data, written: Sequence[str]) -> PlacedTables:
 
     They stay as they are if they lead nowhere outside its folder.
     """
-    given = [*data.table, *data.labels]
-    places = _places([Path(path) for path in given], written)
+    given = [local_path(path) for path in (*data.table, *data.labels)]
+    places = _places(given, written)
     files = {}
     for place, path in zip(places, given, strict=True):
-        if Path(path).is_dir():
+        if path.is_dir():
             inside = (file for file in _files_read(data) if file.is_relative_to(path))
             files |= {f"{place}/{path_text(f.relative_to(path).as_posix())}": f for f in inside}
         else:

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mtml.exceptions import InputError
+from mtml_storage.store.access import remembering_inputs
+from mtml_storage.store.addresses import s3_address
 
 if TYPE_CHECKING:
     from mtml_flows.report.page import Page, Section
@@ -12,6 +14,7 @@ if TYPE_CHECKING:
 __all__ = ["summary_text", "write_report"]
 
 
+@remembering_inputs()
 def write_report(
     store: str | Path,
     out: str | Path | None = None,
@@ -19,27 +22,28 @@ def write_report(
     force: bool = False,
     export: str | Path | None = None,
     extra: Sequence["Section"] = (),
-) -> Path:
+) -> Path | str:
     """Write the page of a run or a model, by default beside the store, and return its path.
 
     `export` is a folder for every table (CSV, Markdown, LaTeX) and figure (SVG). `extra` sections
-    follow the summary. Nothing is written if any of the files exists, unless `force`.
+    follow the summary. Nothing is written if any of the files exists, unless `force`. Each place
+    may be an ``s3://`` address.
     """
-    from mtml_storage.store.output import check_output, write_text
+    from mtml_storage.store.output import check_apart, check_output, write_text
     from mtml_storage.store.whole import store_kind
 
     kind = store_kind(store)
-    path = default_path(store) if out is None else Path(out)
+    path = default_path(store) if out is None else s3_address(out) or Path(out)
     for target in filter(None, (path, export)):
-        if Path(target).resolve().is_relative_to(Path(store).resolve()):
-            raise InputError(f"writing {target} would change the store; choose a place outside it")
+        check_apart(target, [store])
     check_output(path, force=force)
     page = _page(store, kind)
     page.sections[1:1] = extra
     files = {path: page.html()}
     if export is not None:
+        folder = s3_address(export) or Path(export)
         for name, exhibit in page.exhibits().items():
-            files |= {Path(export, f"{name}.{end}"): text for end, text in exhibit.files().items()}
+            files |= {f"{folder}/{name}.{end}": text for end, text in exhibit.files().items()}
     for file in files:
         check_output(file, force=force)
     for file, text in files.items():
@@ -49,7 +53,7 @@ def write_report(
 
 def default_path(store: str | Path) -> Path:
     """The page's place: beside a local store, and in the current folder for a remote one."""
-    local = Path(Path(store).name) if "://" in str(store) else Path(store)
+    local = Path(Path(store).name) if s3_address(store) else Path(store)
     local = local.resolve() if local.name in ("", "..") else local
     return local.with_name(f"{local.name.removesuffix('.zip').removesuffix('.zarr')}.html")
 

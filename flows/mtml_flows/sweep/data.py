@@ -10,6 +10,7 @@ from mtml_flows.experiment import Data, Experiment
 from mtml_storage.datasets import load_dataset
 from mtml_storage.options import TableOptions
 from mtml_storage.runs.reader import files_title
+from mtml_storage.store.addresses import s3_address
 from mtml_storage.store.locations import Folder, Location, PackedFile
 from mtml_storage.tables import read_table
 from mtml_storage.tables.source import path_text
@@ -43,7 +44,11 @@ def portable_config(experiment: Experiment, location: Location | None) -> dict[s
 
 def stored_data(config: dict[str, Any], location: Location) -> Data:
     home = _home(location)
-    return Data(**_with_paths(config["data"], lambda path: os.path.normpath(home / path)))
+
+    def absolute(path: str) -> str:
+        return s3_address(path) or os.path.normpath(home / path)
+
+    return Data(**_with_paths(config["data"], absolute))
 
 
 def _with_paths(data: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
@@ -58,6 +63,8 @@ def _home(location: Location | None) -> Path:
 
 
 def _relative(path: str, home: Path) -> str:
+    if address := s3_address(path):
+        return address
     resolved = Path(path).expanduser().resolve()
     same_drive = resolved.drive == home.drive
     return Path(os.path.relpath(resolved, home) if same_drive else resolved).as_posix()

@@ -34,6 +34,7 @@ from mtml_flows.sweep.supervisor import Supervisor, Terms
 from mtml_storage.runs.reader import Run
 from mtml_storage.runs.schema import OK
 from mtml_storage.runs.writer import RunWriter, stored_run, write_run
+from mtml_storage.store.access import remembering_inputs
 from mtml_storage.store.locations import Target, locate
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ class Summary:
         return self.planned - self.kept - self.computed - self.failed
 
 
+@remembering_inputs()
 def run_experiment(
     experiment: Experiment,
     out: Target,

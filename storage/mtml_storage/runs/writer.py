@@ -16,9 +16,9 @@ from mtml_storage.runs.table import Layout
 from mtml_storage.store import lease
 from mtml_storage.store.arrays import METADATA, group_attributes, group_metadata
 from mtml_storage.store.checkpoints import Checkpoints
+from mtml_storage.store.drafts import is_draft
 from mtml_storage.store.locations import Location, Target, locate
 from mtml_storage.store.manifest import CheckedFiles, DamagedStoreError, is_key
-from mtml_storage.store.output import is_draft
 from mtml_storage.store.whole import encode_store, header, is_vacant, read_header
 
 Attributes = dict[str, Any]
@@ -102,7 +102,7 @@ class RunWriter(Run):
         self.discard_checkpoints(self._checkpointed)
 
     def _checkpoints_of(self, job: str) -> Checkpoints:
-        return Checkpoints(self._checkpoints.child(job), self._files.before_writing)
+        return Checkpoints(self._checkpoints.child(job))
 
     def _repair(self) -> None:
         files, location = self._files, self._files.location
@@ -130,7 +130,7 @@ class RunWriter(Run):
 def stored_run(target: Target, describe: Describe) -> Run | None:
     """The run to add to, if there is one, unless `describe` refuses it. Writes nothing."""
     files = _accepted_files(locate(target), describe)
-    return Run(files) if files.manifest.files else None
+    return None if files.is_new else Run(files)
 
 
 @contextmanager
@@ -141,11 +141,10 @@ def write_run(
     location = locate(target)
     _accepted_files(location, describe)
     with lease.hold(location) as held:
-        files = _accepted_files(location, describe)
-        files.before_writing = held.check
+        files = _accepted_files(held.fenced, describe)
         stored = files.manifest.state.get("attributes")
         attributes = {**header(schema.KIND), **describe(stored)}
-        if stored is None:
+        if files.is_new:
             _create(files, attributes, per_task, scalars)
         writer = RunWriter(files)
         writer._repair()
@@ -160,7 +159,7 @@ def _accepted_files(location: Location, describe: Describe) -> CheckedFiles:
     if stored is None and is_vacant(location):
         return files
     # A lost or torn root is written again from the manifest. One that was edited is not.
-    if stored is None or group_attributes(location.get(METADATA)) is not None:
+    if stored is None or (not files.is_new and group_attributes(location.get(METADATA))):
         if stored is None and (writer := lease.current_writer(location)):
             raise InputError(f"{location} is being written by {writer}; write elsewhere")
         read_header(location, schema.KIND)

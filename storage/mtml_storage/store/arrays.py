@@ -4,14 +4,14 @@ import json
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import zarr
 from numpy.typing import DTypeLike
+from zarr.buffer.cpu import Buffer
 from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.core.buffer.cpu import Buffer
 from zarr.storage import MemoryStore
 
 from mtml.exceptions import InputError
@@ -47,14 +47,17 @@ def fill_value(dtype: DTypeLike) -> Any:
 
 
 def encode_array(
-    values: np.ndarray, dimensions: Sequence[str], chunk_rows: int | None = None
+    values: np.ndarray,
+    dimensions: Sequence[str],
+    chunk_rows: int | None = None,
+    separator: Literal["/", "."] = "/",
 ) -> dict[str, bytes]:
-    """The files of one array, chunked along its first axis."""
+    """The files of one array, chunked along its first axis. `separator` joins a chunk's key."""
     if chunk_rows is None:
         row_bytes = max(1, values.itemsize * math.prod(values.shape[1:]))
         chunk_rows = min(CHUNK_BYTES // row_bytes, len(values)) if values.ndim else 1
     files: dict[str, Any] = {}
-    array = _create(files, values.shape, values.dtype, dimensions, chunk_rows)
+    array = _create(files, values.shape, values.dtype, dimensions, chunk_rows, separator=separator)
     if values.size:
         is_text = values.dtype.kind in _TEXT_KINDS
         array[...] = values.astype(np.dtypes.StringDType()) if is_text else values
@@ -101,7 +104,7 @@ def _check_size(array: zarr.Array, files: Mapping[str, bytes], is_text: bool, wh
         raise ValueError(f"its shape {array.shape} does not go with its {len(files) - 1} chunks")
     items, total = math.prod(array.chunks), 0
     for place in np.ndindex(*grid) if array.size else ():
-        chunk = files["/".join(["c", *map(str, place)])][:-_WORD]
+        chunk = files[array.metadata.encode_chunk_key(place)][:-_WORD]
         stream = pa.CompressedInputStream(pa.BufferReader(chunk), "zstd")
         start = stream.read(_WORD)
         size, declared = len(start), items * (_WORD if is_text else array.dtype.itemsize)
@@ -125,6 +128,7 @@ def _create(
     dimensions: Sequence[str],
     chunk_rows: int,
     attributes: Mapping[str, Any] | None = None,
+    separator: Literal["/", "."] = "/",
 ) -> zarr.Array:
     chunks = (chunk_rows, *shape[1:]) if shape else ()
     return zarr.create_array(
@@ -132,6 +136,7 @@ def _create(
         shape=tuple(shape),
         dtype=str if np.dtype(dtype).kind in _TEXT_KINDS else np.dtype(dtype),
         chunks=tuple(max(1, size) for size in chunks),
+        chunk_key_encoding={"name": "default", "separator": separator},
         compressors=[ZstdCodec(level=1), Crc32cCodec()],
         fill_value=fill_value(dtype),
         dimension_names=tuple(dimensions),

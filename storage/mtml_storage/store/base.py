@@ -1,9 +1,12 @@
 """The seam between a store and the place that holds its bytes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from mtml.exceptions import InputError
+
+#: How the content of a file on S3 begins between the two steps of its deletion.
+TOMBSTONE = b"deleted by mtml "
 
 
 class Location(ABC):
@@ -18,10 +21,6 @@ class Location(ABC):
         """Write each file, in no promised order."""
 
     @abstractmethod
-    def put_if_absent(self, key: str, data: bytes) -> bool:
-        """Write the file unless it exists. Of several callers at once, one gets True."""
-
-    @abstractmethod
     def delete(self, keys: Iterable[str]) -> None:
         """Remove the files that exist."""
 
@@ -34,13 +33,42 @@ class Location(ABC):
         """The location of a store nested in this one."""
 
     def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
+        """The bytes under each key, fetched together where that is faster."""
         return [self.get(key) for key in keys]
 
-    def move(self, moves: Mapping[str, str]) -> None:
-        """Put each source that exists in the place of its key, in no promised order."""
-        found = zip(moves, self.get_many(list(moves)), strict=True)
-        self.put({moves[source]: data for source, data in found if data is not None})
-        self.delete(moves)
+    def put_in_order(self, steps: Sequence[Mapping[str, bytes]]) -> None:
+        """Write the files of each step before any of the next."""
+        for files in steps:
+            self.put(files)
+
+    def remember_as_input(self) -> None:  # noqa: B027 (a writer's view is no input)
+        """Tell `access` who can read this store."""
+
+
+class WritableLocation(Location):
+    """A place with the operations that a lease and its fence are made of."""
+
+    @abstractmethod
+    def put_if_absent(self, key: str, data: bytes) -> bool:
+        """Write the file unless it exists. Of several callers at once, one gets True."""
+
+    @abstractmethod
+    def publish(self, drafts: Mapping[str, str]) -> None:
+        """Make each draft the file under its key, in no promised order. The draft may remain.
+
+        This is one operation of the disk or the server, so once another process has deleted a
+        draft, it can no longer be published. A draft that is missing raises OSError.
+        """
+
+    @abstractmethod
+    def delete_through(self, draft: str, keys: Collection[str], check: Callable[[], None]) -> None:
+        """Create `draft`, call `check`, and delete the keys by means of that draft.
+
+        Once another process has emptied the draft's folder, nothing that it writes is deleted.
+        """
+
+    def prepare(self) -> None:
+        """Get ready for a writer."""
 
 
 def no_conditional_writes(location: Location) -> InputError:

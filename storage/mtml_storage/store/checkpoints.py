@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
@@ -11,14 +11,8 @@ from mtml.exceptions import InputError
 from mtml_storage.store import lease
 from mtml_storage.store.arrays import METADATA, group_metadata
 from mtml_storage.store.locations import Location, Target, locate
-from mtml_storage.store.whole import (
-    encode_store,
-    header,
-    is_vacant,
-    put_store,
-    read_header,
-    read_store,
-)
+from mtml_storage.store.manifest import MARKER, Manifest
+from mtml_storage.store.whole import encode_store, header, is_vacant, read_header, read_store
 
 Snapshot = dict[str, np.ndarray]
 KIND = "checkpoint"
@@ -30,11 +24,8 @@ _SLOT_FILE = re.compile(rf"({_KEY.pattern})/[01]/")
 class Checkpoints:
     """The last snapshot of each problem, in the form that `mtml.solver.solving` takes."""
 
-    def __init__(
-        self, location: Location, check_lease: Callable[[], None], interval: float = 0.0
-    ) -> None:
+    def __init__(self, location: Location, interval: float = 0.0) -> None:
         self._location = location
-        self._check_lease = check_lease
         self._interval = interval
         self._saved_at = time.monotonic()
         self._sequences: dict[str, int] = {}
@@ -61,16 +52,17 @@ class Checkpoints:
             for index, values in enumerate(snapshot.values())
         }
         files = encode_store(KIND, variables, {"sequence": sequence, "names": list(snapshot)})
-        put_store(self._slot(key, sequence % 2), files, self._check_lease)
+        slot = self._slot(key, sequence % 2)
+        slot.delete(set(slot.find()) - {*files, MARKER})
+        slot.put_in_order([files, {MARKER: Manifest.of(files).encode()}])
         self._location.put({f"{key}/{METADATA}": group_metadata()})
         self._sequences[key] = sequence
         self._saved_at = time.monotonic()
 
     def discard(self) -> None:
         """Delete them all. The root goes last, so that what a crash leaves is still a store."""
-        self._check_lease()
-        for folder in (*self._keys(), lease.FOLDER):
-            self._location.delete(self._location.find(folder))
+        for key in self._keys():
+            self._location.delete(self._location.find(key))
         self._location.delete([METADATA])
         self._sequences.clear()
 
@@ -100,5 +92,5 @@ def open_checkpoints(target: Target, interval: float = INTERVAL_SECONDS) -> Iter
     if not is_vacant(location):
         read_header(location, KIND)
     with lease.hold(location) as held:
-        location.put({METADATA: group_metadata(header(KIND))})
-        yield Checkpoints(location, held.check, interval)
+        held.fenced.put({METADATA: group_metadata(header(KIND))})
+        yield Checkpoints(held.fenced, interval)

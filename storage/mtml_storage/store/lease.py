@@ -2,15 +2,15 @@
 
 A lease is the numbered record `lease/N`, and the highest number holds. A writer takes over by
 creating N + 1, so of two that find a dead holder only one wins. The holder renews its record, and
-looks for a higher one before each commit: one that was only paused stops instead of writing.
+writes through a `fence`: one that was only paused can change nothing afterwards.
 """
 
 import os
 import re
+import secrets
 import socket
 import threading
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,80 +20,126 @@ import psutil
 
 from mtml.exceptions import InputError
 from mtml_storage.store.arrays import METADATA, group_attributes, group_metadata
-from mtml_storage.store.base import Location, no_conditional_writes
-from mtml_storage.store.manifest import checksum
-from mtml_storage.store.output import is_draft
+from mtml_storage.store.base import Location, WritableLocation, no_conditional_writes
+from mtml_storage.store.drafts import is_draft
+from mtml_storage.store.fence import FencedLocation
+from mtml_storage.store.locations import writable
+from mtml_storage.store.manifest import INTENT, MARKER, POINTER, checksum
 
 FOLDER = "lease"
 RENEW_SECONDS = 5.0
 EXPIRY_SECONDS = 30.0
+_GROUP = f"{FOLDER}/{METADATA}"
 _RECORD = re.compile(rf"{FOLDER}/(\d+)/zarr\.json")
+_DRAFT = re.compile(rf"{FOLDER}/\d+/[0-9a-f]{{16}}/.+")
 _FIELDS: dict[str, Any] = {"host": str, "pid": int, "started": int | float, "renewed": int | float}
 
 
 class Lease:
-    def __init__(self, location: Location, number: int) -> None:
-        self._location = location
+    """The right to write to a store.
+
+    Attributes
+    ----------
+    fenced : Location
+        The store, for every key that another writer may use too.
+    store : WritableLocation
+        The store without the fence, for names that are never used again.
+    is_lost : bool
+        Whether `check` has found that another writer took over.
+    """
+
+    def __init__(self, store: WritableLocation, number: int) -> None:
+        self.store = store
+        self.is_lost = False
         self._number = number
+        # Numbers start again when a store is deleted, so a number alone does not name a writer.
+        self._token = secrets.token_hex(8)
+        self._drafts = f"{FOLDER}/{number}/{self._token}"
+        self.fenced = FencedLocation(store, self._drafts, self.check)
 
     def check(self) -> None:
         """Raise unless this is still the store's one writer."""
-        latest = _latest(self._location)
-        if latest < self._number and self._location.get(_key(self._number)) is not None:
+        latest = _latest(self.store)
+        if latest > self._number or not self._has_record():
+            self.is_lost = True
+            raise taken_over(self.store)
+        if latest < self._number:
             raise OSError(
-                f"cannot list {self._location}: its server left files out. What is stored is "
+                f"cannot list {self.store}: its server left files out. What is stored is "
                 "kept: run the same command again"
             )
-        if latest != self._number:
-            raise InputError(
-                f"another writer has taken over {self._location}, or it was removed; "
-                "this one stops without writing"
-            )
+
+    def _has_record(self) -> bool:
+        record = group_attributes(self.store.get(_key(self._number))) or {}
+        return record.get("token") == self._token
+
+    def _create_record(self) -> bool:
+        record = group_metadata({**_own_record(), "token": self._token})
+        return self.store.put_if_absent(_key(self._number), record)
+
+    def _confirm(self) -> None:
+        """Make sure of the lease, and put an end to the writes of all earlier holders."""
+        self.check()  # Our number may have been used and removed while we looked.
+        if self._create_record():
+            self.check()
+            raise no_conditional_writes(self.store)
+        # Until none is left: a writer that wakes just now may add one more to its folder.
+        while earlier := self._files_of_others():
+            self.check()  # So none of those listed is a successor's.
+            self.store.delete(earlier)
+        self.store.put({_GROUP: group_metadata()})
+
+    def _files_of_others(self) -> list[str]:
+        own = (_GROUP, _key(self._number), f"{self._drafts}/")
+        keys = (key for key in self.store.find(FOLDER) if not key.startswith(own))
+        return [key for key in keys if is_lease_file(key) or is_draft(key)]
 
     def _renew_until(self, released: threading.Event) -> None:
         while not released.wait(RENEW_SECONDS):
             with suppress(OSError, InputError):  # The next commit reports it.
                 self._write(_own_record())
 
-    def _confirm(self) -> None:
-        location = self._location
-        self.check()  # Our number may have been used and removed while we looked.
-        if location.put_if_absent(_key(self._number), group_metadata(_own_record())):
-            raise no_conditional_writes(location)
-        location.put({f"{FOLDER}/{METADATA}": group_metadata()})
-        own = f"{FOLDER}/{self._number}/"
-        for key in location.find(FOLDER):
-            record = _RECORD.fullmatch(key)
-            is_old = record is not None and int(record[1]) < self._number
-            if is_old or (is_draft(key) and not key.startswith(own)):
-                location.delete([key])
-
     def _release(self) -> None:
         with suppress(OSError, InputError):
-            try:
-                self._write({"released": True})
-            except OSError:  # A full disk takes no new record, but lets ours go.
-                self._location.delete([_key(self._number)])
+            if not any(self.store.get_many([METADATA, MARKER, INTENT, POINTER])):
+                self.check()
+                self.store.delete([_GROUP])  # There is no store, so nothing should be left.
+            else:
+                with suppress(OSError):  # A full disk takes no new record, but lets ours go.
+                    self._write({"released": True})
+                    return
+            self.check()
+            self.store.delete([_key(self._number)])
 
     def _write(self, record: dict[str, Any]) -> None:
-        self.check()
-        self._location.put({_key(self._number): group_metadata(record)})
+        self.fenced.put({_key(self._number): group_metadata({**record, "token": self._token})})
 
 
 @contextmanager
 def hold(location: Location) -> Iterator[Lease]:
     """Be the store's only writer, or raise an error that names the one there is."""
-    lease = _acquire(location)
+    lease = _acquire(writable(location))
     released = threading.Event()
     renewer = threading.Thread(target=lease._renew_until, args=(released,), daemon=True)
     renewer.start()
     try:
         lease._confirm()
         yield lease
+    except OSError:
+        with suppress(OSError):
+            lease.check()  # If the cause is that a successor has deleted our drafts, say so.
+        raise
     finally:
         released.set()
         renewer.join()
         lease._release()
+
+
+def taken_over(location: Location) -> InputError:
+    return InputError(
+        f"another writer has taken over {location}, or it was removed; this one has stopped, and "
+        "has changed nothing of the other's"
+    )
 
 
 def current_writer(location: Location) -> str | None:
@@ -106,18 +152,19 @@ def current_writer(location: Location) -> str | None:
 
 
 def is_lease_file(key: str) -> bool:
-    return key == f"{FOLDER}/{METADATA}" or _RECORD.fullmatch(key) is not None
+    return key == _GROUP or bool(_RECORD.fullmatch(key) or _DRAFT.fullmatch(key))
 
 
-def _acquire(location: Location) -> Lease:
-    latest = _latest(location)
-    if latest and (writer := _live_holder(location, latest)):
-        raise _busy(location, writer)
-    key, record = _key(latest + 1), group_metadata({**_own_record(), "attempt": uuid.uuid4().hex})
+def _acquire(store: WritableLocation) -> Lease:
+    latest = _latest(store)
+    if latest and (writer := _live_holder(store, latest)):
+        raise _busy(store, writer)
+    store.prepare()
+    lease = Lease(store, latest + 1)
     # A request whose reply is lost is sent again, and then fails on the record that it made.
-    if not location.put_if_absent(key, record) and location.get(key) != record:
-        raise _busy(location, "another process")
-    return Lease(location, latest + 1)
+    if not lease._create_record() and not lease._has_record():
+        raise _busy(store, "another process")
+    return lease
 
 
 def _live_holder(location: Location, number: int) -> str | None:

@@ -2,15 +2,19 @@
 
 import os
 import zipfile
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
 from mtml.exceptions import InputError
-from mtml_storage.store.base import Location
-from mtml_storage.store.output import drafted, sync_folder
+from mtml_storage.store.access import protect, remember_input
+from mtml_storage.store.addresses import s3_address
+from mtml_storage.store.arrays import METADATA
+from mtml_storage.store.base import Location, WritableLocation
+from mtml_storage.store.downloads import downloaded_from, local_path
+from mtml_storage.store.drafts import drafted, sync_folder
 from mtml_storage.store.sizes import check_memory
 
 
@@ -34,22 +38,27 @@ def locate(target: Target) -> Location:
         return target
     if isinstance(target, Seen):
         return target.location
-    text = os.fspath(target)
-    if text.startswith("s3://"):
-        from mtml_storage.store.s3 import S3Prefix
+    if address := s3_address(target):
+        from mtml_storage.store import s3
 
-        return S3Prefix(text)
-    if "://" in text:
-        raise InputError(f"{text}: a store is a local path or an s3:// address")
-    path = Path(text).expanduser()
-    if not path.is_file():
-        return Folder(path)
-    return PackedFile(path)
+        return PackedFile(local_path(address)) if s3.is_file(address) else s3.S3Prefix(address)
+    path = Path(target).expanduser()
+    return PackedFile(path) if path.is_file() else Folder(path)
 
 
-class Folder(Location):
-    def __init__(self, path: Path) -> None:
+def writable(location: Location) -> WritableLocation:
+    """The same location, unless it cannot change."""
+    if not isinstance(location, WritableLocation):
+        raise _read_only(location)
+    return location
+
+
+class Folder(WritableLocation):
+    """A store on disk. New files and folders in it take the modes of those at its root."""
+
+    def __init__(self, path: Path, root: Path | None = None) -> None:
         self.path = path
+        self._root = root or path
 
     def __str__(self) -> str:
         return str(self.path)
@@ -65,23 +74,42 @@ class Folder(Location):
     def put(self, files: Mapping[str, bytes]) -> None:
         with self._changing(files):
             for key, data in files.items():
-                with drafted(self.path / key, force=True) as draft:
-                    _create(draft, data)
+                with drafted(self.path / key, force=True, like=self._template()) as draft:
+                    _write(draft, data)
 
     def put_if_absent(self, key: str, data: bytes) -> bool:
+        path = self.path / key
         with self._changing([key]):
             try:
-                _create(self.path / key, data)
+                path.touch(exist_ok=False)
             except FileExistsError:
                 return False
+            try:
+                _write(path, data)
+                protect(path, like=self._template())
+            except BaseException:
+                path.unlink(missing_ok=True)
+                raise
         return True
 
-    def move(self, moves: Mapping[str, str]) -> None:
-        with self._changing(moves.values()):
-            for source, key in moves.items():
-                with suppress(FileNotFoundError):
-                    (self.path / source).replace(self.path / key)
-                self._prune(source)
+    def publish(self, drafts: Mapping[str, str]) -> None:
+        with self._changing(drafts.values()):
+            for draft, key in drafts.items():
+                # A writer that was killed or paused may have left empty folders in the way.
+                for folder, _, _ in os.walk(self.path / key, topdown=False):
+                    Path(folder).rmdir()
+                (self.path / draft).replace(self.path / key)
+                self._prune(draft)
+
+    def delete_through(self, draft: str, keys: Collection[str], check: Callable[[], None]) -> None:
+        """Rename each file to the draft, which fails once the draft's folder is gone."""
+        with self._changing([draft]):
+            (self.path / draft).touch()
+            check()
+            for key in keys:
+                if (self.path / key).is_file():
+                    (self.path / key).replace(self.path / draft)
+                self._prune(key)
 
     def delete(self, keys: Iterable[str]) -> None:
         for key in keys:
@@ -104,7 +132,22 @@ class Folder(Location):
         return sorted(keys)
 
     def child(self, folder: str) -> "Folder":
-        return Folder(self.path / folder)
+        return Folder(self.path / folder, self._root)
+
+    def prepare(self) -> None:
+        """Create the folder, and close it to those who cannot read what the store is made from."""
+        with self._changing([METADATA]):
+            for path in filter(Path.exists, (self.path, self.path / METADATA)):
+                protect(path, like=path)
+
+    def remember_as_input(self) -> None:
+        remember_input(self.path)
+        remember_input(self.path / METADATA)
+
+    def _template(self) -> Path:
+        """What a new file takes its mode from."""
+        header = self._root / METADATA
+        return header if header.exists() else self._root
 
     def _prune(self, key: str) -> None:
         """Remove the key's folders that are empty."""
@@ -118,9 +161,12 @@ class Folder(Location):
         changed = set[Path]()
         try:
             for path in (self.path / key for key in keys):
-                new_folders = takewhile(lambda folder: not folder.exists(), path.parents)
+                new_folders = list(takewhile(lambda folder: not folder.exists(), path.parents))
                 changed |= {path.parent, *(folder.parent for folder in new_folders)}
                 path.parent.mkdir(parents=True, exist_ok=True)
+                for folder in new_folders:
+                    if self._root in folder.parents:
+                        protect(folder, like=self._root)
             yield
         except BaseException as error:
             for key in keys:
@@ -132,14 +178,9 @@ class Folder(Location):
             sync_folder(folder)
 
 
-def _create(path: Path, data: bytes) -> None:
-    file = path.open("xb")
-    try:
-        with file:
-            file.write(data)
-    except BaseException:
-        path.unlink(missing_ok=True)
-        raise
+def _write(path: Path, data: bytes) -> None:
+    with path.open("r+b") as file:  # Never create it: that would not give it its mode.
+        file.write(data)
 
 
 class PackedFile(Location):
@@ -154,11 +195,11 @@ class PackedFile(Location):
             raise
         except Exception as error:  # zipfile has no one error for bytes that make no sense.
             raise InputError(
-                f"{path} is a file, but neither an mtml store nor a whole packed one"
+                f"{self} is a file, but neither an mtml store nor a whole packed one"
             ) from error
 
     def __str__(self) -> str:
-        return str(self.path)
+        return downloaded_from(self.path) or str(self.path)
 
     def get(self, key: str) -> bytes | None:
         try:
@@ -180,14 +221,15 @@ class PackedFile(Location):
     def child(self, folder: str) -> "PackedFile":
         return PackedFile(self.path, f"{self._prefix}{folder}/")
 
-    def put(self, files: Mapping[str, bytes]) -> None:
-        raise self._read_only()
+    def remember_as_input(self) -> None:
+        remember_input(self.path)
 
-    def put_if_absent(self, key: str, data: bytes) -> bool:
-        raise self._read_only()
+    def put(self, files: Mapping[str, bytes]) -> None:
+        raise _read_only(self)
 
     def delete(self, keys: Iterable[str]) -> None:
-        raise self._read_only()
+        raise _read_only(self)
 
-    def _read_only(self) -> InputError:
-        return InputError(f"{self} is packed and cannot change; unzip it into a folder first")
+
+def _read_only(location: Location) -> InputError:
+    return InputError(f"{location} is packed and cannot change; unzip it into a folder first")

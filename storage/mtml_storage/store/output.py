@@ -1,60 +1,75 @@
-"""Writes a file whole or not at all, and over an existing one only when forced."""
+"""Writes a file, on disk or on S3, whole or not at all, and over another only when forced."""
 
 import errno
 import os
-import re
-import secrets
-import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
-
 from mtml.exceptions import InputError
+from mtml_storage.store.addresses import PathLike, s3_address
+from mtml_storage.store.downloads import downloaded_from
+from mtml_storage.store.drafts import drafted, remove_orphans, sync_folder
 
-PathLike = str | os.PathLike[str]
-_DRAFT = re.compile(r"\.(?:.*\.(?:(\d{1,9})-)?[0-9a-f]{8}|[0-9a-f]{32})\.partial")
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def check_output(path: PathLike, *, force: bool, inputs: Iterable[PathLike] = ()) -> None:
-    """Refuse an output path now, so that no long work is done for nothing."""
+    """Refuse an output path or address now, so that no long work is done for nothing."""
+    check_apart(path, inputs)
+    if not force and output_exists(path):
+        raise _exists(path)
+    if s3_address(path):
+        return
     target = Path(path)
-    resolved = target.resolve()
-    for source in inputs:
-        if Path(source).resolve().is_relative_to(resolved):
-            raise InputError(f"writing {target} would replace the input {source}; use another name")
-        if resolved.is_relative_to(Path(source).resolve()):
-            raise InputError(f"{target} is inside the input {source}; choose a place outside it")
-    if os.path.lexists(target) and not force:
-        raise _exists(target)
     if target.exists() and not (target.is_file() or target.is_dir()):
         raise InputError(f"{target} is a device or a pipe; give the name of a file")
-    folder = next(parent for parent in resolved.parents if parent.exists())
+    folder = next(parent for parent in target.resolve().parents if parent.exists())
     if not folder.is_dir():
         raise InputError(f"cannot write {target}: {folder} is not a folder")
     if not os.access(folder, os.W_OK):
         raise InputError(f"cannot write {target}: the folder {folder} is read-only")
 
 
+def check_apart(path: PathLike, inputs: Iterable[PathLike]) -> None:
+    """Refuse an output that is one of the inputs, holds one, or lies inside one."""
+    target = _comparable(path)
+    for source in (downloaded_from(given) or given for given in inputs):
+        if _comparable(source).is_relative_to(target):
+            raise InputError(f"writing {path} would replace the input {source}; use another name")
+        if target.is_relative_to(_comparable(source)):
+            raise InputError(f"{path} is inside the input {source}; choose a place outside it")
+
+
+def output_exists(path: PathLike) -> bool:
+    """Whether something has this name already, on disk or on S3."""
+    if address := s3_address(path):
+        from mtml_storage.store import s3
+
+        return s3.exists(address)
+    return os.path.lexists(path)
+
+
 @contextmanager
 def atomic_file(path: PathLike, *, force: bool = False) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` once the block has succeeded."""
-    if Path(path).is_dir():
-        raise InputError(f"{path} is a folder; give the name of a file")
+    """Yield an empty local file that takes the place of `path` once the block has succeeded.
+
+    This is the one way to write an output. `path` may be an ``s3://`` address. A local file keeps
+    the mode of the one that it replaces, and is no more readable than the command's inputs.
+    """
     check_output(path, force=force)
-    target = Path(path).resolve()
+    address = s3_address(path)
+    writing = _uploading(address, force) if address else _replacing(Path(path), force)
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        _remove_orphans(target)
-        with drafted(target, force=force) as draft:
+        with writing as draft:
             yield draft
+    except FileExistsError:
+        raise _exists(path) from None
     except OSError as error:
-        if error.errno not in _NO_ROOM:
+        if error.errno not in NO_ROOM:
             raise
         raise OSError(f"cannot write {path}: {error.strerror}") from error
-    sync_folder(target.parent)
 
 
 def write_text(path: PathLike, text: str, *, force: bool = False) -> None:
@@ -64,60 +79,34 @@ def write_text(path: PathLike, text: str, *, force: bool = False) -> None:
 
 
 @contextmanager
-def drafted(target: Path, *, force: bool) -> Iterator[Path]:
-    """How every file is replaced: written under another name, synced, and renamed."""
-    # In the same folder, since a rename is atomic only within one file system.
-    draft = target.with_name(f"{_stem(target)}{os.getpid()}-{secrets.token_hex(4)}.partial")
-    try:
+def _replacing(path: Path, force: bool) -> Iterator[Path]:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; give the name of a file")
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    remove_orphans(target)
+    with drafted(target, force=force, like=target) as draft:
         yield draft
-        with draft.open("r+b") as file:  # Without the sync, a power cut can leave it empty.
-            os.fsync(file.fileno())
-        if force:
-            with suppress(FileNotFoundError):
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        else:
-            _publish_new(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
+    sync_folder(target.parent)
 
 
-def is_draft(key: str) -> bool:
-    """Whether mtml chose this name for a file that it had not finished."""
-    return _DRAFT.fullmatch(key.rpartition("/")[2]) is not None
+@contextmanager
+def _uploading(address: str, force: bool) -> Iterator[Path]:
+    from mtml_storage.store import s3
+
+    with tempfile.TemporaryDirectory(prefix="mtml-") as scratch:
+        draft = Path(scratch, f"draft{Path(address).suffix}")  # It decides the content type.
+        draft.touch()
+        yield draft
+        s3.upload(draft, address, force=force)
 
 
-def sync_folder(path: Path) -> None:
-    with suppress(OSError):  # Windows and some network file systems cannot sync a folder.
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def _comparable(place: PathLike) -> Path:
+    """Addresses become relative paths, so that none is taken to lie in a local folder."""
+    address = s3_address(place)
+    return Path(address) if address else Path(place).resolve()
 
 
-def _exists(target: Path) -> InputError:
-    return InputError(f"{target} exists; use another name, or --force to replace it")
-
-
-def _stem(target: Path) -> str:
-    return f".{target.name[:50]}."
-
-
-def _remove_orphans(target: Path) -> None:
-    """Remove the drafts of this file that killed processes left."""
-    with suppress(OSError):
-        for path in target.parent.iterdir():
-            draft = path.name.startswith(_stem(target)) and _DRAFT.fullmatch(path.name)
-            if draft and draft[1] and not psutil.pid_exists(int(draft[1])):
-                path.unlink()
-
-
-def _publish_new(draft: Path, target: Path) -> None:
-    try:
-        # Unlike a rename, a link fails if another process has made the file meanwhile.
-        os.link(draft, target)
-    except OSError:
-        if target.exists():
-            raise _exists(target) from None
-        draft.replace(target)  # a file system without hard links
+def _exists(path: PathLike) -> InputError:
+    name = s3_address(path) or path
+    return InputError(f"{name} exists; use another name, or --force to replace it")

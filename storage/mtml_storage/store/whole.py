@@ -2,12 +2,12 @@
 
 import json
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,19 +20,24 @@ from mtml_storage.store.arrays import (
     group_attributes,
     group_metadata,
 )
+from mtml_storage.store.base import TOMBSTONE
+from mtml_storage.store.drafts import is_draft
 from mtml_storage.store.locations import Folder, Location, PackedFile, Seen, Target, locate
 from mtml_storage.store.manifest import (
     INTENT,
     MARKER,
+    POINTER,
     STAGED,
     CheckedFiles,
     DamagedStoreError,
     Manifest,
+    Staged,
     checksum,
-    current_file,
+    current_files,
     is_key,
 )
-from mtml_storage.store.output import atomic_file, check_output, is_draft
+from mtml_storage.store.output import atomic_file, check_output
+from mtml_storage.store.staging import named_files, replace_files
 
 #: What new stores are written in. Every earlier format opens too.
 FORMAT_VERSION = 3
@@ -54,8 +59,15 @@ def header(kind: str) -> dict[str, Any]:
 
 def read_header(location: Location, kind: str | None = None) -> dict[str, Any]:
     """The root attributes, once they show a store of this kind that this release can read."""
-    attributes = _root_attributes(location)
-    if attributes is None and (location.get(MARKER) or location.get(INTENT)):
+    location.remember_as_input()
+    attributes, marker = _root_attributes(location), location.get(MARKER)
+    intent = None if marker else Manifest.decode(location.get(INTENT))
+    if intent is not None and intent.sequence == 1:
+        raise InputError(
+            f"there is no store at {location} yet: the command that began it has stored nothing. "
+            "If that has ended, run it again"
+        )
+    if attributes is None and (marker or intent):
         raise DamagedStoreError(location, [f"{METADATA} is missing or unreadable"])
     if attributes is None and is_vacant(location):
         raise InputError(f"there is no store at {location}")
@@ -72,14 +84,16 @@ def read_header(location: Location, kind: str | None = None) -> dict[str, Any]:
 
 
 def _root_attributes(location: Location) -> dict[str, Any] | None:
-    is_staged = location.get(f"{STAGED}/{MARKER}") is not None
-    return group_attributes(current_file(location, METADATA, is_staged))
+    staged = Staged.decode(location.get(POINTER))
+    return group_attributes(current_files(location, [METADATA], staged)[0])
 
 
 def is_vacant(location: Location) -> bool:
-    """Whether nothing is there, but for what a writer left that died before its first commit."""
-    keys = location.find()
-    return all(map(_is_scaffolding, keys)) and f"{STAGED}/{MARKER}" not in keys
+    """Whether nothing is there, but for what a killed writer left of a store that is not."""
+    keys = [key for key in location.find() if key == POINTER or not _is_scaffolding(key)]
+    if keys == [METADATA]:
+        return (location.get(METADATA) or b"").startswith(TOMBSTONE)
+    return not keys
 
 
 def _is_scaffolding(key: str) -> bool:
@@ -115,7 +129,7 @@ def check_target(target: Target, kind: str, *, force: bool) -> Seen:
             )
         if not force:
             raise InputError(f"{location} exists; use --force to replace it")
-        found, named = location.find(), {MARKER, *manifest.files, *_committed(location).files}
+        found, named = location.find(), {MARKER, *named_files(location)}
         if others := [key for key in found if key not in named and not _is_scaffolding(key)]:
             more = f" (and {len(others) - 1} more)" if len(others) > 1 else ""
             raise InputError(
@@ -133,38 +147,17 @@ def write_store(
     *,
     force: bool = False,
 ) -> None:
-    """Write a whole store. It appears, or replaces the old one, all at once."""
+    """Write a whole store. It appears, or replaces the old one, all at once.
+
+    An error means that the new store is not there.
+    """
     location = check_target(target, kind, force=force).location
     files = encode_store(kind, variables, attributes)
     with lease.hold(location) as held:
         check_target(target if isinstance(target, Seen) else location, kind, force=force)
-        _unstage(location)
-        try:
-            put_store(location.child(STAGED), files, held.check)
-            _unstage(location)
-        except BaseException:
-            with suppress(OSError, InputError):  # The first error is the one to show.
-                held.check()
-                _unstage(location)
-                if is_vacant(location):
-                    location.delete(location.find(lease.FOLDER))
-            raise
-
-
-def _unstage(location: Location) -> None:
-    """Move a staged store into place, or drop an unfinished one. Safe to break off and repeat."""
-    staged = location.child(STAGED)
-    if new := Manifest.decode(staged.get(MARKER)):
-        location.delete(_committed(location).files.keys() - new.files.keys())
-        for keys in (new.files, [MARKER]):
-            location.move({f"{STAGED}/{key}": key for key in keys})
-    left = (key for key in location.find() if is_draft(key) or key.startswith(f"{STAGED}/"))
-    location.delete(key for key in left if not key.startswith(f"{lease.FOLDER}/"))
-    location.delete([f"{STAGED}/{MARKER}"])  # Its folders may have outlasted it.
-
-
-def _committed(location: Location) -> Manifest:
-    return Manifest.decode(location.get(MARKER)) or Manifest()
+        replace_files(held, files)
+    if held.is_lost and CheckedFiles(location).manifest != Manifest.of(files):
+        raise lease.taken_over(location)
 
 
 def encode_store(
@@ -176,20 +169,12 @@ def encode_store(
             raise ValueError(f"{name!r} cannot name an array")
         for group in PurePosixPath(name).parents[:-1]:
             files[f"{group}/{METADATA}"] = group_metadata()
-        encoded = encode_array(np.asarray(values), dimensions)
+        # A numbered array may have fewer axes in the next store, and SeaweedFS cannot put a file
+        # where a folder has just been. So its chunks get no folders.
+        separator: Literal["/", "."] = "." if name[-1].isdigit() else "/"
+        encoded = encode_array(np.asarray(values), dimensions, separator=separator)
         files |= {f"{name}/{key}": data for key, data in encoded.items()}
     return files
-
-
-def put_store(
-    location: Location, files: Mapping[str, bytes], check_lease: Callable[[], None]
-) -> None:
-    """Write the files, then their manifest, in a place that no reader relies on meanwhile."""
-    check_lease()
-    location.delete(_committed(location).files.keys() - files.keys())
-    location.put(files)
-    check_lease()
-    location.put({MARKER: Manifest.of(files).encode()})
 
 
 def read_store(target: Target, kind: str) -> Contents:
@@ -212,7 +197,7 @@ def _read_files(location: Location) -> dict[str, bytes]:
         if not checked.manifest.files:
             raise DamagedStoreError(location, list(checked.damage().values()))
         try:
-            files = {key: checked.get(key) for key in checked.manifest.files}
+            files = checked.get_many(list(checked.manifest.files))
             if not checked.outdated:
                 return files
         except DamagedStoreError:

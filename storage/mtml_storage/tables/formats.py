@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from mtml.exceptions import InputError
+from mtml_storage.store.access import remember_input
+from mtml_storage.store.downloads import local_path
 from mtml_storage.tables import arff_libsvm, arrays, delimited, matlab, typed, workbooks
 from mtml_storage.tables.header import header_matches
 from mtml_storage.tables.layout import HEAD_ROWS
@@ -41,7 +43,7 @@ def open_sources(
     if hasattr(tables, "columns"):
         return [typed.open_frame(new_source(Path("the data frame")), tables)]
     given = _paths(tables)
-    labels = {Path(path).resolve() for path in options.labels}
+    labels = {local_path(path).resolve() for path in options.labels}
     files = [file for file in list_files(given) if file in given or file.resolve() not in labels]
     # Beside the usual kinds of table, a folder's notes.txt is read only if it is like them.
     sure = [file for file in files if file in given or _TABLE.fullmatch(_bare(file).suffix)]
@@ -96,6 +98,7 @@ def open_file(source: Source) -> list[Source]:
     if not path.exists():
         beside = [file.name for file in path.parent.glob("*")]
         raise InputError(f"{source} does not exist{suggestion(path.name, beside)}")
+    remember_input(path)
     if not path.is_file():
         raise InputError(f"{source} is a pipe, a device or a folder; save the table to a file")
     with path.open("rb") as file:
@@ -136,7 +139,7 @@ def _open_text(source: Source) -> None:
 
 
 def _paths(tables: Any) -> list[Path]:
-    return [Path(path) for path in ([tables] if isinstance(tables, str | os.PathLike) else tables)]
+    return list(map(local_path, [tables] if isinstance(tables, str | os.PathLike) else tables))
 
 
 def _bare(path: Path) -> Path:

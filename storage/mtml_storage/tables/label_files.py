@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from mtml.exceptions import InputError
+from mtml_storage.store.downloads import local_path
 from mtml_storage.tables.cells import read_texts
 from mtml_storage.tables.formats import open_file
 from mtml_storage.tables.labelled import load
@@ -23,7 +23,9 @@ def attach_labels(sources: Sequence[Source], label: str) -> None:
         )
     for source, path in zip(sources, paths, strict=False):
         options = replace(source.options, header_row=0, sheets=())
-        extra = Source(Path(path), options, [label], source.single_quotes, spaces_separate=False)
+        extra = Source(
+            local_path(path), options, [label], source.single_quotes, spaces_separate=False
+        )
         _attach(source, open_file(extra)[0], label)
 
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from mtml.exceptions import InputError
 from mtml_storage.options import MAX_ROWS, ReadOptions
+from mtml_storage.store.downloads import downloaded_from
 
 MAX_COLUMNS = 20_000
 MAX_CELLS = 50_000_000
@@ -74,7 +75,7 @@ class Source:
         return self._with_sheet(self.path.name)
 
     def __str__(self) -> str:
-        return self._with_sheet(self.path)
+        return self._with_sheet(downloaded_from(self.path) or self.path)
 
     def _with_sheet(self, path: Path | str) -> str:
         return path_text(path) + ("" if self.sheet is None else f", sheet {self.sheet!r}")

@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mtml.exceptions import InputError
-from mtml_storage.store.output import PathLike, atomic_file
+from mtml_storage.store.addresses import PathLike
+from mtml_storage.store.output import atomic_file
 from mtml_storage.tables.cells import cell_text, is_text
 from mtml_storage.tables.formulas import protect
 from mtml_storage.tables.names import quote

@@ -83,7 +83,7 @@ class Disk:
     """Stops taking writes after some number of files, as a full disk or a dead process does."""
 
     def __init__(self, monkeypatch):
-        self.left, self.written, create = np.inf, 0, locations._create
+        self.left, self.written, create = np.inf, 0, locations._write
 
         def limited(path, data):
             if self.left <= 0:
@@ -91,7 +91,7 @@ class Disk:
             self.left, self.written = self.left - 1, self.written + 1
             create(path, data)
 
-        monkeypatch.setattr(locations, "_create", limited)
+        monkeypatch.setattr(locations, "_write", limited)
 
 
 @pytest.mark.slow
