@@ -19,7 +19,7 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from mtml import LMNN, MultiTaskLMNN, MultiTaskLMNNCV
-from mtml.selection.grid_search import walk
+from mtml.selection.tuner import walk
 
 #: The data, the share of its rows, and the PCA components.
 PROBLEMS = (("isolet", 0.3, 100), ("usps", 0.3, 64))

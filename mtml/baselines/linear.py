@@ -5,32 +5,27 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.base import ClassifierMixin
 from sklearn.linear_model import LogisticRegression
-from sklearn.utils.validation import check_is_fitted
 
-from mtml.data.examples import allowed_classes, positions_by
-from mtml.data.tasks import UNKNOWN, TaskColumn, listing, task_positions
-from mtml.estimators.base import Estimator
+from mtml.baselines.taskwise import ModelPerTask
+from mtml.data.examples import positions_by_model
+from mtml.data.tasks import TaskColumn
 from mtml.estimators.parameters import with_parameters
-from mtml.exceptions import InputError
 from mtml.metrics.closed_forms import whitening
 from mtml.numerics.linalg import Array
 
 
-class _TaskLinearClassifier(ClassifierMixin, Estimator):
+class _TaskLinearClassifier(ModelPerTask):
     """A linear classifier for each task, or one for all, kept as plain arrays."""
-
-    per_task: bool
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit `coef_` (models, classes, d) and `intercept_`, -inf for a class a task lacks."""
         examples = self._read_examples(X, y)
-        self.allowed_ = allowed_classes(examples.class_sizes)
-        models = examples.tasks * self.per_task
-        self.coef_ = np.zeros((models.max() + 1, examples.n_classes, examples.rows.shape[1]))
+        self.allowed_ = examples.allowed_classes
+        n_models = examples.n_tasks if self.per_task else 1
+        self.coef_ = np.zeros((n_models, examples.n_classes, examples.rows.shape[1]))
         self.intercept_ = np.full(self.coef_.shape[:2], -np.inf)
-        for model, chosen in positions_by(models):
+        for model, chosen in positions_by_model(examples.tasks, self.per_task):
             rows, own = examples.rows[chosen], examples.labels[chosen]
             present = np.unique(own)
             self.intercept_[model, present] = 0.0
@@ -43,21 +38,11 @@ class _TaskLinearClassifier(ClassifierMixin, Estimator):
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each class."""
-        check_is_fitted(self)
-        features, names = self._read(X, reset=False)
-        tasks = task_positions(names, self.tasks_)
-        if self.per_task and UNKNOWN in tasks:
-            raise InputError(
-                f"Unknown task {listing(np.unique(names[tasks == UNKNOWN]).astype(str))}: the "
-                f"model was fitted on {listing(self.tasks_)}. Only a classifier with "
-                "per_task=False serves other tasks."
-            )
-        scores = self.intercept_[tasks * self.per_task]
-        for model, own in positions_by(tasks * self.per_task):
-            scores[own] += features[own] @ self.coef_[model].T
-        if hasattr(self, "allowed_"):  # Format 1 did not keep which task has which class.
-            scores[~self.allowed_[tasks] & (tasks != UNKNOWN)[:, None]] = -np.inf
-        return softmax(scores, axis=1)
+        features, tasks = self._queries(X)
+        scores = np.empty((len(tasks), len(self.classes_)))
+        for model, own in positions_by_model(tasks, self.per_task):
+            scores[own] = self.intercept_[model] + features[own] @ self.coef_[model].T
+        return softmax(np.where(self._allowed_for(tasks), scores, -np.inf), axis=1)
 
     def predict(self, X: Any) -> Array:
         """The most probable class."""

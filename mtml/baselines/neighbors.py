@@ -1,4 +1,4 @@
-"""Nearest-neighbour baselines: no metric, a whitening metric, and one learned metric for all."""
+"""Nearest-neighbour baselines: a whitening metric, and one learned metric for all."""
 
 import warnings
 
@@ -6,7 +6,6 @@ from sklearn.exceptions import ConvergenceWarning
 
 from mtml.data.examples import Examples, positions_by
 from mtml.data.tasks import TaskColumn
-from mtml.estimators.euclidean import EuclideanNeighbors as EuclideanNeighbors
 from mtml.estimators.lmnn import LMNN
 from mtml.estimators.metric import MetricClassifier
 from mtml.estimators.parameters import with_parameters

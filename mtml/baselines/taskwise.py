@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin, clone
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from mtml.data.examples import allowed_classes, positions_by
+from mtml.data.examples import positions_by_model
 from mtml.data.tasks import UNKNOWN, TaskColumn, listing, task_positions
 from mtml.estimators.base import Estimator
 from mtml.estimators.parameters import one_of, with_parameters
@@ -21,8 +21,32 @@ def _has(method: str) -> Any:
     return available_if(lambda self: hasattr(self.estimator, method))
 
 
+class ModelPerTask(ClassifierMixin, Estimator):
+    """A classifier with a model for each task, or one model for the rows of all tasks."""
+
+    per_task: bool
+    #: Which classes (T, C) a task's rows may be given.
+    allowed_: Array
+
+    def _queries(self, X: Any) -> tuple[Array, Array]:
+        """The features, and the code of each row's task."""
+        check_is_fitted(self)
+        features, names = self._read(X, reset=False)
+        tasks = task_positions(names, self.tasks_)
+        if self.per_task and UNKNOWN in tasks:
+            raise InputError(
+                f"Unknown task {listing(np.unique(names[tasks == UNKNOWN]))}: the model was fitted "
+                f"on {listing(self.tasks_)}. Only a pooled classifier serves other tasks."
+            )
+        return features, tasks
+
+    def _allowed_for(self, tasks: Array) -> Array:
+        """Which classes (n, C) rows of these tasks may have. An unknown task may have any."""
+        return self.allowed_[tasks] | (tasks == UNKNOWN)[:, None]
+
+
 @with_parameters
-class TaskWise(ClassifierMixin, Estimator):
+class TaskWise(ModelPerTask):
     """Where tasks have different classes, a row is given one of its own task's.
 
     Parameters
@@ -42,20 +66,20 @@ class TaskWise(ClassifierMixin, Estimator):
     task_column: TaskColumn = None
 
     @property
-    def per_task(self) -> bool:
+    def per_task(self) -> bool:  # type: ignore[override]
         return self.tasks == "separate"
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit `models_`, with None where there is only one class. `groups` are passed on."""
         examples = self._read_examples(X, y)
         sizes = examples.class_sizes
-        self.allowed_ = allowed_classes(sizes)
+        self.allowed_ = examples.allowed_classes
         self.learned_ = (sizes if self.per_task else sizes.sum(axis=0)[None]) > 0
         is_marked = self.tasks == "indicator" and examples.shares_labels and len(sizes) > 1
         self.step_ = float(np.sqrt(examples.rows.var(axis=0).mean())) if is_marked else 0.0
         takes_groups = groups is not None and has_fit_parameter(self.estimator, "groups")
         self.models_ = []
-        for at, own in positions_by(examples.tasks * self.per_task):
+        for at, own in positions_by_model(examples.tasks, self.per_task):
             model = clone(self.estimator) if self.learned_[at].sum() > 1 else None
             if model is not None:
                 rows = self._marked(examples.rows[own], examples.tasks[own])
@@ -100,26 +124,15 @@ class TaskWise(ClassifierMixin, Estimator):
             values[own] = by_class(answers, known, np.arange(len(self.classes_)), absent)
         if self.per_task or self.allowed_.all():
             return values
-        allowed = self.allowed_[tasks] | (tasks == UNKNOWN)[:, None]
+        allowed = self._allowed_for(tasks)
         if absent:
             return np.where(allowed, values, absent)
-        values = allowed * (values + np.finfo(float).tiny)
+        values = np.where(allowed, values + np.finfo(float).tiny, 0.0)
         return values / values.sum(axis=1, keepdims=True)
-
-    def _queries(self, X: Any) -> tuple[Array, Array]:
-        check_is_fitted(self)
-        features, names = self._read(X, reset=False)
-        tasks = task_positions(names, self.tasks_)
-        if self.per_task and UNKNOWN in tasks:
-            raise InputError(
-                f"Unknown task {listing(np.unique(names[tasks == UNKNOWN]))}: the model was fitted "
-                f"on {listing(self.tasks_)}. Only a pooled classifier serves other tasks."
-            )
-        return features, tasks
 
     def _parts(self, tasks: Array) -> Iterator[tuple[Any, Array, Array]]:
         """Each model that is asked, with its class codes and the positions of its rows."""
-        for at, own in positions_by(tasks * self.per_task):
+        for at, own in positions_by_model(tasks, self.per_task):
             yield self.models_[at], np.flatnonzero(self.learned_[at]), own
 
     def _marked(self, rows: Array, tasks: Array) -> Array:

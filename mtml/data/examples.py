@@ -1,4 +1,4 @@
-"""Checked training rows, with their classes and tasks as codes from 0."""
+"""The one container of training rows, with their classes, tasks and groups as codes from 0."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,36 +7,85 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csc_array
+from sklearn.utils import check_consistent_length, column_or_1d
 
 from mtml.numerics.linalg import Array
+
+#: The class code of a row without a label. Where the target is a number, that is NaN.
+UNLABELLED = -1
+_BY_ROW = ("rows", "labels", "tasks", "weights", "groups")
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """What metrics and rules learn from. A task or a class may have no row."""
+    """The rows that metrics and rules learn from. A task or a class may have no row.
+
+    Attributes
+    ----------
+    rows : ndarray of shape (n, d)
+        The features, without the task.
+    labels : ndarray of shape (n,)
+        Each row's target: the code of its class or, if `n_classes` is 0, a number.
+    tasks : ndarray of shape (n,)
+        The code of each row's task.
+    n_classes, n_tasks : int
+    weights : ndarray of shape (n,), optional
+        What each row counts, 1 on average. A row of weight 0 is as if it were not there.
+    groups : ndarray of shape (n,), optional
+        Rows with the same code, such as one patient's, are held out together.
+    shared_classes : bool, optional
+        Whether the tasks share their classes, once that has been decided. A part keeps it.
+    source_positions : ndarray of shape (n,), optional
+        For a part of some examples, where its rows stand among all of them.
+    """
 
     rows: Array
     labels: Array
     tasks: Array
     n_classes: int
     n_tasks: int
-    #: What each row counts, 1 on average; None is 1 for all. A row of weight 0 is not there.
     weights: Array | None = None
+    groups: Array | None = None
+    shared_classes: bool | None = None
+    source_positions: Array | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, chosen: Array) -> "Examples":
-        columns = {name: getattr(self, name)[chosen] for name in ("rows", "labels", "tasks")}
-        weights = None if self.weights is None else self.weights[chosen]
-        return replace(self, **columns, weights=weights)
+        columns = {name: getattr(self, name) for name in _BY_ROW}
+        parts = {name: column[chosen] for name, column in columns.items() if column is not None}
+        return replace(self, **parts, source_positions=self.positions[chosen])
+
+    @property
+    def positions(self) -> Array:
+        """Where each row stands in the examples that these were taken from."""
+        return np.arange(len(self)) if self.source_positions is None else self.source_positions
+
+    @property
+    def is_labelled(self) -> Array:
+        return self.labels != UNLABELLED if self.n_classes else ~np.isnan(self.labels)
+
+    @property
+    def with_task_column(self) -> Array:
+        """The features and then the task's code, for an estimator with ``task_column=-1``."""
+        return np.column_stack([self.rows, self.tasks])
 
     def with_rows(self, rows: Array) -> "Examples":
         return replace(self, rows=rows)
 
+    def scaled(self, scales: Array) -> "Examples":
+        """With the columns divided by these."""
+        return self.with_rows(self.rows / scales)
+
     @cached_property
     def row_weights(self) -> Array:
         return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def row_groups(self) -> Array:
+        """Without groups, each row is a group of its own."""
+        return np.arange(len(self)) if self.groups is None else self.groups
 
     @cached_property
     def counted(self) -> Array:
@@ -56,12 +105,22 @@ class Examples:
 
     @cached_property
     def class_masses(self) -> Array:
-        """Their weights."""
+        """The sum of those rows' weights."""
         return count_rows(self.tasks, self.labels, self.class_sizes.shape, self.weights)
 
     @cached_property
     def shares_labels(self) -> bool:
-        return share_labels(self.class_sizes)
+        """As was decided, or else as these rows suggest."""
+        decided = self.shared_classes
+        return share_labels(self.class_sizes) if decided is None else decided
+
+    @cached_property
+    def allowed_classes(self) -> Array:
+        """Which classes (T, C) a task's rows may be given: all if shared, and else its own."""
+        is_present = self.class_sizes > 0
+        if self.shares_labels:
+            return np.tile(is_present.any(axis=0), (self.n_tasks, 1))
+        return is_present
 
     def sample(self, most: int) -> Array:
         """At most so many positions, always the same. Tasks go before they get too small."""
@@ -78,6 +137,14 @@ def codes(values: Any) -> Array:
     return np.unique(values, return_inverse=True)[1]
 
 
+def group_codes(groups: Any, rows: Array) -> Array | None:
+    """The codes of the `groups` that a user gives for these rows, if any."""
+    if groups is None:
+        return None
+    check_consistent_length(rows, groups)
+    return codes(column_or_1d(groups))
+
+
 def joint_codes(first: Array, second: Array) -> Array:
     """Codes of pairs of codes, in the order of the first and then the second."""
     return codes(first * (second.max() + 1) + second)
@@ -88,6 +155,26 @@ def positions_by(keys: Array) -> Iterator[tuple[int, Array]]:
     order = np.argsort(keys, kind="stable")
     distinct, starts = np.unique(keys[order], return_index=True)
     return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)
+
+
+def positions_by_model(tasks: Array, per_task: bool) -> Iterator[tuple[int, Array]]:
+    """Each model's number and its rows: one model for each task, or else model 0 for all."""
+    return positions_by(tasks if per_task else np.zeros_like(tasks))
+
+
+def concatenated(first: Examples, second: Examples) -> Examples:
+    """The rows of both, which have the same codes for classes and tasks, and no group in common."""
+    weights, groups = np.concatenate([first.row_weights, second.row_weights]), None
+    if first.groups is not None or second.groups is not None:
+        groups = np.concatenate([first.row_groups, second.row_groups + len(first)])
+    return replace(
+        second,
+        rows=np.concatenate([first.rows, second.rows]),
+        labels=np.concatenate([first.labels, second.labels]),
+        tasks=np.concatenate([first.tasks, second.tasks]),
+        weights=weights if np.ptp(weights) else None,
+        groups=groups,
+    )
 
 
 def means_by(rows: Array, keys: Array, count: int = 0, weights: Array | None = None) -> Array:
@@ -109,8 +196,3 @@ def share_labels(class_sizes: Array) -> bool:
     other_tasks = np.count_nonzero(class_sizes, axis=0) - 1
     n_tasks = np.count_nonzero(class_sizes.any(axis=1))
     return bool(np.average(other_tasks, weights=class_sizes.sum(axis=0)) >= (n_tasks - 1) / 2)
-
-
-def allowed_classes(class_sizes: Array) -> Array:
-    """Which classes (T, C) a task's rows may be given: all if they are shared, else its own."""
-    return (class_sizes > 0) | (share_labels(class_sizes) & class_sizes.any(axis=0))

@@ -1,1 +1,1 @@
-"""Decision rules: from embedded training rows to each class's probability."""
+"""From metrics to each class's probability: rules, and ensembles of rules on several metrics."""

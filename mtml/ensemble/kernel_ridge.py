@@ -1,4 +1,13 @@
-"""Kernel ridge on the classes, with a kernel that knows each row's task."""
+"""Kernel ridge regression on the classes, with a kernel that knows each row's task.
+
+With r^2 = kernel_scale x squared distance / its median, the base kernel k is exp(-r^2) (Gaussian)
+or exp(-r) (Laplace). Two rows of one task have the kernel k + 0.1, and two rows of different tasks
+sharing x k. A task's function is thus a part that all tasks share, a part of its own, and an
+intercept. The coefficients solve (K + ridge / row weights) a = class indicators - class shares.
+
+The logistic loss takes a few such solves with one factorisation. Past MOST_EXACT rows, the function
+is expanded over a sample of landmarks only (the Nystroem method), which keeps the memory linear.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,10 +18,10 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.special import softmax
 from sklearn.utils import gen_batches
 
-from mtml.data.examples import Examples, positions_by
+from mtml.data.examples import Examples, positions_by_model
 from mtml.data.neighbors import squared_distances
 from mtml.data.tasks import UNKNOWN
-from mtml.ensemble.base import Lookup
+from mtml.ensemble.member import Lookup
 from mtml.numerics.linalg import Array
 
 #: Beyond this many rows in one system, it is solved on LANDMARKS of at most MOST_ROWS.
@@ -21,6 +30,9 @@ MOST_EXACT, LANDMARKS, MOST_ROWS = 4000, 1500, 30_000
 INTERCEPT = 0.1
 LOGISTIC_STEPS = 15
 BLOCK_CELLS = 1 << 21
+
+#: From targets to coefficients and fitted values.
+_RidgeSolver = Callable[[Array], tuple[Array, Array]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,84 +48,92 @@ class Expansion:
     floor: float
 
 
-class Points(NamedTuple):
+class _TaskRows(NamedTuple):
     rows: Array
     tasks: Array
 
 
 @dataclass(frozen=True, eq=False)
 class KernelRidge:
-    """The kernel is k within a task, and `sharing` times k between tasks."""
+    """A rule. Without `sharing`, each task has a system of its own."""
 
     #: "laplace" or "gaussian".
     kernel: str
     ridge: float
     sharing: float
-    #: The median squared distance times this is the kernel's argument.
-    sharpness: float = 1.0
+    #: A larger one gives a narrower kernel.
+    kernel_scale: float = 1.0
     #: Whether the loss is logistic, and not squared.
     logistic: bool = False
 
     centre: Array | None = None
-    unit: float = 1.0
+    median_squared_distance: float = 1.0
     n_classes: int = 0
-    #: One for all tasks, or with `alone` one for each task; None for a task without rows.
+    #: One for all tasks, or with `per_task` one for each task; None for a task without rows.
     expansions: tuple[Expansion | None, ...] = ()
 
     @property
-    def alone(self) -> bool:
+    def per_task(self) -> bool:
         return not self.sharing
 
     @property
     def title(self) -> str:
-        kernel = self.kernel + f" {self.sharpness:g}" * (self.sharpness != 1)
+        kernel = self.kernel if self.kernel_scale == 1 else f"{self.kernel} {self.kernel_scale:g}"
         loss = "logistic" if self.logistic else "ridge"
-        return f"{kernel} {loss} {self.ridge:g}, {'own' if self.alone else 'partly pooled'}"
+        return f"{kernel} {loss} {self.ridge:g}, {'own' if self.per_task else 'partly pooled'}"
 
-    def fit(self, known: Examples, start: Array | None = None) -> Self:
+    def fit(self, examples: Examples, start: Array | None = None) -> Self:
         """With `start`, the logistic scores (n, n_classes) to which it learns what to add."""
         fitted = replace(
-            self, centre=known.rows.mean(axis=0), unit=self._unit(known), n_classes=known.n_classes
+            self,
+            centre=examples.rows.mean(axis=0),
+            median_squared_distance=self._median_squared_distance(examples),
+            n_classes=examples.n_classes,
         )
-        parts = dict(positions_by(known.tasks * self.alone))
+        parts = dict(positions_by_model(examples.tasks, self.per_task))
         expansions = (
-            fitted._expand(known, parts[part], start) if part in parts else None
-            for part in range(known.n_tasks if self.alone else 1)
+            fitted._expand(examples, parts[part], start) if part in parts else None
+            for part in range(examples.n_tasks if self.per_task else 1)
         )
         return replace(fitted, expansions=tuple(expansions))
 
     def unfitted(self) -> Self:
         return replace(self, centre=None, expansions=())
 
-    def scores(self, queries: Array, tasks: Array, known: Lookup) -> Array:
+    def scores(self, queries: Array, tasks: Array, training_rows: Lookup) -> Array:
         scores = np.zeros((len(queries), self.n_classes))
-        for part, asked in positions_by(tasks * self.alone):
+        for part, asked in positions_by_model(tasks, self.per_task):
             if part == UNKNOWN or (found := self.expansions[part]) is None:
                 continue
-            anchors, scores[asked] = Points(known(found.positions), found.tasks), found.floor
+            anchors, scores[asked] = (
+                _TaskRows(training_rows(found.positions), found.tasks),
+                found.floor,
+            )
             for block in gen_batches(len(asked), BLOCK_CELLS // len(found.tasks) + 1):
-                kernel = self._kernel(Points(queries[asked[block]], tasks[asked[block]]), anchors)
+                kernel = self._kernel(
+                    _TaskRows(queries[asked[block]], tasks[asked[block]]), anchors
+                )
                 scores[asked[block, None], found.classes] = (
                     found.intercepts + kernel @ found.coefficients
                 )
         return scores
 
-    def _unit(self, known: Examples) -> float:
-        """The median squared distance between rows that the kernel compares."""
-        sample = known[known.sample(400)]
+    def _median_squared_distance(self, examples: Examples) -> float:
+        """Among the rows that the kernel compares."""
+        sample = examples[examples.sample(400)]
         distances = squared_distances(sample.rows, sample.rows)
         compared = distances > 1e-9 * distances.max()
-        if self.alone:
+        if self.per_task:
             compared &= sample.tasks[:, None] == sample.tasks
         return float(np.median(distances[compared])) if compared.any() else 1.0
 
-    def _kernel(self, first: Points, second: Points) -> Array:
-        scale = np.sqrt(self.sharpness / self.unit)
+    def _kernel(self, first: _TaskRows, second: _TaskRows) -> Array:
+        scale = np.sqrt(self.kernel_scale / self.median_squared_distance)
         left, right = ((points.rows - self.centre) * scale for points in (first, second))
         kernel = squared_distances(left, right)
         kernel = np.sqrt(kernel, out=kernel) if self.kernel == "laplace" else kernel
         np.exp(np.negative(kernel, out=kernel), out=kernel)
-        if self.alone:
+        if self.per_task:
             return np.add(kernel, INTERCEPT, out=kernel)
         same = first.tasks[:, None] == second.tasks
         within = kernel[same] + INTERCEPT
@@ -121,29 +141,35 @@ class KernelRidge:
         kernel[same] = within
         return kernel
 
-    def _expand(self, known: Examples, positions: Array, start: Array | None) -> Expansion:
+    def _expand(self, examples: Examples, positions: Array, start: Array | None) -> Expansion:
         order = np.random.default_rng(0).permutation(len(positions))
         positions = positions[order[:MOST_ROWS]] if len(order) > MOST_EXACT else positions
-        points = Points(known.rows[positions], known.tasks[positions])
-        labels, weights = known.labels[positions], known.row_weights[positions]
-        classes = np.unique(labels) if start is None else np.arange(known.n_classes)
-        truth = 1.0 * (labels[:, None] == classes)
-        priors = (weights @ truth + 1) / (weights.sum() + len(classes))
-        smooth, count = self._smoother(points, weights)
+        points = _TaskRows(examples.rows[positions], examples.tasks[positions])
+        labels, weights = examples.labels[positions], examples.row_weights[positions]
+        classes = np.unique(labels) if start is None else np.arange(examples.n_classes)
+        truth = (labels[:, None] == classes).astype(float)
+        shares = (weights @ truth + 1) / (weights.sum() + len(classes))
+        solve, n_centres = self._ridge_solver(points, weights)
         if not self.logistic:
-            found = smooth(truth - priors)[0], priors, 0.0
+            intercepts, floor = shares, 0.0
+            coefficients, _ = solve(truth - shares)
         elif start is None:
-            found = (
-                _logistic(smooth, truth, np.log(priors)),
-                np.log(priors),
-                np.log(priors.min() / 4),
-            )
+            intercepts, floor = np.log(shares), np.log(shares.min() / 4)
+            coefficients = _logistic(solve, truth, intercepts)
         else:
-            found = _logistic(smooth, truth, start[positions]), 0 * priors, 0.0
-        return Expansion(positions[:count], points.tasks[:count], classes, *found)
+            intercepts, floor = np.zeros_like(shares), 0.0
+            coefficients = _logistic(solve, truth, start[positions])
+        return Expansion(
+            positions=positions[:n_centres],
+            tasks=points.tasks[:n_centres],
+            classes=classes,
+            coefficients=coefficients,
+            intercepts=intercepts,
+            floor=floor,
+        )
 
-    def _smoother(self, points: Points, weights: Array) -> tuple[Callable[[Array], tuple], int]:
-        """From targets to coefficients and fitted values; and how many rows have a coefficient."""
+    def _ridge_solver(self, points: _TaskRows, weights: Array) -> tuple[_RidgeSolver, int]:
+        """The solver, and how many of the first rows get a coefficient."""
         if len(weights) <= MOST_EXACT:
             slack, system = self.ridge / weights[:, None], self._kernel(points, points)
             system.flat[:: len(system) + 1] += slack[:, 0] + 1e-12 * system.max()
@@ -154,7 +180,7 @@ class KernelRidge:
                 return coefficients, targets - slack * coefficients
 
             return exact, len(weights)
-        kernel = self._kernel(points, Points(points.rows[:LANDMARKS], points.tasks[:LANDMARKS]))
+        kernel = self._kernel(points, _TaskRows(points.rows[:LANDMARKS], points.tasks[:LANDMARKS]))
         system, roots = self.ridge * kernel[:LANDMARKS], np.sqrt(weights)[:, None]
         kernel *= roots
         system += kernel.T @ kernel
@@ -168,10 +194,13 @@ class KernelRidge:
         return on_landmarks, LANDMARKS
 
 
-def _logistic(smooth: Callable[[Array], tuple], truth: Array, start: Array) -> Array:
-    """The loss's curvature is at most 1/2 (Boehning), so each step is a ridge fit."""
+def _logistic(solve: _RidgeSolver, truth: Array, start: Array) -> Array:
+    """The coefficients to add to the scores `start`, by majorisation with Nesterov's momentum.
+
+    The loss's curvature is at most 1/2 (Boehning's bound), so each step is a ridge fit.
+    """
     fitted = ahead = np.zeros_like(truth)
     for step in range(LOGISTIC_STEPS):
-        coefficients, new = smooth(ahead + 2 * (truth - softmax(start + ahead, axis=1)))
+        coefficients, new = solve(ahead + 2 * (truth - softmax(start + ahead, axis=1)))
         fitted, ahead = new, new + step / (step + 3) * (new - fitted)
     return coefficients

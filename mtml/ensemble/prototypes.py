@@ -1,4 +1,12 @@
-"""The nearest class mean, with each task's means shrunk to what all tasks show."""
+"""The nearest class mean, with each task's means shrunk to what all tasks show.
+
+A task with n rows of a class puts its prototype at
+
+    (n own mean + pooling (pooled mean + task's offset)) / (n + pooling)
+
+so a task with few rows leans on the others. A row's score for the class is the log of the class's
+size, less its squared distance to the prototype over twice the variance within classes.
+"""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,7 +17,7 @@ import numpy as np
 from mtml.data.examples import Examples, means_by, positions_by
 from mtml.data.neighbors import squared_distances
 from mtml.data.tasks import UNKNOWN
-from mtml.ensemble.base import Lookup
+from mtml.ensemble.member import Lookup
 from mtml.metrics.closed_forms import task_offsets
 from mtml.numerics.linalg import Array
 
@@ -22,7 +30,7 @@ _NOTHING = partial(np.empty, 0)
 class Prototypes:
     """Gaussian classes of one spherical spread."""
 
-    #: As how many of a task's own rows the class's mean over all tasks counts.
+    #: The class's mean over all tasks counts as this many of a task's own rows.
     pooling: float
     #: Whether that mean is moved by the task's offset.
     aligned: bool = False
@@ -31,39 +39,45 @@ class Prototypes:
     offsets: Array = field(default_factory=_NOTHING)
     #: The mean of each class that a task has, task by task.
     own: Array = field(default_factory=_NOTHING)
-    #: By task, then once for all tasks, and by class.
+    #: The number of rows (tasks + 1, classes). The last line is for all tasks together.
     sizes: Array = field(default_factory=_NOTHING)
     log_priors: Array = field(default_factory=_NOTHING)
     variance: float = 1.0
 
     @property
-    def alone(self) -> bool:
+    def per_task(self) -> bool:
         return not self.pooling
 
     @property
     def title(self) -> str:
-        sharing = "pooled" if self.pooling == np.inf else "partly pooled" if self.pooling else "own"
-        return f"prototypes, {sharing}" + ", aligned" * self.aligned
+        sharing = {0: "own", np.inf: "pooled"}.get(self.pooling, "partly pooled")
+        return f"prototypes, {sharing}, aligned" if self.aligned else f"prototypes, {sharing}"
 
-    def fit(self, known: Examples) -> Self:
-        rows, weights = known.rows, known.row_weights
-        offsets = task_offsets(known) if self.aligned else np.zeros((known.n_tasks, rows.shape[1]))
-        own = means_by(rows, known.strata, weights=weights)
-        masses = np.vstack([known.class_masses, known.class_masses.sum(axis=0)])
+    def fit(self, examples: Examples) -> Self:
+        rows, weights = examples.rows, examples.row_weights
+        offsets = np.zeros((examples.n_tasks, rows.shape[1]))
+        if self.aligned:
+            offsets = task_offsets(examples)
+        own = means_by(rows, examples.strata, weights=weights)
+        masses = np.vstack([examples.class_masses, examples.class_masses.sum(axis=0)])
         return replace(
             self,
-            pooled=means_by(rows - offsets[known.tasks], known.labels, known.n_classes, weights),
+            pooled=means_by(
+                rows - offsets[examples.tasks], examples.labels, examples.n_classes, weights
+            ),
             offsets=offsets,
             own=own,
-            sizes=np.vstack([known.class_sizes, known.class_sizes.sum(axis=0)]),
+            sizes=np.vstack([examples.class_sizes, examples.class_sizes.sum(axis=0)]),
             log_priors=np.log(masses + 1),
-            variance=float(np.square(rows - own[known.strata]).mean() + 1e-6 * rows.var(0).mean()),
+            variance=float(
+                np.square(rows - own[examples.strata]).mean() + 1e-6 * rows.var(0).mean()
+            ),
         )
 
     def unfitted(self) -> Self:
         return type(self)(self.pooling, self.aligned)
 
-    def scores(self, queries: Array, tasks: Array, known: Lookup) -> Array:
+    def scores(self, queries: Array, tasks: Array, training_rows: Lookup) -> Array:
         offsets = np.vstack([self.offsets, np.zeros(queries.shape[1])])
         distances = squared_distances(queries - offsets[tasks], self.pooled)
         starts = np.append(0, np.count_nonzero(self.sizes, axis=1).cumsum())
@@ -76,7 +90,7 @@ class Prototypes:
         return self.log_priors[tasks] - distances / (2 * self.variance or 1)
 
     def summary(self) -> Self | None:
-        """What serves unknown tasks, if that gives no row away."""
+        """What serves unexamples tasks, if that gives no row away."""
         if self.sizes[UNKNOWN].min() < FEWEST_ROWS_BEHIND_A_MEAN:
             return None
         totals = {name: getattr(self, name)[UNKNOWN:] for name in ("sizes", "log_priors")}

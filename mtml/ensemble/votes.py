@@ -6,28 +6,28 @@ from typing import Self
 import numpy as np
 
 from mtml.data.neighbors import vote_shares
-from mtml.ensemble.base import Gallery
-from mtml.ensemble.probabilities import NEIGHBORS
+from mtml.ensemble.calibration import NEIGHBORS
+from mtml.ensemble.gallery import Gallery
 from mtml.numerics.linalg import Array
 
 
 @dataclass(frozen=True)
 class Votes:
-    """Stands where a `Blend` may, and has nothing to learn."""
+    """The rule with nothing to learn. An estimator holds either this or an `Ensemble`."""
 
     def probabilities(self, gallery: Gallery, queries: Array, tasks: Array) -> Array:
         """Each class's share of the votes, in which a row counts by its weight."""
-        known = gallery.examples
-        if known.weights is None or gallery.n_votes > 1:
+        examples = gallery.examples
+        if examples.weights is None or gallery.n_votes > 1:
             _, voters = gallery.nearest(queries, tasks, gallery.n_votes)
         else:
             # A lone vote always wins. So the voter is the row with most weight per volume.
             distances, near = gallery.nearest(queries, tasks, NEIGHBORS)
-            reaches = np.where(near < 0, 1, known.weights[near]) ** (1 / queries.shape[1])
+            reaches = np.where(near < 0, 1, examples.weights[near]) ** (1 / queries.shape[1])
             voters = np.take_along_axis(near, (distances / reaches).argmin(axis=1)[:, None], axis=1)
-        return vote_shares(voters, known.labels, known.n_classes, known.weights)
+        return vote_shares(voters, examples.labels, examples.n_classes, examples.weights)
 
-    def extended(self, gallery: Gallery, classes: Array, tasks: Array) -> Self:
+    def with_new_tasks(self, gallery: Gallery, classes: Array, tasks: Array) -> Self:
         return self
 
     def without_rows(self) -> Self:

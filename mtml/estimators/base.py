@@ -13,7 +13,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from mtml.data.examples import Examples
 from mtml.data.tasks import UNKNOWN, TaskColumn, listing, split_task_column, task_positions
 from mtml.estimators.parameters import Allowed, check_parameters
-from mtml.estimators.released import upgraded
 from mtml.exceptions import InputError
 from mtml.numerics.linalg import Array
 from mtml.selection import PREDICTION_PARAMETERS
@@ -54,9 +53,6 @@ class Estimator(BaseEstimator):
         return self.certificate_.n_iter if hasattr(self, "certificate_") else self.steps_
 
     steps_: int
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(upgraded(state))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

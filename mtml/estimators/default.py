@@ -1,36 +1,47 @@
 """The default classifier: several metrics and rules, averaged by how they do on held-out rows."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils import check_random_state
 
-from mtml.data.examples import Examples, allowed_classes, codes
+from mtml.data.examples import Examples
 from mtml.data.tasks import UNKNOWN, TaskColumn
 from mtml.data.units import ALIKE, UNLIKE, range_ratio, varies
-from mtml.ensemble.blend import LEARNED, Blend, scaled, sorted_rows, suited
-from mtml.ensemble.judging import MOST_CLASSES, Member, MetricView, Verdict, ViewLearner, judge
+from mtml.ensemble.ensemble import Ensemble, canonical_order, suited
 from mtml.ensemble.kernel_ridge import KernelRidge
-from mtml.ensemble.plans import DEFAULT, view_learners
+from mtml.ensemble.member import LEARNED, Member
+from mtml.ensemble.plans import DEFAULT_MEMBERS, DEFAULT_METRICS
+from mtml.ensemble.weighting import MOST_CLASSES, MemberWeights, weigh_members
 from mtml.estimators.parameters import with_parameters
 from mtml.estimators.solved import SolvedClassifier
 from mtml.exceptions import InputError, NothingToLearnError
 from mtml.metrics import Metrics, ProjectedMetrics
+from mtml.metrics.embeddings import Embedding, euclidean
 from mtml.metrics.learners.base import Learner
 from mtml.metrics.learners.reduced import learn_reduced, reduced_learner
-from mtml.metrics.views import euclidean
 from mtml.numerics.limits import check_size
 from mtml.numerics.linalg import Array
 
-TOL = 1e-3
-#: Ties of the common metric to the Euclidean one. Only the loose one can all but drop a direction.
+#: How closely the common metric is tied to the Euclidean one. A loose tie can drop a direction.
 TIGHT, LOOSE = 1.0, 0.03
-#: The second choice must have less than this share of the held-out loss of the first.
+#: The second of two choices must have less than this share of the first one's held-out loss.
 CLEARLY = 0.9
-# A fit that is only scored on held-out rows stops here.
+#: Where a fit stops that is only scored on held-out rows.
 ROUGH: dict[str, Any] = {"tol": 0.05, "max_iter": 4}
+
+
+@dataclass(frozen=True)
+class Choices:
+    """All that the held-out rows decide."""
+
+    #: What the columns are divided by.
+    scales: Array
+    weights: MemberWeights
+    #: TIGHT or LOOSE.
+    prior_tie: float
 
 
 @with_parameters
@@ -64,8 +75,8 @@ class MultiTaskClassifier(SolvedClassifier):
         Each member's `metric`, `rule`, `held_out_loss` (Brier) and `weight`, the heaviest first.
     best_score_ : float
         The average's held-out accuracy. The weights saw the same rows, so it is a little high.
-    cv_results_ : dict of ndarray
-        That score as in `MultiTaskLMNNCV`, for the one pair of `gamma_` and `gamma0_`.
+    gamma_, gamma0_ : float
+        The weights of the von Neumann fit.
     metrics_, common_metric_, components_, objective_, lower_bound_, duality_gap_, history_, n_iter_
         As in `MultiTaskLMNN`. The metrics are in the units of X.
 
@@ -81,7 +92,8 @@ class MultiTaskClassifier(SolvedClassifier):
     """
 
     _read_when_predicting: ClassVar[frozenset[str]] = frozenset({"unknown_task"})
-    rule = "blend"
+    rule = "ensemble"
+    _stop: ClassVar[dict[str, Any]] = {"tol": 1e-3}
 
     task_column: TaskColumn = None
     class_weight: Any = None
@@ -90,37 +102,60 @@ class MultiTaskClassifier(SolvedClassifier):
     n_jobs: int | None = None
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
-        """Rows with the same value in `groups`, such as a patient's, are held out together."""
-        examples = self._remember(X, y, sample_weight)
-        check_size(min(len(examples), examples.rows.shape[1]), examples.rows.shape[1])
-        order = sorted_rows(examples)
-        known, groups = examples[order], _group_codes(groups, examples, order)
-        if np.bincount(known.labels).max() < 2:
-            raise NothingToLearnError(
-                "There is nothing to learn from: every class has only 1 sample "
-                f"(n_samples={len(known)}). Label at least two rows of some class."
-            )
-        seed = check_random_state(self.random_state).randint(2**31)
+        """Weigh the members on held-out rows, and fit them on all rows.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n, d)
+            The rows, with their task column.
+        y : array of shape (n,)
+            Each row's class.
+        groups : array of shape (n,), optional
+            Rows with the same value, such as one patient's, are held out together.
+        sample_weight : array of shape (n,), optional
+            What each row counts. A row of weight 0 is left out.
+
+        Returns
+        -------
+        self
+        """
+        given = self._remember(X, y, sample_weight, groups)
+        order = canonical_order(given)
+        examples = given[order]
+        _check_learnable(examples)
         with self._solving():
-            scales = _scales(known, groups, seed)
-            learners = view_learners(known)
-            verdict, prior = _judge(learners, scaled(known, scales), groups, seed)
-            learned, self.gamma_, self.gamma0_ = learn_reduced(known, scales, prior, tol=TOL)
-            self._adopt(learned, partial(Blend.fit, order, scales, verdict, learners))
-        self.best_score_ = float(verdict.accuracies.mean())
-        results = self.gamma_, self.gamma0_, self.best_score_, verdict.accuracies.std()
-        names = "gamma", "gamma0", "mean_test_score", "std_test_score"
-        self.cv_results_ = {name: np.array([v]) for name, v in zip(names, results, strict=True)}
+            choices = self._choices = self._choose(examples)
+            learned, self.gamma_, self.gamma0_ = learn_reduced(
+                examples, choices.scales, choices.prior_tie, **self._stop
+            )
+            self._keep_metrics(learned)
+            self.rule_ = Ensemble.fit(
+                self._gallery(), choices.weights, DEFAULT_METRICS, rows=order, scales=choices.scales
+            )
+        self.best_score_ = choices.weights.accuracy
+        self._keep_certificate(learned)
         return self
 
     def decision_function(self, X: Any) -> Array:
-        """Each class's log-probability (n, classes); with two classes, the second's log-odds."""
+        """Give each class's log-probability.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n, d)
+            The rows, with their task column.
+
+        Returns
+        -------
+        ndarray of shape (n, n_classes)
+            With two classes it has the shape (n,), and holds the log-odds of the second.
+        """
         logs = np.log(np.maximum(self.predict_proba(X), 1e-300))
         return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
 
     @property
     def members_(self) -> dict[str, Array]:
-        assert isinstance(self.rule_, Blend)
+        """Each member's `metric`, `rule`, `held_out_loss` and `weight`, the heaviest first."""
+        assert isinstance(self.rule_, Ensemble)
         ranked = sorted(self.rule_.members, key=lambda member: (-member.weight, member.loss))
         return {
             "metric": np.array(
@@ -131,60 +166,88 @@ class MultiTaskClassifier(SolvedClassifier):
             "weight": np.array([member.weight for member in ranked]),
         }
 
+    def _choose(self, examples: Examples) -> Choices:
+        seed = check_random_state(self.random_state).randint(2**31)
+        examples = replace(examples, shared_classes=examples.shares_labels)
+        scales = _column_scales(examples, seed)
+        weights, prior_tie = _weigh_members(examples.scaled(scales), seed)
+        return Choices(scales, weights, prior_tie)
+
     def _learner(self) -> Learner:
-        return reduced_learner(self.gamma_, self.gamma0_, tol=TOL)
+        return reduced_learner(self.gamma_, self.gamma0_, **self._stop)
 
-    def _added(self, new: Examples, fitted: Metrics) -> Metrics:
+    def _learn_new_task(self, new: Examples, fitted: Metrics) -> Metrics:
         assert isinstance(fitted, ProjectedMetrics)
-        return super()._added(new.with_rows(fitted.project(new.rows)), fitted.inner)
+        return super()._learn_new_task(new.with_rows(fitted.project(new.rows)), fitted.inner)
 
 
-def _group_codes(groups: Any, examples: Examples, order: Array) -> Array | None:
-    if groups is None:
-        return None
-    check_consistent_length(examples.rows, groups)
-    if not (found := codes(column_or_1d(groups)[order])).any():
+@with_parameters
+class SameChoices(MultiTaskClassifier):
+    """A quick refit of the default on other rows. It takes the `choices` over, and has no folds."""
+
+    _stop: ClassVar = ROUGH
+
+    choices: Choices
+
+    @classmethod
+    def of(cls, fitted: MultiTaskClassifier) -> Self:
+        return cls(choices=fitted._choices, **fitted.get_params())
+
+    def _choose(self, examples: Examples) -> Choices:
+        return self.choices
+
+
+def _check_learnable(examples: Examples) -> None:
+    width = examples.rows.shape[1]
+    check_size(min(len(examples), width), width)
+    if examples.groups is not None and not np.ptp(examples.groups):
         raise InputError("All rows are in one group, so none can be held out. Drop the groups.")
-    return found
+    if np.bincount(examples.labels).max() < 2:
+        raise NothingToLearnError(
+            "There is nothing to learn from: every class has only 1 sample "
+            f"(n_samples={len(examples)}). Label at least two rows of some class."
+        )
 
 
-def _scales(known: Examples, groups: Array | None, seed: int) -> Array:
+def _column_scales(examples: Examples, seed: int) -> Array:
     """What to divide the columns by: one number if they share a unit, else their own spreads."""
-    spreads, is_live = known.rows.std(axis=0), varies(known.rows)
+    spreads, is_live = examples.rows.std(axis=0), varies(examples.rows)
     if not is_live.any():
         return np.ones_like(spreads)
     common = np.full_like(spreads, np.sqrt(np.mean(spreads[is_live] ** 2)))
-    own, ratio = np.where(is_live, spreads, spreads.max()), range_ratio(known.rows)
+    own, ratio = np.where(is_live, spreads, spreads.max()), range_ratio(examples.rows)
     if not ALIKE < ratio <= UNLIKE:
         return common if ratio <= ALIKE else own
     # Principal components, for one, differ this much and do share a unit.
-    probe = [Member("", KernelRidge("laplace", 0.1, 0.9 * known.shares_labels))]
-    losses = [
-        judge(probe, {"": euclidean}, scaled(known, scales), groups, seed).members[0].loss
+    sharing = 0.9 if examples.shares_labels else 0.0
+    probe = [Member("Euclidean", KernelRidge("laplace", ridge=0.1, sharing=sharing))]
+    common_loss, own_loss = (
+        weigh_members(probe, {"Euclidean": euclidean}, examples.scaled(scales), seed)
+        .members[0]
+        .loss
         for scales in (common, own)
-    ]
-    return common if losses[0] < CLEARLY * losses[1] else own
+    )
+    return common if common_loss < CLEARLY * own_loss else own
 
 
-def _judge(
-    learners: dict[str, ViewLearner], known: Examples, groups: Array | None, seed: int
-) -> tuple[Verdict, float]:
-    """The members' weights, and which of the two ties the von Neumann fit takes."""
-    plan = suited(DEFAULT, known)
-    if allowed_classes(known.class_sizes).sum(axis=1).max() > MOST_CLASSES:
+def _weigh_members(examples: Examples, seed: int) -> tuple[MemberWeights, float]:
+    """The members' weights, and the tie to the prior that the von Neumann fit takes."""
+    members = suited(DEFAULT_MEMBERS, examples)
+    if examples.allowed_classes.sum(axis=1).max() > MOST_CLASSES:
         # A kernel member holds a coefficient for each row and class.
-        plan = [member for member in plan if not isinstance(member.rule, KernelRidge)]
-    plan += [replace(member, metric="loose") for member in plan if member.metric == LEARNED]
-    rough = {LEARNED: partial(_rough_fit, TIGHT), "loose": partial(_rough_fit, LOOSE)}
-    verdict = judge(plan, learners | rough, known, groups, seed)
-    tight, loose = (min(m.loss for m in verdict.members if m.metric == name) for name in rough)
-    prior, kept = (LOOSE, "loose") if loose < CLEARLY * tight else (TIGHT, LEARNED)
-    members = [replace(m, metric=LEARNED) for m in verdict.members if m.metric == kept]
-    members += [member for member in verdict.members if member.metric not in rough]
-    return verdict._replace(members=members), prior
+        members = [member for member in members if not isinstance(member.rule, KernelRidge)]
+    members += [replace(member, metric="loose") for member in members if member.metric == LEARNED]
+    rough = {LEARNED: partial(_rough_metric, TIGHT), "loose": partial(_rough_metric, LOOSE)}
+    weights = weigh_members(members, DEFAULT_METRICS | rough, examples, seed)
+
+    tight, loose = (min(m.loss for m in weights.members if m.metric == name) for name in rough)
+    prior_tie, kept = (LOOSE, "loose") if loose < CLEARLY * tight else (TIGHT, LEARNED)
+    members = [replace(m, metric=LEARNED) for m in weights.members if m.metric == kept]
+    members += [member for member in weights.members if member.metric not in rough]
+    return replace(weights, members=members), prior_tie
 
 
-def _rough_fit(prior: float, known: Examples) -> MetricView:
-    """Its common metric for all tasks, since a fold may lack one."""
-    metrics = learn_reduced(known, np.ones(known.rows.shape[1]), prior, **ROUGH)[0].metrics
-    return MetricView(lambda rows, _: metrics.embed(rows, UNKNOWN))
+def _rough_metric(prior_tie: float, examples: Examples) -> Embedding:
+    """Its common metric serves all tasks, since a fold may lack one."""
+    learned, _, _ = learn_reduced(examples, np.ones(examples.rows.shape[1]), prior_tie, **ROUGH)
+    return lambda rows, tasks, common=False: learned.metrics.embed(rows, UNKNOWN)

@@ -1,8 +1,7 @@
 """The estimator with a linear metric for each task: it joins learned metrics to a rule."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,18 +9,19 @@ from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, Trans
 from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted
 
-from mtml.data.examples import Examples, positions_by
+from mtml.data.examples import Examples, group_codes
 from mtml.data.neighbors import no_neighbors
 from mtml.data.tasks import UNKNOWN
 from mtml.data.weights import row_weights
-from mtml.ensemble.base import Gallery
-from mtml.ensemble.blend import Blend
+from mtml.ensemble.ensemble import Ensemble
+from mtml.ensemble.gallery import Gallery
 from mtml.ensemble.plans import RULES
 from mtml.ensemble.votes import Votes
 from mtml.estimators.pairs import Embedder
 from mtml.exceptions import InputError
 from mtml.metrics import DenseMetrics, Metrics
 from mtml.metrics.dense import leading_map
+from mtml.metrics.embeddings import TaskEmbedding
 from mtml.metrics.learners.base import Learned
 from mtml.numerics.linalg import Array, gram
 
@@ -46,7 +46,7 @@ class MetricClassifier(
     warm_start: bool = False
 
     metric_set_: Metrics
-    rule_: Votes | Blend
+    rule_: Votes | Ensemble
 
     @abstractmethod
     def _learn(self, examples: Examples) -> Learned: ...
@@ -90,10 +90,7 @@ class MetricClassifier(
         With `common`, all rows get the common map, and so lie in one space. Any task will do.
         """
         features, tasks = self._read_queries(X, common)
-        embedded = np.empty((len(features), self._n_features_out))
-        for task, own in positions_by(tasks):
-            embedded[own] = self._embed(features[own], task)
-        return embedded
+        return TaskEmbedding(self._embed)(features, tasks)
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, *, common: bool = False
@@ -140,7 +137,7 @@ class MetricClassifier(
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "metric_set_")
 
-    def _remember(self, X: Any, y: Any, sample_weight: Any = None) -> Examples:
+    def _remember(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Examples:
         """Begin a fit, and keep its rows."""
         # If this fit fails, the last one's metrics must not pass for these rows'.
         self.__dict__.pop("metric_set_", None)
@@ -150,20 +147,33 @@ class MetricClassifier(
                 f"n_components={self.n_components} exceeds the {examples.rows.shape[1]} features "
                 "of X. Lower it, or leave it None."
             )
-        self.train_rows_ = examples.rows.copy()
-        self.train_labels_, self.train_tasks_ = examples.labels, examples.tasks
-        self.train_weights_ = row_weights(examples, self.classes_, sample_weight, self.class_weight)
+        weights = row_weights(examples, self.classes_, sample_weight, self.class_weight)
+        self._keep_rows(
+            replace(examples, weights=weights, groups=group_codes(groups, examples.rows))
+        )
         return self._examples
 
-    def _adopt(self, learned: Learned, fit_rule: Callable[[Gallery], Blend] | None = None) -> None:
-        """End a fit. One that Ctrl-C ended keeps its best metrics, and raises that again."""
+    def _keep_rows(self, examples: Examples) -> None:
+        self.train_rows_ = examples.rows.copy()
+        self.train_labels_, self.train_tasks_ = examples.labels, examples.tasks
+        self.train_weights_, self.train_groups_ = examples.weights, examples.groups
+
+    def _adopt(self, learned: Learned) -> None:
+        """End a fit: keep the metrics, and fit the rule on them."""
+        self._keep_metrics(learned)
+        if self.rule != "votes":
+            self.rule_ = Ensemble.on_fitted_metrics(RULES[self.rule], self._gallery())
+        self._keep_certificate(learned)
+
+    def _keep_metrics(self, learned: Learned) -> None:
         self.metric_set_ = learned.metrics.cut(self.n_components, self.train_rows_)
         if self._is_cut:
-            self.common_map_ = self._cut_common(self.train_rows_)
+            common = self.metric_set_.map(UNKNOWN)
+            self.common_map_ = leading_map(common, self.train_rows_, self.metric_set_.width)
         self.rule_ = Votes()  # Until another is fitted, should Ctrl-C come first.
-        if self.rule != "votes":
-            fit_rule = fit_rule or partial(Blend.on_own_metrics, RULES[self.rule])
-            self.rule_ = fit_rule(self._gallery())
+
+    def _keep_certificate(self, learned: Learned) -> None:
+        """A fit that Ctrl-C ended keeps its best metrics with their gap, and raises that again."""
         if learned.certificate and learned.interrupted:
             self.certificate_ = learned.certificate
             raise KeyboardInterrupt
@@ -172,8 +182,15 @@ class MetricClassifier(
 
     @property
     def _examples(self) -> Examples:
-        rest = len(self.classes_), len(self.tasks_), getattr(self, "train_weights_", None)
-        return Examples(self.train_rows_, self.train_labels_, self.train_tasks_, *rest)
+        return Examples(
+            self.train_rows_,
+            self.train_labels_,
+            self.train_tasks_,
+            n_classes=len(self.classes_),
+            n_tasks=len(self.tasks_),
+            weights=self.train_weights_,
+            groups=self.train_groups_,
+        )
 
     def _gallery(self, asked: Array | None = None) -> Gallery:
         """The training rows, once it is sure that the tasks `asked` have some."""
@@ -205,21 +222,12 @@ class MetricClassifier(
         return self.metric_set_.embed(rows, task)
 
     def _map(self, task: int) -> Array:
-        if task != UNKNOWN or not self._is_cut:
-            return self.metric_set_.map(task)
-        if hasattr(self, "common_map_"):
-            return self.common_map_
-        # Format 1 did not keep that map, and its exports have no rows to rank the axes by.
-        rows = getattr(self, "train_rows_", np.empty(0))
-        return self._cut_common(rows if len(rows) else np.eye(len(self.common_metric_)))
+        return self.common_map_ if task == UNKNOWN and self._is_cut else self.metric_set_.map(task)
 
     @property
     def _is_cut(self) -> bool:
         """Whether the tasks' maps were cut after the fit, which leaves the common one whole."""
         return bool(self.n_components) and isinstance(self.metric_set_, DenseMetrics)
-
-    def _cut_common(self, rows: Array) -> Array:
-        return leading_map(self.metric_set_.map(UNKNOWN), rows, self.metric_set_.width)
 
     @property
     def _n_features_out(self) -> int:

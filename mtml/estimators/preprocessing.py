@@ -208,7 +208,7 @@ class Preprocessor(TransformerMixin, Estimator):
         """
         given = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         names = [
-            indicator_names(name, self._categories.get(position, ()))
+            indicator_names(name, self.categories_.get(position, ()))
             for position, name in enumerate(given)
         ]
         column = self.task_column
@@ -224,10 +224,6 @@ class Preprocessor(TransformerMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
-
-    @property
-    def _categories(self) -> dict[int, list[Any]]:
-        return getattr(self, "categories_", {})  # Format 1 has none.
 
     def _read(self, X: Any, *, reset: bool) -> tuple[Array, Array]:
         """The encoded features, NaN where a value is missing, and each row's task."""
@@ -247,14 +243,14 @@ class Preprocessor(TransformerMixin, Estimator):
         return features, read_tasks(table, task_column)
 
     def _encoded(self, table: Table, positions: list[int]) -> Array:
-        if not self._categories:
+        if not self.categories_:
             return to_numbers(table, positions, _TEXT_AFTER_NUMBERS)
         names = column_names(table) or range(table.shape[1])
         blocks = []
         for position in positions:
             cells, name = column_cells(table, position), names[position]
-            if position in self._categories:
-                blocks.append(encode_categories(cells, self._categories[position], name))
+            if position in self.categories_:
+                blocks.append(encode_categories(cells, self.categories_[position], name))
             else:
                 blocks.append(column_numbers(cells, name, _TEXT_AFTER_NUMBERS))
         return np.column_stack(blocks)

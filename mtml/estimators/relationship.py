@@ -79,7 +79,7 @@ class TaskRelationshipMetric(SolverSettings, SolvedClassifier):
         learner = replace(self._learner(), model=tied_by("frobenius"), gamma=gamma)
         return learner.learn_beside(task, fitted)
 
-    def _adopt(self, learned: Learned, fit_rule: Any = None) -> None:
+    def _adopt(self, learned: Learned) -> None:
         self.task_covariance_ = _task_covariance(learned.metrics)
         super()._adopt(learned)
 

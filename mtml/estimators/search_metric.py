@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils import check_consistent_length, check_random_state
+from sklearn.utils import check_random_state
 
 from mtml.data.examples import Examples
 from mtml.data.neighbors import bridging_targets
@@ -23,10 +23,10 @@ from mtml.metrics.learners.supervision import Targets, Task, labelled_tasks
 from mtml.numerics.linalg import Array
 from mtml.selection import ACROSS, PREDICTION_PARAMETERS, WHILE_TUNING, is_search_score
 from mtml.selection.folds import Layout
-from mtml.selection.grid_search import Fold, score_grid
-from mtml.selection.retrieval_folds import fold_scorer, sample_of_classes, search_splits
+from mtml.selection.retrieval_folds import MOST_QUERIES, sample_of_classes, search_splits
 from mtml.selection.retrieval_scores import goal_scores
-from mtml.selection.scores import get_score
+from mtml.selection.scores import Scorer, get_score
+from mtml.selection.tuner import ScorerOnFold, Tuner
 
 #: Of more rows, a sample serves for tuning and for the targets across tasks.
 MOST_ROWS = 3000
@@ -124,18 +124,17 @@ class SearchMetric(MetricClassifier):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Rows with the same value in `groups` are held out together, and never match."""
-        examples = self._remember(X, y)
+        examples = self._remember(X, y, groups=groups)
         for name in ("certificate_", "best_score_", "cv_results_"):
             self.__dict__.pop(name, None)
         require_classes(self, examples.labels, examples.rows)
-        check_consistent_length(examples.rows, groups)
-        layout = Layout.of(examples.tasks, examples.labels, groups)
+        layout = Layout.of_examples(examples)
         self.scoring_ = self.scoring or goal_scores("search", layout)[0]
         given = {name: value for name in CHOICES if (value := getattr(self, name)) is not None}
         self.best_params_ = {name: values[0] for name, values in CHOICES.items()} | given
         if len(given) < len(CHOICES):
             get_score(self.scoring_).check_labels(layout.classes, layout.tasks, layout.groups)
-            self._tune(given, self._folds(examples, layout))
+            self._tune(given, self._tuner(examples, layout))
         self._adopt(self._learn(examples))
         return self
 
@@ -171,28 +170,26 @@ class SearchMetric(MetricClassifier):
         learned = learn(mapped, make_tasks=apart, **self._stop)[0]
         return replace(learned, metrics=replace(metrics, then=learned.metrics))
 
-    def _folds(self, examples: Examples, layout: Layout) -> list[Fold]:
-        rng = check_random_state(self.random_state)
-        matching = layout.classes if self.scoring_.endswith(ACROSS) else layout.strata
-        lines = sample_of_classes(matching, MOST_ROWS, rng)
-        X, layout = np.column_stack([examples.rows[lines], layout.tasks[lines]]), layout.part(lines)
-        name, y, none = self.scoring_, layout.classes, np.empty(0)
-        return [
-            Fold((X[train], y[train]), (X[test], y[test]), none, fold_scorer(name, layout, test))
-            for train, test in search_splits(name, layout, rng, unseen_classes=self.unseen_classes)
-        ]
+    def _tuner(self, examples: Examples, layout: Layout) -> Tuner:
+        rng, name = check_random_state(self.random_state), self.scoring_
+        matching = layout.classes if name.endswith(ACROSS) else layout.strata
+        sample = sample_of_classes(matching, MOST_ROWS, rng)
+        layout = layout.part(sample)
+        splits = search_splits(name, layout, rng, unseen_classes=self.unseen_classes)
+        score = ScorerOnFold(Scorer(name, layout.shares_labels), most_queries=MOST_QUERIES)
+        return Tuner(examples[sample], splits, score)
 
-    def _tune(self, given: dict[str, Any], folds: list[Fold]) -> None:
+    def _tune(self, given: dict[str, Any], tuner: Tuner) -> None:
         tried: dict[tuple[Any, ...], Array] = {}
         model = _Candidate(scoring=self.scoring_, task_column=-1, unknown_task="common")
         model.n_components = self.n_components
-        for names, start in STAGES if folds else ():
+        for names, start in STAGES if tuner.splits else ():
             start = self.best_params_ | start | given
             grid = {n: CHOICES[n] if n in names and n not in given else [start[n]] for n in CHOICES}
             points = list(product(*grid.values()))
             if tried.keys() >= set(points):
                 continue
-            scores = score_grid(model, grid, folds).reshape(len(folds), -1)
+            scores = tuner.scores(model, grid).reshape(len(tuner.splits), -1)
             tried |= zip(points, scores.T, strict=True)
             table = np.array(list(tried.values()))
             table = table[:, np.isfinite(table).any(axis=0)]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from mtml.data.examples import Examples, codes, positions_by
+from mtml.data.examples import Examples, codes, concatenated, group_codes, positions_by
 from mtml.data.tasks import UNKNOWN, TaskColumn, listing, task_positions
 from mtml.data.weights import row_weights
 from mtml.estimators.metric import MetricClassifier
@@ -73,22 +73,42 @@ class SolvedClassifier(MetricClassifier):
             self._adopt(self._learn(examples))
         return self
 
-    def add_task(self, X: Any, y: Any) -> Self:
-        """Learn metrics for the new tasks in X from their rows alone; the others stay as they are.
+    def add_task(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Learn the new tasks in X from their rows alone. The other tasks stay as they are.
 
-        A multi-task model ties each to `common_metric_`, which does not change. `objective_` and
-        `duality_gap_` still describe the original fit.
+        A multi-task model ties each new metric to `common_metric_`, which does not change.
+        `objective_` and `duality_gap_` still describe the original fit.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n, d)
+            The rows of one or more new tasks, with their task column.
+        y : array of shape (n,)
+            Each row's class. It may be one that the model has not seen.
+        groups : array of shape (n,), optional
+            Rows with the same value, such as one patient's, are held out together when the model
+            decides how far to trust the new labels.
+
+        Returns
+        -------
+        self
         """
         rows, labels, tasks = self._read_new_tasks(X, y)
-        classes = np.union1d(self.classes_, labels)
+        classes, names = np.union1d(self.classes_, labels), np.unique(tasks)
         new = Examples(
-            rows, np.searchsorted(classes, labels), codes(tasks), len(classes), len(set(tasks))
+            rows,
+            labels=np.searchsorted(classes, labels),
+            tasks=codes(tasks),
+            n_classes=len(classes),
+            n_tasks=len(names),
+            groups=group_codes(groups, rows),
         )
         new = replace(new, weights=row_weights(new, classes, None, self.class_weight))
         with self._solving():
-            parts = (new[new.counted[own]] for _, own in positions_by(new.tasks[new.counted]))
-            added = [self._added(part, self.metric_set_) for part in parts]
-            self._merge(new, classes, np.unique(tasks), added)
+            counted = new[new.counted]
+            parts = (counted[own] for _, own in positions_by(counted.tasks))
+            added = [self._learn_new_task(part, self.metric_set_) for part in parts]
+            self._merge(new, classes, names, added)
         return self
 
     @contextmanager
@@ -140,7 +160,7 @@ class SolvedClassifier(MetricClassifier):
             )
         return rows, labels, tasks
 
-    def _added(self, new: Examples, fitted: Metrics) -> Metrics:
+    def _learn_new_task(self, new: Examples, fitted: Metrics) -> Metrics:
         task = self._learner().supervision.task(new.rows, codes(new.labels), weights=new.weights)
         if task.targets.max(initial=-1) < 0:
             return DenseMetrics.of_roots([fitted.map(UNKNOWN)])
@@ -160,19 +180,16 @@ class SolvedClassifier(MetricClassifier):
         order = np.argsort(names)
         old_tasks, new_tasks = np.split(np.argsort(order), [len(self.tasks_)])
         old_classes = np.searchsorted(classes, self.classes_)
-        parts = [(new.rows, new.labels, new_tasks[new.tasks], new.row_weights)]
+        merged = replace(new, tasks=new_tasks[new.tasks])
         if len(getattr(self, "train_rows_", ())):
             old = self._examples
-            parts.insert(
-                0, (old.rows, old_classes[old.labels], old_tasks[old.tasks], old.row_weights)
-            )
-        rows, labels, row_tasks, weights = map(np.concatenate, zip(*parts, strict=True))
-        added = [metrics.cut(self.n_components, rows) for metrics in added]
+            old = replace(old, labels=old_classes[old.labels], tasks=old_tasks[old.tasks])
+            merged = concatenated(old, merged)
+        added = [metrics.cut(self.n_components, merged.rows) for metrics in added]
         self.metric_set_ = self.metric_set_.joined(added, order)
         self.tasks_, self.classes_ = names[order], classes
-        self.train_rows_, self.train_labels_, self.train_tasks_ = rows, labels, row_tasks
-        self.train_weights_ = weights if np.ptp(weights) else None
-        self.rule_ = self.rule_.extended(self._gallery(), old_classes, old_tasks)
+        self._keep_rows(merged)
+        self.rule_ = self.rule_.with_new_tasks(self._gallery(), old_classes, old_tasks)
 
 
 def check_learnable(examples: Examples) -> None:

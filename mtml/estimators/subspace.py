@@ -64,7 +64,7 @@ class CommonSubspaceLMNN(SolverSettings, SolvedClassifier):
         n_features = self.n_features_in_ - (self.task_column is not None)
         return int(self.rank or min(-(-n_features // 2), LARGEST_DEFAULT_RANK))
 
-    def _adopt(self, learned: Learned, fit_rule: Any = None) -> None:
+    def _adopt(self, learned: Learned) -> None:
         span, last = learned.resume.span, learned.resume.point
         self.subspace_ = np.linalg.qr(span.basis @ last[0].T)[0].T
         super()._adopt(learned)

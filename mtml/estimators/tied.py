@@ -1,7 +1,6 @@
 """What the estimators with the weights gamma and gamma0 have in common."""
 
 from dataclasses import replace
-from typing import Any
 
 from mtml.estimators.solved import SolvedClassifier
 from mtml.metrics import Metrics
@@ -17,10 +16,10 @@ class TiedClassifier(SolvedClassifier):
     gamma: Weight
     gamma0: Weight
 
-    def _adopt(self, learned: Learned, fit_rule: Any = None) -> None:
+    def _adopt(self, learned: Learned) -> None:
         assert learned.weights is not None
         self.gamma_, self.gamma0_ = learned.weights.gamma, learned.weights.gamma0
-        super()._adopt(learned, fit_rule)
+        super()._adopt(learned)
 
     def _learn_beside(self, task: Task, fitted: Metrics) -> Learned:
         """A new task is tied to the common metric as closely as the fitted ones are."""

@@ -1,10 +1,10 @@
 """Multi-task LMNN that chooses gamma and gamma0 by cross-validation."""
 
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.model_selection import check_cv
-from sklearn.utils import check_consistent_length
 
 from mtml.data.examples import Examples
 from mtml.data.tasks import take_rows
@@ -20,11 +20,10 @@ from mtml.metrics.learners.prior import prior_matrix
 from mtml.metrics.learners.supervision import Targets, labelled_tasks
 from mtml.numerics.linalg import Array
 from mtml.selection import WHILE_TUNING
-from mtml.selection.folds import Layout, TaskStratifiedKFold
-from mtml.selection.grid_search import Fold, score_grid, simplest_good_point
-from mtml.selection.scores import for_fold, get_scorer
+from mtml.selection.folds import Layout, Split, TaskStratifiedKFold
+from mtml.selection.scores import get_scorer
 from mtml.selection.sharing import gamma_grid
-from mtml.solver import solving
+from mtml.selection.tuner import FoldInputs, FoldScore, ScorerOnFold, Tuner, WeightedAccuracy
 from mtml.solver.divergences import Divergence
 
 FOLDS = 3
@@ -91,15 +90,13 @@ rule, class_weight, n_components, n_refreshes, n_jobs, verbose
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Tune, then fit all rows. Rows with the same value in `groups` stay in one fold."""
-        examples = self._remember(X, y, sample_weight)
+        examples = self._remember(X, y, sample_weight, groups)
         check_learnable(examples)
         if self.prior is None:
             warn_if_unlike(type(self).__name__, examples.rows)
         with self._solving():
-            self._tune(
-                self._grid(examples[examples.counted]),
-                self._folds(X, examples, groups, sample_weight),
-            )
+            tuner = self._tuner(X, examples, groups, sample_weight)
+            self._tune(tuner, self._grid(examples[examples.counted]))
             self._adopt(self._learn(examples))
         return self
 
@@ -124,32 +121,23 @@ rule, class_weight, n_components, n_refreshes, n_jobs, verbose
             "gamma0": _values(self.gamma0s, gamma0s, "gamma0s"),
         }
 
-    def _folds(self, X: Any, examples: Examples, groups: Any, sample_weight: Any) -> list[Fold]:
+    def _tuner(self, X: Any, examples: Examples, groups: Any, sample_weight: Any) -> Tuner:
         y = self.classes_[examples.labels]
-        check_consistent_length(y, groups)
-        splits = list(self._splitter(examples, groups).split(X, y, groups))
-        scorer = None if self.scoring is None else get_scorer(self, self.scoring)
-        # The mean over the folds is then the mean accuracy of every class of every task.
-        given = examples.row_weights
-        weights = given / (np.bincount(examples.strata, given)[examples.strata] + 1e-300)
-        weights *= len(splits) / sum(weights[test].sum() for _, test in splits)
-        return [
-            Fold(
-                (take_rows(X, train), y[train]),
-                (take_rows(X, test), y[test]),
-                weights[test],
-                for_fold(scorer, groups, test),
-                {}
-                if sample_weight is None
-                else {"sample_weight": np.broadcast_to(np.asarray(sample_weight), len(y))[train]},
-            )
-            for train, test in splits
-        ]
+        splits = [Split(*split) for split in self._splitter(examples).split(X, y, groups)]
+        score: FoldScore
+        if self.scoring is None:
+            # The mean over the folds is then the mean accuracy of every class of every task.
+            given = examples.row_weights
+            masses = np.bincount(examples.strata, given)[examples.strata]
+            score = WeightedAccuracy.over(splits, given / (masses + 1e-300))
+        else:
+            score = ScorerOnFold(get_scorer(self, self.scoring))
+        return Tuner(examples, splits, score, _AsGiven(X, y, sample_weight), rough=True)
 
-    def _splitter(self, examples: Examples, groups: Any) -> Any:
+    def _splitter(self, examples: Examples) -> Any:
         if not isinstance(self.cv, int | np.integer | None):
             return check_cv(self.cv, classifier=True)
-        layout = Layout.of(examples.tasks, examples.labels, groups)
+        layout = Layout.of_examples(examples)
         if layout.n_groups < 2:
             raise InputError("All rows are in one group, so none can be held out. Drop the groups.")
         return TaskStratifiedKFold(
@@ -159,7 +147,7 @@ rule, class_weight, n_components, n_refreshes, n_jobs, verbose
             random_state=self.random_state,
         )
 
-    def _tune(self, grid: dict[str, list[float]], folds: list[Fold]) -> None:
+    def _tune(self, tuner: Tuner, grid: dict[str, list[float]]) -> None:
         model = self._fixed_model(
             tol=max(self.tol, WHILE_TUNING["tol"]),
             max_iter=min(self.max_iter, WHILE_TUNING["max_iter"]),
@@ -167,24 +155,41 @@ rule, class_weight, n_components, n_refreshes, n_jobs, verbose
             n_refreshes=0,
             verbose=False,
         )
-        with solving(rough=True):
-            scores = score_grid(model, grid, folds)
-        scores = scores[np.isfinite(scores).all(axis=(1, 2))]
-        if not len(scores):
+        if (tuned := tuner.tune(model, grid, rule="one_standard_error")) is None:
             raise InputError(
                 "No fold gave a finite score for every gamma and gamma0. "
                 "Choose another scoring, or folds that hold every class."
             )
-        gammas, gamma0s = np.meshgrid(*grid.values())
+        scores, (gammas, gamma0s) = tuned.scores, np.meshgrid(*grid.values())
         self.cv_results_ = {
             "gamma": gammas.ravel(),
             "gamma0": gamma0s.ravel(),
             "mean_test_score": scores.mean(axis=0).T.ravel(),
             "std_test_score": scores.std(axis=0).T.ravel(),
         }
-        best = simplest_good_point(scores)
-        self.gamma_, self.gamma0_ = grid["gamma"][best[0]], grid["gamma0"][best[1]]
-        self.best_score_ = float(scores.mean(axis=0)[best])
+        self.gamma_, self.gamma0_ = tuned.params["gamma"], tuned.params["gamma0"]
+        self.best_score_ = float(scores.mean(axis=0)[tuned.point])
+
+
+@dataclass(frozen=True)
+class _AsGiven:
+    """A fold of the caller's own X and y, which their scorer and class weights refer to."""
+
+    X: Any
+    y: Array
+    sample_weight: Any
+
+    def __call__(self, training: Examples, held_out: Examples) -> FoldInputs:
+        train, test, arguments = training.positions, held_out.positions, {}
+        if self.sample_weight is not None:
+            arguments["sample_weight"] = np.broadcast_to(self.sample_weight, len(self.y))[train]
+        return FoldInputs(
+            X_train=take_rows(self.X, train),
+            y_train=self.y[train],
+            X_test=take_rows(self.X, test),
+            y_test=self.y[test],
+            fit_arguments=arguments,
+        )
 
 
 def _values(given: Any, default: Array, name: str) -> list[float]:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mtml.data.examples import codes, count_rows, share_labels
+from mtml.data.examples import Examples, codes, count_rows, share_labels
 from mtml.exceptions import InputError
 from mtml.selection.folds import Layout
 
@@ -79,6 +79,18 @@ class Dataset:
     def group_codes(self) -> np.ndarray:
         """Each line's group as a whole number. Without groups, every line is its own."""
         return np.arange(len(self.X)) if self.groups is None else codes(self.groups)
+
+    @property
+    def examples(self) -> Examples:
+        """The lines as the mathematics takes them."""
+        return Examples(
+            self.X,
+            labels=self.label_codes,
+            tasks=self.task_codes,
+            n_classes=len(self.classes),
+            n_tasks=len(self.tasks),
+            groups=None if self.groups is None else self.group_codes,
+        )
 
     @property
     def layout(self) -> Layout:

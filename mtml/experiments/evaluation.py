@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from mtml.data.examples import count_rows
-from mtml.experiments.calibration import graded_votes
+from mtml.ensemble.calibration import class_distances, graded_votes
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.method import Method
 from mtml.experiments.methods import get_method
-from mtml.experiments.preparation import prepared
+from mtml.experiments.preparation import estimator_input, prepared
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import Split, make_split, reporting_rows
 from mtml.experiments.training import Fitted, Training
@@ -144,17 +144,18 @@ class Trial:
 
     def _test(self, method: Method, fitted: Fitted, lines: np.ndarray) -> HeldOut:
         data, model = self.dataset, fitted.estimator
-        rows, classes = prepared(data, lines, fitted.preprocessor), np.arange(len(data.classes))
+        rows = prepared(data.examples[lines], fitted.preprocessor)
+        classes = np.arange(len(data.classes))
         needs = {get_score(name).needs for name in self.protocol.scores}
         graded = self.protocol.keep_predictions or bool(needs & {PROBABILITIES, RANKING})
         known = {"shares_labels": data.label_compatible, "groups": data.group_codes[lines]}
-        X = rows.for_method(method)
-        held = HeldOut.ask(model, X, rows.y, rows.task, classes, graded=graded, **known)
+        X = estimator_input(rows, method)
+        held = HeldOut.ask(model, X, rows.labels, rows.tasks, classes, graded=graded, **known)
         if self.protocol.unseen_classes:
             return replace(held, predicted=first_results(str(self.protocol.scoring), held))
-        if not (graded and fitted.refits and (sharpness := fitted.refits.sharpness)):
+        if not (graded and fitted.refits and (power := fitted.refits.distance_power)):
             return held
-        votes = graded_votes(model, X, sharpness)
+        votes = graded_votes(class_distances(model, X), power)
         return replace(held, probabilities=by_class(votes, model.classes_, classes, 0.0))
 
     def _tally(self, lines: np.ndarray, selected: np.ndarray | None = None) -> np.ndarray:
@@ -177,7 +178,7 @@ class Trial:
         common = getattr(estimator, "common_metric_", None) if is_coupled else None
         if common is None or len(values) < 2 or self.protocol.leave_out:
             return values
-        features, tasks = self._training.rows.features, self._training.rows.task
+        features, tasks = self._training.examples.rows, self._training.examples.tasks
         if len(common) != features.shape[1]:
             return values
         for task in estimator.tasks_:

@@ -11,8 +11,6 @@ from mtml.selection import WHILE_TUNING
 
 __all__ = ["Method", "get_method", "method_names"]
 
-ALIASES = {"lmnn": "single_task", "additive": "mtlmnn", "additive_pooled": "mtlmnn_pooled"}
-
 # The paper tunes these on the single-task model, and gives them to every LMNN method.
 LOSS_SEARCH: Stage = {"n_neighbors": (3, 1, 5), "mu": (0.5, 0.25, 0.75)}
 QUICK_LOSS_SEARCH: Stage = {"n_neighbors": (3, 1), "mu": (0.5,)}
@@ -86,6 +84,7 @@ _one_task = partial(Method, multi_task=False)
 _svm = partial(Method, multi_task=False, family="svm")
 _plain = partial(Method, family="baseline", alone=True)
 _NEIGHBORS, _LINEAR = "mtml.baselines.neighbors", "mtml.baselines.linear"
+_EUCLIDEAN = "mtml.estimators.euclidean:EuclideanNeighbors"
 _LIBSVM = "mtml.baselines.svm:LibSVC"
 
 # A tie goes to the value listed first, so each grid starts at its simplest model.
@@ -207,7 +206,7 @@ _METHODS = (
         "mtml:MultiTaskClassifier",
         when_balanced={"class_weight": "balanced"},
     ),
-    *_with_pooled(Method("euclidean", "Euclidean", f"{_NEIGHBORS}:EuclideanNeighbors", alone=True)),
+    *_with_pooled(Method("euclidean", "Euclidean", _EUCLIDEAN, alone=True)),
     Method("single_task", "Single Task", "mtml:LMNN", while_tuning=WHILE_TUNING, alone=True),
     *(variant for method in _POOLABLE for variant in _with_pooled(method)),
     *_with_pooled(_LOGISTIC, per_task=False),
@@ -230,8 +229,6 @@ def method_names() -> list[str]:
 def get_method(name: str) -> Method:
     """The method of that name, in any letter case, with hyphens or underscores."""
     key = str(name).strip().lower().replace("-", "_")
-    key = f"{key}ed" if key.endswith("_pool") else key
-    key = ALIASES.get(key, key)
     if key not in _BY_NAME:
         raise InputError(f"unknown method {name!r}: {suggestion(key, _BY_NAME)}")
     return _BY_NAME[key]

@@ -1,36 +1,14 @@
 """A split's rows made ready for an estimator."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import has_fit_parameter
 
+from mtml.data.examples import Examples
 from mtml.estimators.preprocessing import Preprocessor
-from mtml.experiments.dataset import Dataset
 from mtml.experiments.method import Method
 from mtml.experiments.protocol import Protocol
-from mtml.experiments.splits import Split
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Features with the task's code as the last column, and the labels' codes."""
-
-    X: np.ndarray
-    y: np.ndarray
-
-    @property
-    def features(self) -> np.ndarray:
-        return self.X[:, :-1]
-
-    @property
-    def task(self) -> np.ndarray:
-        return self.X[:, -1].astype(int)
-
-    def for_method(self, method: Method) -> np.ndarray:
-        """The columns that the method's estimator expects."""
-        return self.X if method.multi_task else self.features
 
 
 def make_preprocessor(protocol: Protocol) -> Preprocessor:
@@ -44,18 +22,21 @@ def make_preprocessor(protocol: Protocol) -> Preprocessor:
     )
 
 
-def coded(dataset: Dataset, lines: np.ndarray) -> np.ndarray:
-    return np.column_stack([dataset.X[lines], dataset.task_codes[lines]])
+def prepared(examples: Examples, preprocessor: Preprocessor) -> Examples:
+    return examples.with_rows(preprocessor.transform(examples.with_task_column)[:, :-1])
 
 
-def prepared(dataset: Dataset, lines: np.ndarray, preprocessor: Preprocessor) -> Rows:
-    return Rows(preprocessor.transform(coded(dataset, lines)), dataset.label_codes[lines])
+def prepare(
+    training: Examples, held_out: Examples, protocol: Protocol
+) -> tuple[Examples, Examples]:
+    """Both parts of a split, preprocessed by what the training rows alone show."""
+    preprocessor = make_preprocessor(protocol).fit(training.with_task_column)
+    return prepared(training, preprocessor), prepared(held_out, preprocessor)
 
 
-def prepare(dataset: Dataset, protocol: Protocol, split: Split) -> tuple[Rows, Rows]:
-    """A split's training and test rows, preprocessed by what the training rows alone show."""
-    preprocessor = make_preprocessor(protocol).fit(coded(dataset, split.train))
-    return prepared(dataset, split.train, preprocessor), prepared(dataset, split.test, preprocessor)
+def estimator_input(examples: Examples, method: Method) -> np.ndarray:
+    """The features, with the task's code as the last column if the method takes it."""
+    return examples.with_task_column if method.multi_task else examples.rows
 
 
 def fit_arguments(estimator: Any, groups: Any) -> dict[str, Any]:

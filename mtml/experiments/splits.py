@@ -1,7 +1,6 @@
 """Seeded splits that respect tasks, classes and groups, and depend on nothing but their inputs."""
 
 from enum import IntEnum
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.protocol import PER_CLASS, SHARE, Protocol
 from mtml.selection import is_search_score
-from mtml.selection.folds import Layout, deal
+from mtml.selection.folds import Layout, Split, deal
 from mtml.selection.retrieval_folds import (
     CLASS_TURNS,
     deal_for_search,
@@ -22,13 +21,6 @@ from mtml.selection.retrieval_folds import (
 
 LEFT_OUT_TEST_SHARE = 1 / 3
 _GROUPS_TO_SPLIT = 2  # One to train on and one to test.
-
-
-class Split(NamedTuple):
-    """Sorted line numbers of a data set."""
-
-    train: np.ndarray
-    test: np.ndarray
 
 
 class _Stream(IntEnum):

@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from mtml.data.examples import Examples
 from mtml.estimators.preprocessing import Preprocessor
 from mtml.exceptions import NothingToLearnError
-from mtml.experiments.calibration import Refits
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.method import Method
-from mtml.experiments.preparation import Rows, coded, fit_arguments, make_preprocessor, prepared
+from mtml.experiments.preparation import estimator_input, fit_arguments, make_preprocessor, prepared
 from mtml.experiments.protocol import Protocol
+from mtml.experiments.refits import Refits
 from mtml.experiments.splits import estimator_seed, tuning_draws, tuning_splits
 from mtml.experiments.tuning import Choice, Recipe, Validation
 from mtml.numerics.cpu_time import ChargedCache
-from mtml.selection import grid_search
+from mtml.selection import tuner
 from mtml.selection.refitting import Refitter
 from mtml.solver.digest import digest
 
@@ -44,7 +45,7 @@ _bases = ChargedCache[Fitted](MOST_BASES)
 def forget() -> None:
     """Drop what earlier runs left in this process: a user's class may have changed since."""
     _bases.clear()
-    grid_search.forget()
+    tuner.forget()
 
 
 class Training:
@@ -62,34 +63,34 @@ class Training:
         self._refitter = Refitter()
 
     @cached_property
-    def rows(self) -> Rows:
-        return prepared(self.dataset, self.lines, self._preprocessor)
+    def examples(self) -> Examples:
+        """The lines, preprocessed."""
+        return prepared(self.dataset.examples[self.lines], self._preprocessor)
 
     def fit(self, method: Method, given: dict[str, Any]) -> Fitted:
         """Tune what `given` leaves open, and fit. The estimator is valid until the next call."""
-        protocol, rows, groups = self.protocol, self.rows, self.dataset.groups
-        groups = None if groups is None else groups[self.lines]
+        protocol, examples = self.protocol, self.examples
         as_fit = protocol.tuning == "fit"
         seed = protocol.seed if as_fit else self._seed
         recipe = Recipe(method, given, protocol.scoring, seed, protocol.unseen_classes)
         can_pool = self.dataset.label_compatible and len(self.dataset.tasks) > 1
-        with grid_search.remembering(pooled_too=can_pool):
+        with tuner.remembering(pooled_too=can_pool):
             if as_fit:
-                fresh, choice = recipe.configure(rows, groups)
+                fresh, choice = recipe.configure(examples)
             else:
                 choice = self._validation.choose(method, given)
                 fresh = recipe.build(choice.params)
             # A tuned fit starts cold, so that it does not depend on which other methods are run.
-            warm, extra = not (choice.params or as_fit), fit_arguments(fresh, groups)
+            warm, extra = not (choice.params or as_fit), fit_arguments(fresh, examples.groups)
             estimator = self._refitter.fit(
-                fresh, rows.for_method(method), rows.y, warm=warm, **extra
+                fresh, estimator_input(examples, method), examples.labels, warm=warm, **extra
             )
         if method.tunes_itself and hasattr(estimator, "cv_results_"):
             choice = _own_choice(method, estimator, protocol.scoring)
         if method.tunes_for_search and hasattr(estimator, "cv_results_"):
             steps = estimator.best_params_.items()
             choice = Choice({n: v for n, v in steps if getattr(estimator, n) is None})
-        refits = recipe.refits(estimator, rows, groups) if as_fit and method.is_built_in else None
+        refits = recipe.refits(estimator, examples) if as_fit and method.is_built_in else None
         seconds = self._refitter.seconds
         return Fitted(estimator, self._preprocessor, choice, seconds, recipe.seed, refits)
 
@@ -112,16 +113,18 @@ class Training:
         base = _bases.get(key, lambda: without_task.fit(method, given))
         if not len(new):
             return base
-        preprocessor = deepcopy(base.preprocessor).add_task(coded(data, new))
-        rows, estimator = prepared(data, new, preprocessor), deepcopy(base.estimator)
+        preprocessor = deepcopy(base.preprocessor).add_task(data.examples[new].with_task_column)
+        added, estimator = prepared(data.examples[new], preprocessor), deepcopy(base.estimator)
         started = perf_counter()
-        estimator.add_task(rows.X, rows.y)
+        estimator.add_task(added.with_task_column, added.labels)
         seconds = perf_counter() - started
         return replace(base, estimator=estimator, preprocessor=preprocessor, seconds=seconds)
 
     @cached_property
     def _preprocessor(self) -> Preprocessor:
-        return make_preprocessor(self.protocol).fit(coded(self.dataset, self.lines))
+        return make_preprocessor(self.protocol).fit(
+            self.dataset.examples[self.lines].with_task_column
+        )
 
     @cached_property
     def _validation(self) -> Validation:

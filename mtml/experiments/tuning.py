@@ -2,26 +2,34 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
-from mtml.data.examples import codes
+from mtml.data.examples import Examples, codes
+from mtml.estimators.default import MultiTaskClassifier, SameChoices
 from mtml.exceptions import InputError
-from mtml.experiments.calibration import Refits
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.method import Method, Stage
 from mtml.experiments.methods import LOSS_SEARCH, QUICK_LOSS_SEARCH, get_method
-from mtml.experiments.preparation import Rows, prepare
+from mtml.experiments.preparation import prepare
 from mtml.experiments.protocol import Protocol
+from mtml.experiments.refits import RawTable, Refits
 from mtml.experiments.splits import Split, tuning_splits
 from mtml.selection import is_search_score
 from mtml.selection.folds import Layout
-from mtml.selection.grid_search import Fold, best_point, score_grid
-from mtml.selection.retrieval_folds import fold_scorer, require_classes_to_hold_out
+from mtml.selection.retrieval_folds import MOST_QUERIES, require_classes_to_hold_out
 from mtml.selection.scores import ACCURACIES, Scorer, get_score, row_weights
+from mtml.selection.tuner import (
+    FoldInputs,
+    FoldScore,
+    ScorerOnFold,
+    Tuner,
+    WeightedAccuracy,
+    with_task_column,
+)
 
 
 @dataclass
@@ -75,56 +83,46 @@ class Validation:
         params, scoring = {**method.while_tuning, **choice.params, **given}, self.protocol.scoring
         estimator = method.build(params, seed=self.seed, scoring=scoring)
         paths = {method.path(name): values for name, values in grid.items()}
-        scores = score_grid(estimator, paths, self._folds(method))
-        if scoring not in ACCURACIES:
-            scores = scores[~np.isnan(scores).reshape(len(scores), -1).all(axis=1)]
-            if not len(scores):
-                return
-            scores = np.where(np.isnan(scores), -np.inf, scores) / len(scores)
-        best = zip(grid, best_point(scores), strict=True)
-        choice.params |= {name: grid[name][at] for name, at in best}
-        choice.add(method, grid, scores.sum(axis=0), scoring)
+        if (tuned := self._tuner(method).tune(estimator, paths, rule="best")) is not None:
+            choice.params |= {name: tuned.params[method.path(name)] for name in grid}
+            choice.add(method, grid, tuned.scores.mean(axis=0), scoring)
 
     def _values(self, candidates: Any) -> list[Any]:
         if callable(candidates):
-            rows = self._prepared[0][0]
-            candidates = candidates(rows.features, rows.y, rows.task)
+            rows = self._first_training_rows
+            candidates = candidates(rows.rows, rows.labels, rows.tasks)
         return [value.item() if isinstance(value, np.generic) else value for value in candidates]
 
     @cached_property
-    def _prepared(self) -> list[tuple[Rows, Rows]]:
-        return [prepare(self.dataset, self.protocol, split) for split in self.splits]
+    def _first_training_rows(self) -> Examples:
+        examples, (train, test) = self.dataset.examples, self.splits[0]
+        return prepare(examples[train], examples[test], self.protocol)[0]
 
-    def _folds(self, method: Method) -> list[Fold]:
-        """Whose accuracies add up to that of all their predictions together."""
-        tested = np.concatenate([split.test for split in self.splits])
-        weights = row_weights(
-            self.dataset.task_codes[tested],
-            self.dataset.label_codes[tested],
-            balanced=self.protocol.scoring == "balanced_accuracy",
-        )
-        shares = np.split(weights, np.cumsum([len(split.test) for split in self.splits]))
-        return [
-            Fold(
-                (train.for_method(method), train.y),
-                (test.for_method(method), test.y),
-                share,
-                self._scorer(split.test),
-            )
-            for (train, test), share, split in zip(
-                self._prepared, shares, self.splits, strict=False
-            )
-        ]
+    def _tuner(self, method: Method) -> Tuner:
+        inputs = partial(_fold_inputs, self.protocol, method.multi_task)
+        return Tuner(self.dataset.examples, self.splits, self._score(), inputs)
 
-    def _scorer(self, tested: np.ndarray) -> Scorer | None:
+    def _score(self) -> FoldScore:
         data, name = self.dataset, str(self.protocol.scoring)
-        if name in ACCURACIES:
-            return None
-        if is_search_score(name) and self.protocol.tuning == "cv":
-            return fold_scorer(name, data.layout, tested)
-        return Scorer(
-            name, data.label_compatible, data.task_codes[tested], data.group_codes[tested]
+        if name not in ACCURACIES:
+            is_sampled = is_search_score(name) and self.protocol.tuning == "cv"
+            most_queries = MOST_QUERIES if is_sampled else None
+            return ScorerOnFold(Scorer(name, data.label_compatible), most_queries)
+        # The folds' predictions are scored together, since one fold may lack a class.
+        tested, weights = np.concatenate([test for _, test in self.splits]), np.zeros(len(data.X))
+        weights[tested] = row_weights(
+            data.task_codes[tested], data.label_codes[tested], balanced=name == "balanced_accuracy"
         )
+        return WeightedAccuracy.over(self.splits, weights)
+
+
+def _fold_inputs(
+    protocol: Protocol, takes_tasks: bool, training: Examples, held_out: Examples
+) -> FoldInputs:
+    training, held_out = prepare(training, held_out, protocol)
+    if takes_tasks:
+        return with_task_column(training, held_out)
+    return FoldInputs(training.rows, training.labels, held_out.rows, held_out.labels)
 
 
 @dataclass(frozen=True)
@@ -137,7 +135,7 @@ class Recipe:
     seed: int = 0
     unseen_classes: bool = False
 
-    def configure(self, rows: Rows, groups: Any = None) -> tuple[Any, Choice]:
+    def configure(self, examples: Examples) -> tuple[Any, Choice]:
         """An unfitted estimator, tuned on these rows or tuning itself in `fit`."""
         method, params = self.method, dict(self.params)
         method.check(params)
@@ -149,9 +147,9 @@ class Recipe:
             params.pop("warm_start", None)
             method = replace(method, estimator=estimator, fixed={**method.fixed, **fixed})
             # Seed 0 deals the rows in their order, as the estimator does by default.
-            params |= {"scoring": self._scorer(rows), "random_state": self.seed or None}
+            params |= {"scoring": self._scorer(examples), "random_state": self.seed or None}
             return method.build(params), Choice()
-        choice = self._validation(rows, groups).choose(method, params) if tuned else Choice()
+        choice = self._validation(examples).choose(method, params) if tuned else Choice()
         return self.build(choice.params), choice
 
     def build(self, chosen: Mapping[str, Any]) -> Any:
@@ -159,10 +157,10 @@ class Recipe:
         aim: dict[str, Any] = {"scoring": self.scoring, "unseen_classes": self.unseen_classes}
         return self.method.build({**chosen, **self.params}, seed=self.seed, **aim)
 
-    def check_scoring(self, rows: Rows, groups: Any = None) -> None:
+    def check_scoring(self, examples: Examples) -> None:
         """Refuse a score that the method or the labels cannot have."""
         if self.unseen_classes:
-            require_classes_to_hold_out(Layout.of(rows.task, rows.y))
+            require_classes_to_hold_out(Layout.of_examples(examples))
         if self.scoring is None:
             return
         score = get_score(self.scoring)
@@ -176,35 +174,42 @@ class Recipe:
                 f"{self.method.name} is tuned for search, not for {score.name}; choose another "
                 "method, or a scoring such as map"
             )
-        score.check_labels(rows.y, rows.task, groups)
+        score.check_labels(examples.labels, examples.tasks, examples.groups)
 
-    def refits(self, fitted: Any, rows: Rows, groups: Any = None) -> Refits:
+    def refits(self, fitted: Any, examples: Examples, table: RawTable | None = None) -> Refits:
         """Rough refits of what was fitted on these rows, with the values that it has chosen."""
-        if self.method.tunes_itself and hasattr(fitted, "gamma0_"):
+        if isinstance(fitted, MultiTaskClassifier):
+            fitted = SameChoices.of(fitted)
+        elif self.method.tunes_itself and hasattr(fitted, "cv_results_"):
             chosen = {"gamma": fitted.gamma_, "gamma0": fitted.gamma0_}
             fitted = self.method.build({**self.params, **chosen}, seed=self.seed)
-        if self.method.tunes_for_search:
+        elif self.method.tunes_for_search:
             fitted = clone(fitted).set_params(**fitted.best_params_)
-        return Refits(fitted, _as_table(rows.for_method(self.method), rows, groups), self.seed)
+        return Refits(self.method, fitted, _as_dataset(examples), self.seed, table)
 
-    def _scorer(self, rows: Rows) -> Scorer | str | None:
+    def _scorer(self, examples: Examples) -> Scorer | str | None:
         if self.scoring is None or self.scoring in ACCURACIES:
             return self.scoring
-        return Scorer(self.scoring, _as_table(rows.features, rows, None).label_compatible)
+        return Scorer(self.scoring, examples.shares_labels)
 
-    def _validation(self, rows: Rows, groups: Any) -> Validation:
-        dataset = _as_table(rows.features, rows, groups)
+    def _validation(self, examples: Examples) -> Validation:
+        dataset = _as_dataset(examples)
         protocol = Protocol(
             seed=self.seed, tuning="cv", scoring=self.scoring, unseen_classes=self.unseen_classes
         )
-        splits = tuning_splits(dataset, protocol, np.arange(len(rows.y)), self.seed)
+        splits = tuning_splits(dataset, protocol, np.arange(len(examples)), self.seed)
         return Validation(dataset, protocol, splits, self.seed)
 
 
-def _as_table(X: np.ndarray, rows: Rows, groups: Any) -> Dataset:
-    """Only the order of the names may count, so that a part of a table tunes like a table."""
-    columns = (None if c is None else _sortable(c) for c in (rows.y, rows.task, groups))
-    return Dataset("table", X, *columns)  # type: ignore[arg-type]
+def _as_dataset(examples: Examples) -> Dataset:
+    """Only the order of the codes may count, so that a part of a table tunes like a table."""
+    return Dataset(
+        "table",
+        examples.rows,
+        y=_sortable(examples.labels),
+        task=_sortable(examples.tasks),
+        groups=None if examples.groups is None else _sortable(examples.groups),
+    )
 
 
 def _sortable(column: np.ndarray) -> np.ndarray:

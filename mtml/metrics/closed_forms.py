@@ -1,5 +1,7 @@
 """Metrics that need no solver."""
 
+from typing import NamedTuple
+
 import numpy as np
 from sklearn.covariance import ledoit_wolf_shrinkage, shrunk_covariance
 from sklearn.utils import gen_batches
@@ -24,18 +26,48 @@ def principal_axes(centred: Array) -> tuple[Array, Array]:
     return sizes, centred.T @ (vectors / np.sqrt(sizes)) if is_wide else vectors
 
 
-def task_offsets(known: Examples) -> Array:
+def task_offsets(examples: Examples) -> Array:
     """How far (T, d) each task lies from the class means of all, shrunk by what may be chance."""
-    rows, offsets = known.rows, np.zeros((known.n_tasks, known.rows.shape[1]))
+    rows, offsets = examples.rows, np.zeros((examples.n_tasks, examples.rows.shape[1]))
     for _ in range(3):
-        classes = means_by(rows - offsets[known.tasks], known.labels)
-        offsets = means_by(rows - classes[known.labels], known.tasks, known.n_tasks)
-    residuals = rows - means_by(rows, known.strata)[known.strata]
-    noise = np.vdot(residuals, residuals) / max(len(rows) - known.strata.max() - 1, 1)
-    sizes = np.bincount(known.tasks, minlength=known.n_tasks)
+        classes = means_by(rows - offsets[examples.tasks], examples.labels)
+        offsets = means_by(rows - classes[examples.labels], examples.tasks, examples.n_tasks)
+    residuals = rows - means_by(rows, examples.strata)[examples.strata]
+    noise = np.vdot(residuals, residuals) / max(len(rows) - examples.strata.max() - 1, 1)
+    sizes = np.bincount(examples.tasks, minlength=examples.n_tasks)
     chance = noise / np.maximum(sizes, 1)
     real = max((np.square(offsets).sum(axis=1) - chance)[sizes > 0].mean(), 0)
     return offsets * (real / (real + chance + 1e-300))[:, None]
+
+
+class WithinClass(NamedTuple):
+    """Rows less their class's mean, and how many of these are independent."""
+
+    residuals: Array
+    freedom: int
+
+    def shrinkage(self) -> float:
+        """Ledoit and Wolf's share, raised because their rule takes all rows for independent."""
+        share = ledoit_wolf_shrinkage(self.residuals, assume_centered=True)
+        return float(share * len(self.residuals) / self.freedom)
+
+
+def within_class_residuals(rows: Array, classes: Array) -> WithinClass:
+    return WithinClass(rows - means_by(rows, classes)[classes], len(rows) - len(np.unique(classes)))
+
+
+def within_class_prior(rows: Array, strata: Array) -> Array:
+    """The inverse of the covariance within `strata`, shrunk by the Ledoit-Wolf rule."""
+    has_others = np.bincount(strata)[strata] > 1
+    if not has_others.any():
+        return np.eye(rows.shape[1])
+    within = within_class_residuals(rows[has_others], strata[has_others])
+    if not within.residuals.any():
+        return np.eye(rows.shape[1])
+    shrinkage = np.clip(within.shrinkage(), 1e-3, 1)
+    values, vectors = np.linalg.eigh(gram(within.residuals) / within.freedom)
+    values = np.where(values > 1e-12 * values[-1], values, 0)
+    return compose(1 / ((1 - shrinkage) * values + shrinkage * values.mean()), vectors)
 
 
 def whitening(rows: Array, labels: Array, shrinkage: float | None = None) -> Array:

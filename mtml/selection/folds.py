@@ -7,10 +7,17 @@ import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
 
-from mtml.data.examples import codes, count_rows, joint_codes, positions_by, share_labels
+from mtml.data.examples import Examples, codes, count_rows, joint_codes, positions_by, share_labels
 from mtml.data.tasks import TaskColumn, read_tasks
 from mtml.exceptions import InputError
 from mtml.numerics.linalg import Array
+
+
+class Split(NamedTuple):
+    """The positions of the rows to train on, and of those that are held out."""
+
+    train: Array
+    test: Array
 
 
 class Layout(NamedTuple):
@@ -24,6 +31,12 @@ class Layout(NamedTuple):
     def of(cls, tasks: Any, classes: Any, groups: Any = None) -> "Layout":
         own = np.arange(len(tasks)) if groups is None else codes(column_or_1d(groups))
         return cls(codes(tasks), codes(column_or_1d(classes)), own)
+
+    @classmethod
+    def of_examples(cls, examples: Examples) -> "Layout":
+        """A target that is a number has no classes to spread, so its rows count as one class."""
+        classes = examples.labels if examples.n_classes else np.zeros(len(examples), int)
+        return cls.of(examples.tasks, classes, examples.groups)
 
     def part(self, lines: Array) -> "Layout":
         """Of those rows, with codes of its own."""
@@ -82,6 +95,21 @@ def deal(
     return folds
 
 
+def stratified_splits(examples: Examples, n_folds: int, seed: int | None) -> list[Split]:
+    """Folds in which each labelled row is held out once. Without a seed, they follow the rows.
+
+    A row without a label is never held out. It is trained on, unless its group is held out.
+    """
+    labelled = np.flatnonzero(examples.is_labelled)
+    layout, groups = Layout.of_examples(examples[labelled]), examples.row_groups
+    ranks = np.arange(layout.n_groups)
+    if seed is not None:
+        ranks = np.random.default_rng(seed).permutation(ranks)
+    folds = deal(layout, n_folds, ranks, by_size=examples.groups is not None)
+    tests = [labelled[own] for _, own in positions_by(folds)]
+    return [Split(np.flatnonzero(~np.isin(groups, groups[test])), test) for test in tests]
+
+
 def _lopsidedness(layout: Layout, folds: Array, n_folds: int) -> float:
     """By how much classes have more than twice the rows in one fold that they have in another."""
     counts = count_rows(folds, layout.classes, (n_folds, layout.classes.max() + 1))
@@ -92,7 +120,11 @@ def _lopsidedness(layout: Layout, folds: Array, n_folds: int) -> float:
 
 
 def _balance(layout: Layout, n_folds: int, ranks: Array, *, by_class: bool) -> Array:
-    """Each group to the fold with least of its strata, then tasks, (classes,) and rows."""
+    """Give each group to the fold that has the fewest rows of its task and class.
+
+    Ties go to the fold with the fewest rows of its task, then with `by_class` of its class, and
+    then to the smallest fold. With `by_class`, the groups of the rarest classes choose first.
+    """
     groups, class_sizes = (
         [rows for _, rows in positions_by(layout.groups)],
         np.bincount(layout.classes),
@@ -100,8 +132,10 @@ def _balance(layout: Layout, n_folds: int, ranks: Array, *, by_class: bool) -> A
     strata = layout.strata
     # Each level's codes, and what a row that is already there counts.
     levels = [(strata, 1 / np.bincount(strata)[strata]), (layout.tasks, np.ones(len(strata)))]
-    levels += [(layout.classes, 1 / class_sizes[layout.classes])] * by_class
-    rarest = [class_sizes[layout.classes[rows]].min() * by_class for rows in groups]
+    rarest = [0] * len(groups)
+    if by_class:
+        levels.append((layout.classes, 1 / class_sizes[layout.classes]))
+        rarest = [class_sizes[layout.classes[rows]].min() for rows in groups]
     counts = [np.zeros((n_folds, level.max() + 1)) for level, _ in levels]
     folds, sizes = np.empty_like(strata), np.zeros(n_folds)
     for group in np.lexsort((ranks, -np.bincount(layout.groups), np.array(rarest))):
@@ -158,11 +192,36 @@ class TaskStratifiedKFold(BaseCrossValidator):
         self.random_state = random_state
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
-        """The number of folds."""
+        """Give the number of folds.
+
+        Parameters
+        ----------
+        X, y, groups
+            Ignored. scikit-learn passes them.
+
+        Returns
+        -------
+        int
+        """
         return self.n_splits
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
-        """The positions of each fold's training and test rows."""
+        """Split the rows into folds.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n, d)
+            The rows, with their task column.
+        y : array of shape (n,)
+            Each row's class.
+        groups : array of shape (n,), optional
+            Rows with the same value, such as one patient's, stay in one fold.
+
+        Yields
+        ------
+        train, test : ndarray
+            The positions of one fold's training rows and test rows.
+        """
         if y is None:
             raise InputError("TaskStratifiedKFold needs the labels: call split(X, y).")
         check_consistent_length(X, y, groups)

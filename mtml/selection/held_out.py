@@ -10,10 +10,10 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from mtml.data.examples import positions_by
-from mtml.data.tasks import dense
+from mtml.data.tasks import dense, take_rows
 from mtml.numerics.linalg import Array
 
-_BY_ROW = ("labels", "tasks", "predicted", "probabilities", "decisions", "groups", "X")
+_BY_ROW = ("labels", "tasks", "predicted", "probabilities", "decisions", "groups")
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,7 @@ class HeldOut:
         for task, own in positions_by(self.tasks):
             columns = ((name, getattr(self, name)) for name in _BY_ROW)
             part = replace(self, **{name: c[own] for name, c in columns if c is not None})
+            part = part if self.X is None else replace(part, X=take_rows(self.X, own))
             yield task, part if self.shares_labels else part._over_own_classes()
 
     def _over_own_classes(self) -> Self:

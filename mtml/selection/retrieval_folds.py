@@ -6,9 +6,8 @@ from mtml.data.examples import joint_codes, positions_by
 from mtml.exceptions import InputError
 from mtml.numerics.linalg import Array
 from mtml.selection import ACROSS
-from mtml.selection.folds import Layout, deal
+from mtml.selection.folds import Layout, Split, deal
 from mtml.selection.retrieval import Search
-from mtml.selection.scores import Scorer
 
 #: One class in so many is held out at a time. Search wants large folds, so there are as few.
 CLASS_TURNS = FOLDS = 3
@@ -36,7 +35,7 @@ def can_hold_out_classes(layout: Layout) -> bool:
 def _dealt_apart(layout: Layout) -> list[Array]:
     """All classes, or each task's own, where there are enough to hold some out."""
     first = np.unique(layout.classes, return_index=True)[1]
-    homes = layout.tasks[first] * (not layout.shares_labels)
+    homes = np.zeros_like(first) if layout.shares_labels else layout.tasks[first]
     return [own for _, own in positions_by(homes) if len(own) >= 4]
 
 
@@ -71,7 +70,9 @@ def deal_for_search(name: str, layout: Layout, n_folds: int, ranks: Array) -> Ar
     apart = Search(layout.tasks, joint_codes(layout.classes, folds), layout.groups, across)
     if 2 * np.count_nonzero(apart.matches) > np.count_nonzero(Search(*layout, across).matches):
         return folds
-    layout, firsts = layout._replace(tasks=layout.tasks * (not across)), np.arange(len(ranks))
+    if across:
+        layout = layout._replace(tasks=np.zeros_like(layout.tasks))
+    firsts = np.arange(len(ranks))
     for groups in layout.stratified_groups(ranks):
         firsts[groups] = groups[np.arange(len(groups)) // 2 * 2]
     kept, twos = np.unique(firsts, return_inverse=True)
@@ -80,7 +81,7 @@ def deal_for_search(name: str, layout: Layout, n_folds: int, ranks: Array) -> Ar
 
 def search_splits(
     name: str, layout: Layout, rng: np.random.RandomState, *, unseen_classes: bool
-) -> list[tuple[Array, Array]]:
+) -> list[Split]:
     """Training and held-out rows to tune on. Classes are held out only if there are enough."""
     places = deal_for_search(name, layout, FOLDS, rng.permutation(layout.n_groups))
     splits = [(np.flatnonzero(places != at), np.flatnonzero(places == at)) for at in range(FOLDS)]
@@ -91,13 +92,9 @@ def search_splits(
             for turn, (_, test) in enumerate(splits)
         ]
     # Neither ties nor the choice of queries may go by the order of the table.
-    return [(train, rng.permutation(test)) for train, test in splits if len(train) and len(test)]
-
-
-def fold_scorer(name: str, layout: Layout, tested: Array) -> Scorer:
-    """For the held-out rows of one of `search_splits`."""
-    queries = np.arange(min(len(tested), MOST_QUERIES))
-    return Scorer(name, layout.shares_labels, layout.tasks[tested], layout.groups[tested], queries)
+    return [
+        Split(train, rng.permutation(test)) for train, test in splits if len(train) and len(test)
+    ]
 
 
 def sample_of_classes(classes: Array, most: int, rng: np.random.RandomState) -> Array:

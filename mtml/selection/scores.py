@@ -166,14 +166,6 @@ class Scorer:
         return digest(self.name, self.shares_labels, self.tasks, self.groups, self.queries)
 
 
-def for_fold(scorer: Any, groups: Any, tested: Array) -> Any:
-    """A scorer of search is told the groups of the rows `tested`. Others stay as they are."""
-    if not (isinstance(scorer, Scorer) and is_search_score(scorer.name)):
-        return scorer
-    groups = None if groups is None else codes(np.asarray(groups))[tested]
-    return replace(scorer, shares_labels=bool(scorer.shares_labels), groups=groups)
-
-
 def class_weights(tested: Array, *, balanced: bool) -> Array:
     """What one row counts in its task's score, from the rows tested by task and class."""
     if balanced:

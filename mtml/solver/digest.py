@@ -1,6 +1,9 @@
 """Names for problems, under which checkpoints and remembered results are kept."""
 
 import hashlib
+from dataclasses import fields, is_dataclass
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -19,7 +22,19 @@ def digest(*parts: Any) -> str:
             state.update(digest(*part.items() if isinstance(part, dict) else part).encode())
         elif hasattr(part, "identity"):
             state.update(part.identity().encode())
+        elif isinstance(part, partial):
+            state.update(digest(part.func, part.args, part.keywords).encode())
+        elif isinstance(part, FunctionType) and _is_ours_by_name(part):
+            state.update(f"|{part.__module__}.{part.__qualname__}|".encode())
+        elif is_dataclass(part) and not isinstance(part, type):
+            values = [getattr(part, field.name) for field in fields(part)]
+            state.update(digest(type(part), values).encode())
         else:
             whole = np.asarray(part).tolist() if hasattr(part, "shape") else part
             state.update(f"|{whole!r}|".encode())
     return state.hexdigest()
+
+
+def _is_ours_by_name(function: FunctionType) -> bool:
+    """A lambda or a user's function may change under its name, so those go by their address."""
+    return function.__module__.startswith("mtml.") and "<" not in function.__qualname__

@@ -17,8 +17,9 @@ from mtml import InputError
 from mtml.baselines.forest import RandomForest
 from mtml.baselines.linear import TaskLDA, TaskLogisticRegression
 from mtml.baselines.nca import NCA
-from mtml.baselines.neighbors import EuclideanNeighbors, UniqueTaskLMNN, WhitenedNeighbors
+from mtml.baselines.neighbors import UniqueTaskLMNN, WhitenedNeighbors
 from mtml.baselines.svm import LibSVC
+from mtml.estimators.euclidean import EuclideanNeighbors
 from mtml.experiments.methods import get_method, method_names
 from mtml_storage import load_model, save_model
 

@@ -1,9 +1,9 @@
 """The Prefect flow that fits one estimator, with its tasks or its folds fanned out over Dask."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mtml.solver import solving
 from mtml.solver.context import current
@@ -16,6 +16,7 @@ from mtml_storage.store.locations import Target
 if TYPE_CHECKING:
     from distributed import Client
 
+Result = TypeVar("Result")
 CHECKPOINT_SECONDS = 10.0
 
 
@@ -35,41 +36,53 @@ def fit_on_cluster(
     metric. Cross-validation fans out whole folds instead. With a `checkpoint` store, the same call
     goes on after a crash; the store is removed once the fit is done.
     """
+    extra = {} if groups is None else {"groups": groups}
+    run_on_cluster(
+        lambda: estimator.fit(X, y, **extra),
+        {"estimator": type(estimator).__name__, "rows": len(X)},
+        workers=workers,
+        scheduler=scheduler,
+        checkpoint=checkpoint,
+    )
+    return estimator
+
+
+def run_on_cluster(
+    work: Callable[[], Result],
+    parameters: Mapping[str, Any],
+    *,
+    workers: int | None,
+    scheduler: str | None,
+    checkpoint: Target | None,
+) -> Result:
+    """Lend the fits in `work` a cluster and a checkpoint, in a flow that shows `parameters`."""
     check_choice(workers, scheduler)
     callbacks = {"on_round": current().on_round, "on_progress": current().on_progress}
-    extra = {} if groups is None else {"groups": groups}
     opened = open_checkpoints(checkpoint, CHECKPOINT_SECONDS) if checkpoint else nullcontext()
 
     with opened as saved:
 
-        def fit(client: "Client") -> None:
+        def fit(client: "Client") -> Result:
             from mtml_flows.fit.executor import LOST, DaskExecutor
+            from mtml_flows.fit.jobs import map_jobs
 
-            executor, map_fits = DaskExecutor(client), partial(_map_fits, client)
+            executor, map_fits = DaskExecutor(client), partial(map_jobs, client)
             try:
                 with solving(executor=executor, map_fits=map_fits, checkpoint=saved, **callbacks):
-                    estimator.fit(X, y, **extra)
+                    return work()
             except (TasksLostError, *LOST) as error:
                 raise ConnectionError(
                     f"the Dask cluster keeps losing the fit ({error}). Check its workers and "
                     "their memory, then run the same command again"
                 ) from error
 
-        run_flow(
+        result = run_flow(
             "mtml-fit",
             lambda client: step("fit", lambda: fit(client)),
             workers=workers,
             scheduler=scheduler,
-            parameters={"estimator": type(estimator).__name__, "rows": len(X)},
+            parameters=parameters,
         )
         if saved is not None:
             saved.discard()
-    return estimator
-
-
-def _map_fits(
-    client: "Client", function: Callable[[Any], Any], fits: Iterable[Any]
-) -> Iterator[Any]:
-    # Inside a partial, Dask leaves an argument as it is instead of searching it for tasks.
-    futures = [client.submit(partial(function, fit), pure=False) for fit in fits]
-    return (future.result() for future in futures)
+    return result

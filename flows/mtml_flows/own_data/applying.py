@@ -47,12 +47,12 @@ class Application:
 
         def compute(rows: Rows) -> Columns:
             prepared = self._prepare(rows)
-            columns = {"prediction": self.model.classify(prepared)}
+            shares = self.model.probabilities(prepared) if probabilities else None
+            columns = {"prediction": self.model.classify(prepared, shares)}
             self._score(rows, columns["prediction"])
-            if probabilities:
+            if shares is not None:
                 names = [f"probability_{label}" for label in self.model.classes_]
-                shares = self.model.probabilities(prepared).round(12)
-                columns |= dict(zip(names, shares.T, strict=True))
+                columns |= dict(zip(names, shares.round(12).T, strict=True))
             return columns | (self._explanation(prepared, explain) if explain else {})
 
         return compute

@@ -4,13 +4,14 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
+from mtml.data.examples import Examples, group_codes
 from mtml.estimators.preprocessing import Preprocessor
-from mtml.experiments.preparation import Rows, fit_arguments
+from mtml.experiments.preparation import estimator_input, fit_arguments, prepared
+from mtml.experiments.refits import RawTable
 from mtml.experiments.tuning import Recipe
 from mtml.solver import solving
 from mtml.solver.progress import Progress
@@ -31,37 +32,45 @@ class Cluster:
 def fit_table(
     data: TableData, recipe: Recipe, steps: Preprocessor, cluster: Cluster | None = None
 ) -> TableModel:
+    """Preprocess, tune, fit and check on held-out rows, all on the cluster if there is one."""
     tasks, codes = np.unique(data.tasks, return_inverse=True)
-    coded = np.column_stack([data.X, codes])
-    preprocessor = clone(steps).set_params(task_column=-1).set_output(transform="default")
-    preprocessor.fit(coded)
-    prepared = preprocessor.transform(coded)
-    rows, columns = Rows(prepared, data.labels), slice(None if recipe.method.multi_task else -1)
-    recipe.check_scoring(rows, data.groups)
-    estimator, _ = recipe.configure(rows, data.groups)
-    estimator = _fit(estimator, prepared[:, columns], data, cluster)
-    refits = recipe.refits(estimator, rows, data.groups)
-    return TableModel(
-        recipe.method.name,
-        data.schema,
-        tasks.tolist(),
-        preprocessor,
-        estimator,
-        _spread(preprocessor, coded, prepared),
-        data.origins,
-        refits.sharpness,
-        data.notes,
-        importance=refits.importance(coded, lambda X: preprocessor.transform(X)[:, columns]),
+    classes, labels = np.unique(data.labels, return_inverse=True)
+    raw = Examples(
+        data.X,
+        labels=labels,
+        tasks=codes,
+        n_classes=len(classes),
+        n_tasks=len(tasks),
+        groups=group_codes(data.groups, data.X),
     )
+    preprocessor = clone(steps).set_params(task_column=-1).set_output(transform="default")
+    examples = prepared(raw, preprocessor.fit(raw.with_task_column))
+    recipe.check_scoring(examples)
 
+    def fit() -> TableModel:
+        estimator, _ = recipe.configure(examples)
+        extra = fit_arguments(estimator, examples.groups)
+        estimator.fit(estimator_input(examples, recipe.method), data.labels, **extra)
+        refits = recipe.refits(estimator, examples, RawTable(raw.with_task_column, preprocessor))
+        return TableModel(
+            method=recipe.method.name,
+            schema=data.schema,
+            tasks=tasks.tolist(),
+            preprocessor=preprocessor,
+            estimator=estimator,
+            spread=_spread(preprocessor, raw, examples),
+            origins=data.origins,
+            distance_power=refits.distance_power,
+            notes=data.notes,
+            importance=refits.importance,
+        )
 
-def _fit(estimator: Any, rows: np.ndarray, data: TableData, cluster: Cluster | None) -> Any:
-    extra = fit_arguments(estimator, data.groups)
     if cluster is None:
-        return estimator.fit(rows, data.labels, **extra)
-    from mtml_flows.fit import fit_on_cluster
+        return fit()
+    from mtml_flows.fit.flow import run_on_cluster
 
-    return fit_on_cluster(estimator, rows, data.labels, **extra, **vars(cluster))
+    parameters = {"estimator": recipe.method.name, "rows": len(examples)}
+    return run_on_cluster(fit, parameters, **vars(cluster))
 
 
 @contextmanager
@@ -86,7 +95,7 @@ def solver_progress() -> Iterator[None]:
             yield
 
 
-def _spread(preprocessor: Preprocessor, coded: np.ndarray, prepared: np.ndarray) -> np.ndarray:
+def _spread(preprocessor: Preprocessor, raw: Examples, examples: Examples) -> np.ndarray:
     if preprocessor.pca is not None:
-        prepared = clone(preprocessor).set_params(pca=None).fit_transform(coded)
-    return prepared[:, :-1].std(axis=0)
+        examples = prepared(raw, clone(preprocessor).set_params(pca=None).fit(raw.with_task_column))
+    return examples.rows.std(axis=0)

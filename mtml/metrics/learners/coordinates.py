@@ -5,13 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from sklearn.covariance import ledoit_wolf_shrinkage
 from sklearn.neighbors import radius_neighbors_graph
 
 from mtml.data.neighbors import nearest
 from mtml.numerics.linalg import (
     Array,
-    compose,
     gram,
     multiple_of_identity,
     symmetric,
@@ -159,20 +157,3 @@ def _level_groups(heights: Array, targets: Array) -> tuple[Array, float]:
     levels = heights[np.unique(groups, return_index=True)[1]]
     distances, _ = nearest(levels, levels, 1, exclude_self=True)
     return groups, float(distances.min()) if distances.size else 1.0
-
-
-def within_class_prior(rows: Array, strata: Array) -> Array:
-    """The inverse of the covariance within `strata`, shrunk by the Ledoit-Wolf rule."""
-    counts = np.bincount(strata)
-    means = np.zeros((len(counts), rows.shape[1]))
-    np.add.at(means, strata, rows / counts[strata, None])
-    residuals = (rows - means[strata])[counts[strata] > 1]
-    if not residuals.any():
-        return np.eye(rows.shape[1])
-    freedom = len(rows) - np.count_nonzero(counts)
-    # The rule takes the residuals for independent, and they are fewer than they look.
-    shrinkage = ledoit_wolf_shrinkage(residuals, assume_centered=True) * len(residuals) / freedom
-    shrinkage = np.clip(shrinkage, 1e-3, 1)
-    values, vectors = np.linalg.eigh(gram(residuals) / freedom)
-    values = np.where(values > 1e-12 * values[-1], values, 0)
-    return compose(1 / ((1 - shrinkage) * values + shrinkage * values.mean()), vectors)

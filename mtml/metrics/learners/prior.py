@@ -6,7 +6,7 @@ import numpy as np
 
 from mtml.data.examples import Examples
 from mtml.exceptions import InputError
-from mtml.metrics.learners.coordinates import within_class_prior
+from mtml.metrics.closed_forms import within_class_prior
 from mtml.numerics.linalg import Array, symmetric
 
 

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from mtml.estimators.base import Estimator
-from mtml.estimators.released import upgraded
 from mtml.exceptions import InputError
-from mtml_storage.models.classes import OURS, find_class, stored_module
+from mtml_storage.models.forms import FORMS, OURS, find_class, stored_name
+from mtml_storage.models.migrations import FORMS_SINCE, StoredObject, upgrade_object, upgrade_tree
 
 _KEPT = re.compile(r"[^_].*_|_sklearn_output_config")  # other private attributes are caches
 # Parameters that name a folder, from which a later fit would unpickle.
@@ -80,20 +79,21 @@ class Packer:
         if any(value is number for number in (float, int, np.float64, np.float32, np.int64)):
             return {"is": "number_type", "value": np.dtype(value).str}
         kind = type(value)
-        if (module := stored_module(kind)) is None:
+        if (found := stored_name(kind)) is None:
             raise UnsavableError(
                 f"a model that holds a {kind.__name__} cannot be saved; stores hold mtml's "
                 "estimators, and Pipelines of them with scikit-learn's transformers (of a "
                 "search, save best_estimator_)"
             )
-        node = {"is": "object", "module": module, "class": kind.__name__}
-        if module == OURS and isinstance(value, BaseEstimator):
-            params = {k: self._parameter(k, v) for k, v in value.get_params(deep=False).items()}
-            fitted = {name: item for name, item in vars(value).items() if _KEPT.fullmatch(name)}
-            return node | {"params": params, "state": self._fields(fitted)}
-        names = [field.name for field in fields(value)] if is_dataclass(value) else vars(value)
-        state = {name: None if name in _PATHS else vars(value)[name] for name in names}
-        return node | {"state": self._fields(state)}
+        module, name = found
+        node: dict[str, Any] = {"is": "object", "module": module, "class": name}
+        if module != OURS:
+            state = {key: None if key in _PATHS else item for key, item in vars(value).items()}
+            return node | {"state": self._fields(state)}
+        if isinstance(value, BaseEstimator):
+            params = value.get_params(deep=False)
+            node["params"] = {key: self._parameter(key, item) for key, item in params.items()}
+        return node | {"state": self._fields(_in_stored_form(name, value))}
 
     def _fields(self, values: dict[str, Any]) -> dict[str, Any]:
         return {name: self.pack(value) for name, value in values.items()}
@@ -110,49 +110,83 @@ class Packer:
             return f"unsaved {type(value).__name__}"
 
 
-def unpack(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    """The value that `Packer.pack` made this node of."""
-    if isinstance(node, list):
-        return [unpack(item, arrays) for item in node]
-    if not isinstance(node, dict):
-        return node
-    items = unpack(node.get("items"), arrays)
-    match node["is"]:
-        case "scalar":
-            return np.dtype(node["dtype"]).type(unpack(node["value"], arrays))
-        case "float":
-            return float(node["value"])
-        case "array":
-            return np.asarray(arrays[node["name"]], dtype=node["dtype"], order=node["order"])
-        case "objects":
-            return np.fromiter(items, dtype=object, count=len(items)).reshape(node["shape"])
-        case "tuple":
-            return tuple(items)
-        case "dict":
-            return dict(items)
-        case "slice":
-            return slice(*items)
-        case "dtype":
-            return np.dtype(node["value"])
-        case "number_type":
-            return np.dtype(node["value"]).type
-        case "random_state":
-            generator = np.random.RandomState()
-            generator.set_state(unpack(node["state"], arrays))
-            return generator
-        case "object":
-            return _build(node, arrays)
-    raise InputError(f"the model holds a {node['is']!r}, which needs a newer mtml")
+def _in_stored_form(name: str, value: Any) -> dict[str, Any]:
+    """The state of one of our objects, under its stored names."""
+    if isinstance(value, BaseEstimator):
+        attributes = [attribute for attribute in vars(value) if _KEPT.fullmatch(attribute)]
+    else:
+        attributes = [field.name for field in fields(value)] if is_dataclass(value) else vars(value)
+    stored = {attribute: key for key, attribute in FORMS[name].attributes.items()}
+    if lacking := sorted(set(attributes) - stored.keys()):
+        raise UnsavableError(
+            f"this {name} has the attribute {lacking[0]!r}, which is not part of its stored form; "
+            "delete the attribute, or add it in mtml_storage/models/forms.py"
+        )
+    return {stored[attribute]: getattr(value, attribute) for attribute in attributes}
 
 
-def _build(node: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Any:
-    kind = find_class(node["module"], node["class"])
-    if "params" in node:
-        # Through the constructor, so that a parameter added by a later release has its default.
-        built = kind(**{name: unpack(value, arrays) for name, value in node["params"].items()})
+class Unpacker:
+    """Turns what a `Packer` made back into values, migrating those of an older format."""
+
+    def __init__(self, arrays: Mapping[str, np.ndarray], format_version: int) -> None:
+        self._arrays, self._is_old = arrays, format_version < FORMS_SINCE
+
+    def restore(self, tree: dict[str, Any]) -> Any:
+        return self._unpack(upgrade_tree(tree) if self._is_old else tree)
+
+    def _unpack(self, node: Any) -> Any:
+        if isinstance(node, list):
+            return [self._unpack(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        items = self._unpack(node.get("items"))
+        match node["is"]:
+            case "scalar":
+                return np.dtype(node["dtype"]).type(self._unpack(node["value"]))
+            case "float":
+                return float(node["value"])
+            case "array":
+                array = self._arrays[node["name"]]
+                return np.asarray(array, dtype=node["dtype"], order=node["order"])
+            case "objects":
+                return np.fromiter(items, dtype=object, count=len(items)).reshape(node["shape"])
+            case "tuple":
+                return tuple(items)
+            case "dict":
+                return dict(items)
+            case "slice":
+                return slice(*items)
+            case "dtype":
+                return np.dtype(node["value"])
+            case "number_type":
+                return np.dtype(node["value"]).type
+            case "random_state":
+                generator = np.random.RandomState()
+                generator.set_state(self._unpack(node["state"]))
+                return generator
+            case "object":
+                params = self._fields(node["params"]) if "params" in node else None
+                state = self._fields(node["state"])
+                stored = StoredObject(node["module"], node["class"], params, state)
+                return _build(upgrade_object(stored) if self._is_old else stored)
+        raise InputError(f"the model holds a {node['is']!r}, which needs a newer mtml")
+
+    def _fields(self, nodes: dict[str, Any]) -> dict[str, Any]:
+        return {name: self._unpack(node) for name, node in nodes.items()}
+
+
+def _build(stored: StoredObject) -> Any:
+    kind, state = find_class(stored.module, stored.name), stored.state
+    if stored.module == OURS:
+        attributes = FORMS[stored.name].attributes
+        state = {attributes[name]: value for name, value in state.items()}
+    # Through the constructor where it can be, so that what a later release adds has its default.
+    if stored.params is not None:
+        built = kind(**stored.params)
+    elif stored.module == OURS:
+        return kind(**state)
     else:
         built = object.__new__(kind)
-    state = {name: unpack(value, arrays) for name, value in node["state"].items()}
-    vars(built).update(upgraded(state) if isinstance(built, Estimator) else state)
+    vars(built).update(state)
     vars(built).update(dict.fromkeys(_PATHS & vars(built).keys()))
     return built

@@ -45,6 +45,7 @@ def _metric_only_estimator(estimator: Any, method: str) -> Any:
     stripped = copy(estimator)
     params = estimator.get_params(deep=False)
     stripped.__dict__ = {k: v for k, v in vars(estimator).items() if k in _SHARED or k in params}
+    stripped.train_weights_ = stripped.train_groups_ = None
     stripped.rule_ = estimator.rule_.without_rows()
     return stripped
 

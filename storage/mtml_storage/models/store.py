@@ -9,12 +9,10 @@ from mtml.exceptions import InputError
 from mtml.metrics import LowRankMetrics
 from mtml.numerics.linalg import gram
 from mtml_storage.models import parts
-from mtml_storage.models.codec import Packer, unpack
+from mtml_storage.models.codec import Packer, Unpacker
 from mtml_storage.models.table_model import TableModel
 from mtml_storage.store.locations import Target
 from mtml_storage.store.whole import read_store, write_store
-from mtml_storage.tables.reading import Origins
-from mtml_storage.tables.schema import Schema
 
 KIND = "model"
 TREE = "state/tree"
@@ -26,7 +24,7 @@ def save_model(model: Any, path: Target, *, force: bool = False) -> None:
     parts.check_fitted(model)
     variables = _readable_variables(model)
     packer = Packer({name: values for name, (_, values) in variables.items()})
-    tree = _pack_table_model(model, packer) if isinstance(model, TableModel) else packer.pack(model)
+    tree = packer.pack(model)
     variables[TREE] = ((), np.array(json.dumps(tree, allow_nan=False), dtype=object))
     for name, values in packer.arrays.items():
         prefix = name.removeprefix("state/")
@@ -36,15 +34,10 @@ def save_model(model: Any, path: Target, *, force: bool = False) -> None:
 
 def load_model(path: Target) -> Any:
     """The model as it was saved: a TableModel if `mtml fit` wrote the store."""
-    arrays = read_store(path, KIND).arrays
+    stored = read_store(path, KIND)
     try:
-        tree = json.loads(arrays[TREE].item())
-        if tree["is"] != "table_model":
-            return unpack(tree, arrays)
-        fields = {name: unpack(node, arrays) for name, node in tree["fields"].items()}
-        origins = fields.pop("origins")
-        schema = Schema.from_json(tree["schema"])
-        return TableModel(**fields, schema=schema, origins=origins and Origins(**origins))
+        unpacker = Unpacker(stored.arrays, stored.attributes["format_version"])
+        return unpacker.restore(json.loads(stored.arrays[TREE].item()))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
@@ -52,12 +45,6 @@ def load_model(path: Target) -> Any:
             f"{path} is not a model that this mtml can restore ({error!r}); if a newer mtml "
             "wrote it, upgrade"
         ) from None
-
-
-def _pack_table_model(model: TableModel, packer: Packer) -> dict[str, Any]:
-    fields = vars(model) | {"origins": model.origins and vars(model.origins)}
-    packed = {name: packer.pack(value) for name, value in fields.items() if name != "schema"}
-    return {"is": "table_model", "schema": model.schema.to_json(), "fields": packed}
 
 
 def _attributes(model: Any) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from mtml.data.tasks import UNKNOWN
-from mtml.ensemble.probabilities import NEIGHBORS, class_distances, soft_vote
+from mtml.ensemble.calibration import class_distances, graded_votes
+from mtml.ensemble.ensemble import Ensemble
 from mtml.estimators.pairs import PairDecisions
 from mtml.estimators.preprocessing import Preprocessor
 from mtml.exceptions import InputError
@@ -45,7 +46,7 @@ class TableModel(PairDecisions):
     estimator: Any
     spread: np.ndarray  # each column's standard deviation as it enters PCA, or the estimator
     origins: Origins | None = None
-    sharpness: float | None = None
+    distance_power: float | None = None
     notes: list[str] = field(default_factory=list)
     unknown_task: str = "error"
     importance: np.ndarray | None = None
@@ -137,18 +138,18 @@ class TableModel(PairDecisions):
             codes[name] = UNKNOWN if code is None else code
         return np.array([codes[name] for name in names.tolist()])[inverse]
 
-    def classify(self, prepared: np.ndarray) -> np.ndarray:
+    def classify(self, prepared: np.ndarray, probabilities: np.ndarray | None = None) -> np.ndarray:
+        """Given their `probabilities`, an ensemble need not be evaluated again."""
+        if probabilities is not None and isinstance(getattr(self, "rule_", None), Ensemble):
+            return self.estimator.classes_[probabilities.argmax(axis=1)]
         return self._able("predict", "classes").predict(self._with_voters(prepared))
 
     def probabilities(self, prepared: np.ndarray) -> np.ndarray:
-        if self.sharpness is None:
+        if self.distance_power is None:
             estimator = self._able("predict_proba", "probabilities")
             return estimator.predict_proba(self._with_voters(prepared))
-        distances, rows = self.neighbors(prepared, NEIGHBORS)
-        by_class = class_distances(
-            distances, self.train_labels_[rows], len(self.estimator.classes_)
-        )
-        return soft_vote(by_class, self.sharpness)
+        distances = class_distances(self._able("kneighbors", "votes"), self._with_voters(prepared))
+        return graded_votes(distances, self.distance_power)
 
     def neighbors(self, prepared: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         estimator = self._able("kneighbors", "nearest rows")
@@ -227,12 +228,7 @@ class TableModel(PairDecisions):
         return lenient
 
     def _embedder(self) -> Any:
-        estimator = self._able("transform", "embeddings")
-        if getattr(estimator, "_is_cut", False) and not hasattr(estimator, "common_map_"):
-            # Of format 1. Cut to fit the rows, its common map would change with export or add-task.
-            estimator = copy(estimator)
-            estimator.common_map_ = estimator._cut_common(np.eye(len(estimator.common_metric_)))
-        return estimator
+        return self._able("transform", "embeddings")
 
     def _as_numbers(self, labels: np.ndarray) -> np.ndarray:
         try:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
@@ -46,7 +46,7 @@ class Schema:
     columns: tuple[Column, ...]
     missing: tuple[str, ...] = ()
     numbered_columns: int = 0  # how many there were, if the training table had no header
-    single_quotes: bool = False  # whether they enclose a cell: older models hold them in names
+    single_quotes: bool = True  # whether they enclose a cell, or else belong to its text
 
     @property
     def feature_names(self) -> list[str]:
@@ -56,14 +56,6 @@ class Schema:
     def starts(self) -> list[int]:
         """The position of each column's first feature."""
         return [0, *accumulate(len(column.feature_names) for column in self.columns[:-1])]
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Schema":
-        columns = tuple(Column(**c | {"levels": tuple(c["levels"])}) for c in fields["columns"])
-        return replace(cls(**fields), columns=columns, missing=tuple(fields["missing"]))
 
 
 @dataclass(frozen=True)

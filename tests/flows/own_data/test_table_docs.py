@@ -33,7 +33,7 @@ def test_the_tutorial_and_the_python_examples_run(mtml, more):
         results[name] = mtml(name, *arguments, *more.get(name, "").split())
         assert results[name].code == 0, results[name].err
     assert {"evaluate", "fit", "predict", "transform", "add-task", "export"} <= results.keys()
-    assert more or "Sharing helps." in results["evaluate"].out
+    assert ("Euclidean" if more else "Sharing helps.") in results["evaluate"].out
     assert blocks("tutorial.md", "toml") == [Path("my_benchmark.toml").read_text(encoding="utf-8")]
     assert "18 cells: 18 computed" in results["sweep"].out
     for page in ("tutorial.md", "tables.md", "models.md"):

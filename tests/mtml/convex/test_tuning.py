@@ -4,7 +4,7 @@ from sklearn.metrics import recall_score
 from sklearn.model_selection import GridSearchCV, GroupKFold
 
 from mtml import LMNN, MultiTaskLMNN, MultiTaskLMNNCV, TaskStratifiedKFold
-from mtml.baselines.neighbors import EuclideanNeighbors
+from mtml.estimators.euclidean import EuclideanNeighbors
 from mtml.solver.divergences import Frobenius, VonNeumann
 
 pytestmark = pytest.mark.filterwarnings("error")

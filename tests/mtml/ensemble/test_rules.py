@@ -16,7 +16,7 @@ from mtml.ensemble import kernel_ridge
 from mtml.ensemble.kernel_ridge import KernelRidge
 from mtml.ensemble.prototypes import Prototypes
 from mtml.metrics.closed_forms import task_offsets
-from mtml.metrics.views import gradients, whitened
+from mtml.metrics.embeddings import gradients, whitened
 
 
 def draw(seed=0, n=90, d=4, weights=False):
@@ -31,7 +31,7 @@ def scores(rule, known, asked):
 
 
 def kernel(rule, first, second):
-    plain = np.exp(-cdist(first.rows, second.rows, "sqeuclidean") / rule.unit)
+    plain = np.exp(-cdist(first.rows, second.rows, "sqeuclidean") / rule.median_squared_distance)
     return np.where(first.tasks[:, None] == second.tasks, plain + 0.1, rule.sharing * plain)
 
 
@@ -106,7 +106,7 @@ def test_the_gradient_metric_is_that_of_numerical_gradients(d):
             row, lambda x, w=others: w * np.exp(-cdist([x], known.rows)[0] / width) @ alphas
         )
         outer += slopes.T @ slopes
-    view = gradients(known, shared=True)
+    view = gradients(known)
     found = (view.axes * ((1 + view.gains) ** 2 - 1)) @ view.axes.T
     np.testing.assert_allclose(found / np.trace(found), outer / np.trace(outer), atol=1e-5)
 

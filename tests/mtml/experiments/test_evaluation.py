@@ -17,7 +17,6 @@ from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.evaluation import PER_TASK, SCALARS, Trial
 from mtml.experiments.methods import get_method, method_names
-from mtml.experiments.preparation import Rows
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import cross_validation
 from mtml.experiments.tuning import Recipe, Validation
@@ -68,7 +67,7 @@ def test_every_method_builds_and_has_the_parameters_that_it_tunes(name):
 
 
 def test_names_are_forgiving_and_mistakes_get_a_suggestion():
-    assert get_method("Von-Neumann-pool").name == "von_neumann_pooled"
+    assert get_method("Von-Neumann-pooled").name == "von_neumann_pooled"
     with pytest.raises(InputError, match="did you mean 'frobenius'"):
         get_method("frobenious")
     with pytest.raises(InputError, match="did you mean 'gamma'"):
@@ -144,7 +143,7 @@ def test_configure_gives_the_estimator_that_tunes_itself_or_a_tuned_one():
     data = two_tasks()
 
     def configured(name, **params):
-        return Recipe(get_method(name), params).configure(Rows(with_task(data), data.y))[0]
+        return Recipe(get_method(name), params).configure(data.examples)[0]
 
     tuned = configured("mtlmnn_pooled", gamma=5.0)
     assert isinstance(tuned, MultiTaskLMNNCV)
@@ -155,11 +154,12 @@ def test_configure_gives_the_estimator_that_tunes_itself_or_a_tuned_one():
 
 def test_the_seed_of_a_fit_moves_its_folds():
     data = two_tasks()
-    rows = Rows(with_task(data)[::3], data.y[::3])
+    rows = data.examples[np.arange(0, len(data.y), 3)]
 
     def scores(seed):
         recipe = Recipe(get_method("von_neumann"), {"gamma": 10.0}, seed=seed)
-        return recipe.configure(rows)[0].fit(rows.X, rows.y).cv_results_["mean_test_score"].tolist()
+        model = recipe.configure(rows)[0].fit(rows.with_task_column, rows.labels)
+        return model.cv_results_["mean_test_score"].tolist()
 
     assert scores(1) == scores(1) != scores(2) != scores(0)
 

@@ -6,7 +6,7 @@ from scipy.sparse import csc_array
 from scipy.spatial.distance import cdist
 
 from mtml import InputError, MultiTaskLMNN
-from mtml.baselines.neighbors import EuclideanNeighbors
+from mtml.estimators.euclidean import EuclideanNeighbors
 from mtml.metrics import LowRankMetrics
 from mtml_storage import load_model, save_model
 from mtml_storage.models import metric_only

@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from mtml import RCA, InputError, MultiTaskLMNN, MultiTaskLMNNCV, Preprocessor, Scorer
-from mtml.baselines.neighbors import EuclideanNeighbors
+from mtml.estimators.euclidean import EuclideanNeighbors
 from mtml.selection import retrieval
 
 KINDS = ["map", "map@r", "recall@1", "recall@4", "pair_roc_auc", "neg_pair_eer"]

@@ -10,7 +10,6 @@ import pytest
 from mtml import InputError
 from mtml_storage.tables import ReadOptions, read_table
 from mtml_storage.tables.new_rows import RowStream, read_new_tasks
-from mtml_storage.tables.schema import Schema
 
 ROWS = "1.5,7,p\n2.5,3,q\n3.5,9,p\n0.5,1,q\n"
 
@@ -55,11 +54,9 @@ def test_a_model_that_kept_single_quotes_still_matches_them(write):
     path = write("'x','y'\n1.5,'p'\n2.5,'q'\n3.5,'p'\n")
     schema = read_table(path, label="y").schema
     assert read_new_tasks(path, schema, ReadOptions()).labels.tolist() == ["p", "q", "p"]
-    stored = replace(
-        schema, label="'y'", columns=(replace(schema.columns[0], name="'x'"),)
-    ).to_json()
-    del stored["single_quotes"]
-    data = read_new_tasks(path, Schema.from_json(stored), ReadOptions())
+    columns = (replace(schema.columns[0], name="'x'"),)
+    stored = replace(schema, label="'y'", columns=columns, single_quotes=False)
+    data = read_new_tasks(path, stored, ReadOptions())
     assert data.labels.tolist() == ["'p'", "'q'", "'p'"]
 
 

@@ -1,0 +1,248 @@
+"""A fitted ensemble: the weighted average of its members' calibrated probabilities.
+
+    p = sum over the members of  weight x softmax(inverse temperature x scores)
+
+That average is raised to a power of its own and normalised. `weighting` finds all of these numbers.
+The ensemble keeps no rows: it is given its estimator's, as a `Gallery`.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+from scipy.special import softmax
+
+from mtml.data.examples import Examples
+from mtml.data.tasks import UNKNOWN
+from mtml.ensemble.added_task import AddedTask
+from mtml.ensemble.gallery import Gallery
+from mtml.ensemble.member import (
+    LEARNED,
+    EmbeddedRows,
+    Member,
+    MetricLearner,
+    Rule,
+    by_metric,
+    fit_rules,
+)
+from mtml.ensemble.prototypes import Prototypes
+from mtml.ensemble.weighting import LOSS_FACTOR, MOST_HELD_OUT, MemberWeights, weigh_members
+from mtml.metrics.embeddings import Embedding, TaskEmbedding
+from mtml.numerics.linalg import Array
+from mtml.selection.cross_fit import fan_out
+from mtml.solver import solving
+
+#: Every ensemble has this member. It serves unknown tasks, whatever their classes, and exports.
+FALLBACK = Member(LEARNED, Prototypes(np.inf))
+#: A member with a smaller share of the weight is dropped.
+LEAST_WEIGHT = 0.01
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Ensemble:
+    """Inside it, classes and tasks keep the codes of the fit, whatever `add_task` adds later."""
+
+    #: A member that has no weight, here or for an unknown task, is listed but not fitted.
+    members: tuple[Member, ...]
+    unknown_task_weights: Array
+    #: The members' metrics by name, apart from the estimator's own.
+    embeddings: dict[str, Embedding]
+    #: Those see the columns divided by these.
+    scales: Array
+    inverse_temperature: float
+    #: Which classes (T, C) a task's rows may be given.
+    allowed_classes: Array
+    #: Where the gallery now has the rows of the fit, and the codes of its classes and tasks there.
+    rows: Array
+    classes: Array
+    tasks: Array
+    added_tasks: tuple[AddedTask, ...] = ()
+
+    @classmethod
+    def fit(
+        cls,
+        gallery: Gallery,
+        weighted: MemberWeights,
+        learners: Mapping[str, MetricLearner],
+        *,
+        rows: Array,
+        scales: Array,
+    ) -> Self:
+        """Fit the members that have a weight on these `rows` of the gallery."""
+        examples = gallery.examples[rows].scaled(scales)
+        weights = _pruned(np.array([member.weight for member in weighted.members]))
+        unknown_task_weights = _weights_for_unknown_tasks(weighted.members, len(examples))
+        members = [
+            replace(member, weight=float(weight))
+            for member, weight in zip(weighted.members, weights, strict=True)
+        ]
+        needed = by_metric(
+            [
+                member
+                for member, weight in zip(members, unknown_task_weights, strict=True)
+                if member.weight or weight or _is_fallback(member)
+            ]
+        )
+        # The estimator's own metric is already learned, and stays in this process.
+        learned = TaskEmbedding(gallery.embed, scales)
+        fitted = _fit_members(needed.pop(LEARNED), examples, learned)
+        embeddings, learn = {}, partial(_learn_metric_and_members, examples, learners)
+        results = fan_out(learn, list(needed.values()), stage="members", on_threads=True)
+        for (name, own), (embedding, rules) in zip(needed.items(), results, strict=True):
+            embeddings[name] = embedding
+            fitted |= dict(zip(own, rules, strict=True))
+        return cls(
+            members=tuple(replace(m, rule=fitted.get(m, m.rule)) for m in members),
+            unknown_task_weights=unknown_task_weights,
+            embeddings=embeddings,
+            scales=scales,
+            inverse_temperature=weighted.inverse_temperature,
+            allowed_classes=examples.allowed_classes,
+            rows=rows,
+            classes=np.arange(examples.n_classes),
+            tasks=np.arange(examples.n_tasks),
+        )
+
+    @classmethod
+    def on_fitted_metrics(cls, members: Sequence[Member], gallery: Gallery) -> Self:
+        """An ensemble of rules on the gallery's metrics alone.
+
+        Those metrics are not learned again in the folds, so they flatter the members a little.
+        """
+        rows = canonical_order(gallery.examples)
+        examples = gallery.examples[rows]
+        learners = {LEARNED: lambda _: TaskEmbedding(gallery.embed)}
+        with solving(map_fits=None, checkpoint=None):  # These fits are too short for either.
+            weighted = weigh_members(suited(members, examples), learners, examples, seed=0)
+        return cls.fit(gallery, weighted, {}, rows=rows, scales=np.ones(examples.rows.shape[1]))
+
+    def probabilities(self, gallery: Gallery, queries: Array, tasks: Array) -> Array:
+        """Each class's probability (n, n_classes). Tasks and classes have the gallery's codes."""
+        codes_of_fit = np.full(gallery.examples.n_tasks + 1, UNKNOWN)
+        codes_of_fit[self.tasks] = np.arange(len(self.tasks))
+        fit_tasks = codes_of_fit[tasks]
+        found = np.zeros((len(queries), gallery.examples.n_classes))
+        for is_asked, weights in (
+            (fit_tasks != UNKNOWN, [member.weight for member in self.members]),
+            (fit_tasks == UNKNOWN, self.unknown_task_weights),
+        ):
+            if len(asked := np.flatnonzero(is_asked)):
+                average = self._average(gallery, weights, queries[asked], fit_tasks[asked])
+                found[asked[:, None], self.classes] = average
+        for added in self.added_tasks:
+            if len(asked := np.flatnonzero(tasks == added.task)):
+                found[asked] = added.probabilities(gallery, queries[asked], found[asked])
+        return found
+
+    def with_new_tasks(self, gallery: Gallery, classes: Array, tasks: Array) -> Self:
+        """For a gallery with new tasks, in which the old classes and tasks have these codes."""
+        added = [task.recoded(classes, tasks) for task in self.added_tasks]
+        base = replace(self, classes=classes[self.classes], tasks=tasks[self.tasks], added_tasks=())
+        all_alike = (self.allowed_classes == self.allowed_classes[0]).all()
+        shared = bool(all_alike and self.unknown_task_weights.any())
+        for task in np.setdiff1d(np.arange(gallery.examples.n_tasks), tasks).tolist():
+            own = gallery.examples[gallery.own_rows(task)]
+            before = base.probabilities(gallery, own.rows, own.tasks)
+            added.append(AddedTask.fit(gallery, task, before, base.classes, shared=shared))
+        return replace(base, added_tasks=tuple(added))
+
+    def without_rows(self) -> Self:
+        """Of all that it has learned, keep only the class means over all tasks."""
+        members = [replace(member, rule=member.rule.unfitted()) for member in self.members]
+        weights = np.zeros(len(members))
+        for at, member in enumerate(self.members):
+            if _is_fallback(member) and (summary := member.rule.summary()):  # type: ignore[attr-defined]
+                members[at], weights[at] = replace(member, rule=summary), 1.0
+        return replace(
+            self,
+            members=tuple(members),
+            unknown_task_weights=weights,
+            embeddings={},
+            inverse_temperature=1.0,
+            rows=self.rows[:0],
+            added_tasks=(),
+        )
+
+    def _average(
+        self, gallery: Gallery, weights: Sequence[float] | Array, queries: Array, tasks: Array
+    ) -> Array:
+        """In the codes of the fit."""
+        allowed = np.vstack([self.allowed_classes, self.allowed_classes.any(axis=0)])[tasks]
+        gallery_tasks = np.append(self.tasks, UNKNOWN)
+        learned = TaskEmbedding(
+            lambda rows, task: gallery.embed(rows, gallery_tasks[task]), self.scales
+        )
+        embeddings = {LEARNED: learned, **self.embeddings}
+        queries = queries / self.scales
+        asked = {name: EmbeddedRows(own, queries, tasks) for name, own in embeddings.items()}
+        total = np.where(allowed, 1e-300, 0.0)
+        for member, weight in zip(self.members, weights, strict=True):
+            if weight:
+                rule, embedding = member.rule, embeddings[member.metric]
+                lookup = partial(self._training_rows, gallery.examples, embedding, rule)
+                scores = rule.scores(asked[member.metric].seen_by(rule), tasks, lookup)
+                logits = np.where(allowed, member.inverse_temperature * scores, -np.inf)
+                total += weight * softmax(logits, axis=1)
+        total = (total / total.max(axis=1, keepdims=True)) ** self.inverse_temperature
+        return total / total.sum(axis=1, keepdims=True)
+
+    def _training_rows(
+        self, examples: Examples, embedding: Embedding, rule: Rule, positions: Array
+    ) -> Array:
+        """The rows of the fit at these positions, as the rule saw them."""
+        rows = self.rows[positions]
+        tasks = np.searchsorted(self.tasks, examples.tasks[rows])
+        return EmbeddedRows(embedding, examples.rows[rows] / self.scales, tasks).seen_by(rule)
+
+
+def suited(members: Sequence[Member], examples: Examples) -> list[Member]:
+    """FALLBACK, and those of the members that make sense for these tasks.
+
+    With one task, a rule for each task repeats its pooled twin. Tasks that have classes of their
+    own have nothing to pool.
+    """
+    if examples.n_tasks == 1:
+        members = [member for member in members if not member.rule.per_task]
+    elif not examples.shares_labels:
+        members = [member for member in members if member.rule.per_task]
+    return [FALLBACK, *members]
+
+
+def canonical_order(examples: Examples) -> Array:
+    """The positions of the counted rows, sorted so that the order they came in does not matter."""
+    counted = examples[examples.counted]
+    keys = counted.row_weights, *counted.rows.T[::-1], counted.labels, counted.tasks
+    return examples.counted[np.lexsort(keys)]
+
+
+def _is_fallback(member: Member) -> bool:
+    return (member.metric, member.rule.title) == (FALLBACK.metric, FALLBACK.rule.title)
+
+
+def _weights_for_unknown_tasks(members: Sequence[Member], n_rows: int) -> Array:
+    """As for the known tasks, but only among the members that pool the tasks."""
+    losses = np.array([np.inf if m.rule.per_task else np.nan_to_num(m.loss) for m in members])
+    return _pruned(softmax(-LOSS_FACTOR * min(n_rows, MOST_HELD_OUT) * losses))
+
+
+def _pruned(weights: Array) -> Array:
+    kept = np.where(weights >= LEAST_WEIGHT * weights.sum(), weights, 0.0)
+    return kept / kept.sum()
+
+
+def _fit_members(
+    members: Sequence[Member], examples: Examples, embedding: Embedding
+) -> dict[Member, Rule]:
+    embedded = EmbeddedRows(embedding, examples.rows, examples.tasks)
+    rules = fit_rules([member.rule for member in members], examples, embedded)
+    return dict(zip(members, rules, strict=True))
+
+
+def _learn_metric_and_members(
+    examples: Examples, learners: Mapping[str, MetricLearner], members: Sequence[Member]
+) -> tuple[Embedding, list[Rule]]:
+    """The metric that these members have in common, and their rules fitted on it."""
+    embedding = learners[members[0].metric](examples)
+    return embedding, list(_fit_members(members, examples, embedding).values())
