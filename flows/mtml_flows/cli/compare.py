@@ -15,14 +15,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="exit with 1 if a method's error is more than this many percentage points higher "
         "in the second run, or if that lacks a result of the first",
     )
+    parser.add_argument(
+        "--slowdown",
+        type=float,
+        metavar="FACTOR",
+        help="exit with 1 if a method's CPU time has grown by more than this factor, "
+        "after allowing for the machine's speed, or if the second run lacks a result",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    from mtml_flows.sweep.compare import compare_runs
+    from mtml.exceptions import InputError
+    from mtml_flows.sweep.compare import check_limits, compare_runs
 
+    check_limits(args.tolerance, args.slowdown)
     comparison = compare_runs(args.baseline, args.run)
-    regressions = None if args.tolerance is None else comparison.regressions(args.tolerance)
+    if args.slowdown is not None and not comparison.has_times:
+        raise InputError(
+            "--slowdown needs CPU times, and a run that an earlier mtml began has none; "
+            "run its experiment again into another store"
+        )
     print(comparison.text())
-    if regressions is not None:
-        print("\nRegression:" if regressions else "\nNo regression.", *regressions, sep="\n  ")
+    if args.tolerance is None and args.slowdown is None:
+        return 0
+    regressions = comparison.regressions(args.tolerance, args.slowdown)
+    print("\nRegression:" if regressions else "\nNo regression.", *regressions, sep="\n  ")
     return EXIT_FAILED if regressions else 0

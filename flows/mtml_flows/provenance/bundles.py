@@ -11,7 +11,7 @@ from pathlib import PurePosixPath, PureWindowsPath
 from typing import NamedTuple
 
 from mtml.exceptions import InputError
-from mtml_flows.provenance.environment import source_files
+from mtml_flows.provenance.environment import own_requirements, source_files
 from mtml_storage.store.sizes import check_memory
 
 
@@ -63,7 +63,7 @@ def wheel() -> Bundle:
         "Name: mtml",
         f"Version: {installed.version}",
         f"Requires-Python: {installed.metadata['Requires-Python']}",
-        *(f"Requires-Dist: {line}" for line in installed.requires or () if "extra ==" not in line),
+        *(f"Requires-Dist: {line}" for line in own_requirements()),
     ]
     scripts = (f"{script.name} = {script.value}" for script in installed.entry_points)
     files = source_files() | {

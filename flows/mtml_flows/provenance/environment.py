@@ -5,15 +5,16 @@ import json
 import platform
 import re
 import subprocess
+import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
-from importlib.metadata import Distribution, PackageNotFoundError, distribution, version
+from importlib.metadata import PackageNotFoundError, distribution, version
 from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from threadpoolctl import threadpool_info
 
@@ -80,7 +81,7 @@ def software_id() -> str:
 @cache
 def commit() -> str | None:
     """The commit that mtml's source came from, where that is known."""
-    checkout = Path(str(files("mtml"))).parent
+    checkout = _checkout()
     with suppress(OSError, subprocess.SubprocessError):
         if (checkout / ".git").exists():
             command = ["git", "-C", str(checkout), "rev-parse", "HEAD"]
@@ -89,12 +90,20 @@ def commit() -> str | None:
     return origin.get("vcs_info", {}).get("commit_id")
 
 
-def needed_packages(roots: Iterable[str]) -> dict[str, str]:
-    """The installed versions of these distributions, and of all that they require."""
-    versions: dict[str, str] = {}
-    for root in roots:
-        versions |= _with_requirements(root)
-    return dict(sorted(versions.items()))
+@cache
+def own_requirements() -> list[str]:
+    """What mtml requires, without its extras."""
+    # An editable install's metadata dates from when it was installed, and its source may be newer.
+    with suppress(OSError, KeyError, tomllib.TOMLDecodeError):
+        project = tomllib.loads((_checkout() / "pyproject.toml").read_text("utf-8"))["project"]
+        if project["name"] == "mtml":
+            return project["dependencies"]
+    return [line for line in distribution("mtml").requires or () if "extra ==" not in line]
+
+
+def needed_packages(others: Iterable[str] = ()) -> dict[str, str]:
+    """The installed versions of mtml, of these other distributions, and of all that they need."""
+    return dict(_needed_packages(frozenset(others)))
 
 
 @cache
@@ -106,17 +115,15 @@ def is_from_an_index(package: str) -> bool:
     return is_conda or installed.read_text("direct_url.json") is None
 
 
-def requirements_of(installed: Distribution, extra: str = "") -> list[Requirement]:
-    """What a distribution requires on this platform."""
-    requirements = map(Requirement, installed.requires or ())
-    return [r for r in requirements if not r.marker or r.marker.evaluate({"extra": extra})]
+def _checkout() -> Path:
+    return Path(str(files("mtml"))).parent
 
 
 @cache
-def _with_requirements(root: str) -> dict[str, str]:
-    versions: dict[str, str] = {}
-    visited = set[tuple[str, str]]()
-    waiting = [Requirement(root)]
+def _needed_packages(others: frozenset[str]) -> list[tuple[str, str]]:
+    versions = {"mtml": version("mtml")}
+    visited = {("mtml", "")}
+    waiting = _applicable([*own_requirements(), *others], extra="")
     while waiting:
         requirement = waiting.pop()
         name = canonicalize_name(requirement.name)
@@ -126,5 +133,14 @@ def _with_requirements(root: str) -> dict[str, str]:
                 with suppress(PackageNotFoundError):  # The run has done without it.
                     installed = distribution(name)
                     versions[name] = installed.version
-                    waiting += requirements_of(installed, extra)
-    return versions
+                    waiting += _applicable(installed.requires or (), extra)
+    return sorted(versions.items())
+
+
+def _applicable(lines: Iterable[str], extra: str) -> list[Requirement]:
+    """The requirements that hold on this platform."""
+    requirements = []
+    for line in lines:
+        with suppress(InvalidRequirement):  # Some old packages have them.
+            requirements.append(Requirement(line))
+    return [r for r in requirements if not r.marker or r.marker.evaluate({"extra": extra})]

@@ -47,9 +47,9 @@ class Provenance:
         theirs = [
             name for module in imported for name in _distributions_by_module().get(module, ())
         ]
-        packages = environment.needed_packages(["mtml", *theirs])
+        packages = environment.needed_packages(theirs)
         # What mtml itself needs is in the public index, however it came here.
-        others = sorted(packages.keys() - environment.needed_packages(["mtml"]).keys())
+        others = sorted(packages.keys() - environment.needed_packages().keys())
         return {
             "started": datetime.now(UTC).isoformat(timespec="seconds"),
             "cells": cells,

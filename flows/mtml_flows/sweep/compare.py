@@ -2,42 +2,86 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from mtml.exceptions import InputError
-from mtml_flows.report.results import Results, read_results
-from mtml_flows.sweep.record import differences
+from mtml_flows.report import formats
+from mtml_flows.report.results import Estimate, Results, read_results
+from mtml_flows.sweep.changes import Change, Conditions, changes
 from mtml_storage.runs.reader import Run, read_run
 from mtml_storage.runs.schema import OK
 from mtml_storage.store.locations import Target
 
-_GROUP = ["dataset", "method", "ratio"]
+
+#: A change in a cell's CPU time that is too small to tell from noise.
+NEGLIGIBLE_SECONDS = 0.005
+
+
+class Pair(NamedTuple):
+    first: float
+    second: float
+
+
+@dataclass(frozen=True)
+class MethodComparison:
+    """One method on one data set and size, over the cells that both runs have.
+
+    `seconds` are the mean CPU times of a cell, both at the speed of the second run's machine.
+    """
+
+    dataset: str
+    method: str
+    ratio: float
+    cells: int
+    errors: Pair
+    change: Estimate
+    seconds: Pair
+
+    @property
+    def name(self) -> str:
+        return formats.one_line(f"{self.method} on {self.dataset} at ratio {self.ratio:g}")
+
+    @property
+    def slowdown(self) -> float:
+        return self.seconds.second / max(self.seconds.first, 1e-6)
+
+    def is_slower(self, factor: float) -> bool:
+        growth = self.seconds.second - self.seconds.first
+        return self.slowdown > factor and growth > NEGLIGIBLE_SECONDS
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`table` has the mean error in percent, over the shared cells of each method and ratio."""
+    """The counts are of finished cells. `lost` ones should be in the second run, and are not."""
 
-    table: pd.DataFrame
+    methods: list[MethodComparison]
     shared: int
     identical: int
     only_first: int
     only_second: int
-    notes: list[str]
+    lost: int
+    changes: list[Change]
 
-    def regressions(self, tolerance: float) -> list[str]:
-        """How the second run is worse than the first, by more than `tolerance` points."""
-        if not tolerance >= 0:
-            raise InputError(f"the tolerance must be 0 or more, not {tolerance}")
-        found = [
-            f"{row.method} on {row.dataset} at ratio {row.ratio:g}: error rose from "
-            f"{row.first:.2f}% to {row.second:.2f}%"
-            for row in self.table[self.table.change > tolerance + 1e-9].itertuples()
-        ]
-        if self.only_first:
-            found.append(f"{self.only_first} cells of the first run have no result in the second")
+    @property
+    def has_times(self) -> bool:
+        return any(np.isfinite(method.slowdown) for method in self.methods)
+
+    def regressions(self, tolerance: float | None, slowdown: float | None = None) -> list[str]:
+        """How the second run is worse: by `tolerance` points of error, or `slowdown` times."""
+        found = []
+        for each in self.methods:
+            if tolerance is not None and 100 * each.change.mean > tolerance + 1e-9:
+                before, after = map(formats.percent, each.errors)
+                found.append(f"{each.name}: error rose from {before}% to {after}%")
+            if slowdown is not None and each.is_slower(slowdown):
+                before, after = (f"{seconds:.3g} s" for seconds in each.seconds)
+                times = f"{each.slowdown:.1f} times slower"
+                found.append(f"{each.name}: {times}, its CPU time rose from {before} to {after}")
+        if self.lost:
+            found.append(f"{self.lost} cells of the first run have no result in the second")
         return found
 
     def text(self) -> str:
@@ -45,67 +89,109 @@ class Comparison:
         lines = [
             f"{self.shared} cells in both runs: {verdict}. "
             f"{self.only_first} only in the first, {self.only_second} only in the second.",
-            *self.notes,
+            *(formats.one_line(f"Changed {change}.") for change in self.changes),
             "",
             "Test error in %; the change has its 95% interval over repeats.",
-            self.table.to_string(
-                index=False,
-                na_rep="-",
-                float_format="{:.2f}".format,
-                formatters={"ratio": "{:g}".format, "change": "{:+.2f}".format},
-            ),
         ]
-        return "\n".join(lines)
+        table = pd.DataFrame([_row(method) for method in self.methods])
+        if self.has_times:
+            lines.append(
+                "CPU time is a cell's in the second run, and then as a multiple of the first's."
+            )
+        else:
+            table = table.drop(columns=["CPU s", "times"])
+        return "\n".join([*lines, formats.plain(table)])
+
+
+def check_limits(tolerance: float | None, slowdown: float | None) -> None:
+    """Refuse limits that could judge nothing, before any work."""
+    if tolerance is not None and not tolerance >= 0:
+        raise InputError(f"the tolerance must be 0 or more, not {tolerance}")
+    if slowdown is not None and not slowdown >= 1:
+        raise InputError(f"the slowdown is a factor of 1 or more, such as 2, not {slowdown}")
+
+
+def cell_work(cells: pd.DataFrame) -> pd.Series:
+    """Each cell's CPU time in units of the fixed work beside it, and NaN where it is not known."""
+    times = cells.reindex(columns=["cpu_seconds", "reference_seconds"])
+    return times["cpu_seconds"] / times["reference_seconds"]
 
 
 def compare_runs(first: Target, second: Target) -> Comparison:
     """Match the finished cells of two runs by method, parameters, ratio and repeat."""
-    runs = read_run(first), read_run(second)
-    tasks = sorted({*runs[0].tasks, *runs[1].tasks})
-    errors, other_errors = (_errors(run, tasks) for run in runs)
+    before, after = read_run(first), read_run(second)
+    tasks = sorted({*before.tasks, *after.tasks})
+    errors, other_errors = _errors(before, tasks), _errors(after, tasks)
     keys = errors.index.intersection(other_errors.index, sort=False)
     if keys.empty:
         raise InputError(
             f"{first} and {second} have no finished cell in common: a cell is a data set, "
             "a method, the values of its grid, a ratio and a repeat"
         )
-    ours, theirs = ({r.dataset: r for r in read_results(run, keys=keys)[0]} for run in runs)
-    rows = [row for name in ours for row in _rows(ours[name], theirs[name])]
+    ours, theirs = (
+        {r.dataset: r for r in read_results(run, keys=keys)[0]} for run in (before, after)
+    )
     same = np.isclose(errors.loc[keys], other_errors.loc[keys], 0, 1e-12, equal_nan=True)
     return Comparison(
-        pd.DataFrame(rows, columns=[*_GROUP, "cells", "first", "second", "change", "+/-"]),
-        len(keys),
-        int(same.all(axis=1).sum()),
-        len(errors) - len(keys),
-        len(other_errors) - len(keys),
-        list(_notes(*runs)),
+        methods=[method for name in ours for method in _methods(ours[name], theirs[name])],
+        shared=len(keys),
+        identical=int(same.all(axis=1).sum()),
+        only_first=len(errors) - len(keys),
+        only_second=len(other_errors) - len(keys),
+        lost=_count_lost(before, keys),
+        changes=changes(Conditions.of(before), Conditions.of(after)),
     )
 
 
 def _errors(run: Run, tasks: list[str]) -> pd.DataFrame:
-    cells = run.cells()
-    cells = cells.isel(cell=cells.status.values == OK)
-    return pd.DataFrame(cells.error.values, cells.key.values, run.tasks).reindex(columns=tasks)
+    cells = run.columns("key", "status", "error")
+    errors = pd.DataFrame(cells["error"], cells["key"], run.tasks)
+    return errors[cells["status"] == OK].reindex(columns=tasks)
 
 
-def _rows(first: Results, second: Results) -> Iterator[tuple]:
+def _count_lost(run: Run, shared: pd.Index) -> int:
+    """An adaptive search may go another way, so its cells are lost only if none is shared."""
+    cells = pd.DataFrame(run.columns("key", "status", "dataset", "method", "ratio"))
+    cells = cells[cells["status"] == OK]
+    is_shared = cells["key"].isin(shared)
+    rules = run.attributes["settings"]["methods"]
+    is_search = cells["method"].isin([name for name in rules if rules[name].get("optimize")])
+    has_any = is_shared.groupby([cells["dataset"], cells["method"], cells["ratio"]]).transform(
+        "any"
+    )
+    return int((~is_shared & ~(is_search & has_any)).sum())
+
+
+def _methods(first: Results, second: Results) -> Iterator[MethodComparison]:
     """Each method and ratio, over all its settings."""
-    pairs = first.cells.merge(second.cells[["key", "error"]], on="key")
-    for (method, ratio), own in pairs.groupby(_GROUP[1:], sort=False):
-        by_repeat = own.groupby("repeat")[["error_x", "error_y"]].mean()
-        change = first.estimate(by_repeat["error_y"] - by_repeat["error_x"], ratio, measure="error")
-        yield first.title, method, ratio, len(own), *100 * np.array([*by_repeat.mean(), *change])
+    before, after = (each.cells.set_index("key") for each in (first, second))
+    work = pd.DataFrame({"first": cell_work(before), "second": cell_work(after)}).dropna()
+    speed = after["reference_seconds"].median() if len(work) else np.nan
+    for (method, ratio), own in before.groupby(["method", "ratio"], sort=False):
+        errors = pd.DataFrame({"first": own["error"], "second": after["error"][own.index]})
+        by_repeat = errors.groupby(own["repeat"]).mean()
+        change = first.estimate(by_repeat["second"] - by_repeat["first"], ratio, measure="error")
+        yield MethodComparison(
+            dataset=first.title,
+            method=method,
+            ratio=ratio,
+            cells=len(own),
+            errors=Pair(*by_repeat.mean()),
+            change=change,
+            seconds=Pair(*speed * work.reindex(own.index).mean()),
+        )
 
 
-def _notes(first: Run, second: Run) -> Iterator[str]:
-    for difference in differences(first.attributes, second.attributes):
-        yield f"The first was made with {difference}."
-    then, now = (_environment(run) for run in (first, second))
-    changed = (name for name in then if then[name] != now.get(name, then[name]))
-    if changes := ", ".join(f"{name} {then[name]} -> {now[name]}" for name in changed):
-        yield f"Versions: {changes}."
-
-
-def _environment(run: Run) -> dict[str, str]:
-    last = run.attributes["executions"][-1]
-    return {"Python": last["python"], **last["packages"], "source": last["code"]["sha256"][:12]}
+def _row(method: MethodComparison) -> dict[str, str]:
+    return {
+        "dataset": method.dataset,
+        "method": method.method,
+        "ratio": f"{method.ratio:g}",
+        "cells": str(method.cells),
+        "first": formats.percent(method.errors.first),
+        "second": formats.percent(method.errors.second),
+        "change": formats.percent(method.change.mean, sign="+"),
+        "+/-": formats.percent(method.change.half_width),
+        "CPU s": formats.number(method.seconds.second, digits=3),
+        "times": formats.number(method.slowdown),
+    }
