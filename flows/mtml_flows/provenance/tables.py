@@ -59,7 +59,8 @@ def _files_read(data: Data) -> list[Path]:
     """A folder may hold other files beside its tables, and those are nobody else's business."""
     options = ReadOptions.pick(dict(data))
     wanted = [name for name in (data.label, data.task, data.group) if name]
-    return list(dict.fromkeys(source.path for source in open_sources(data.table, wanted, options)))
+    sources = open_sources(data.table, wanted, options)
+    return list(dict.fromkeys(file for each in sources for file in each.parts or [each.path]))
 
 
 def _sha256(path: Path) -> str:

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mtml_storage.tables.cells import is_number, trim
+from mtml_storage.tables.cells import trim
 from mtml_storage.tables.source import Batch, Source, check_size, refusing, rows_per_batch
 from mtml_storage.tables.text import take_lines
 
 # liac-arff wants a space after each keyword, knows no dates, and cuts off an integer's fraction.
 _KEYWORD = re.compile(r"^(@\w+)\s+")
-_RETYPED = re.compile(r"""(?i)^(@attribute (?:'.*?'|".*?"|\S+))\s+(?:(integer)|date)\b.*""")
+_NAME = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\S+"""
+_RETYPED = re.compile(rf"(?i)^(@attribute (?>{_NAME}))\s+(?:(integer)|date)\b.*")
 
 
 def open_arff(source: Source, lines: Iterator[str]) -> None:
@@ -29,7 +30,8 @@ def open_arff(source: Source, lines: Iterator[str]) -> None:
         kinds = dict(arff.load(head)["attributes"])
     check_size(source, 0, len(kinds))
     source.header = list(kinds)
-    source.coded = [n for n, of in kinds.items() if isinstance(of, list) and is_number(of[0] or "")]
+    source.coded = [name for name, kind in kinds.items() if isinstance(kind, list)]
+    source.marks_missing = True
 
     def decode(block: list[str]) -> list[pa.Array]:
         try:

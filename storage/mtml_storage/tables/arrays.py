@@ -1,8 +1,9 @@
-"""Puts the variables of a NumPy or MATLAB file side by side as one table."""
+"""Puts the variables of a NumPy, MATLAB or R file side by side as one table."""
 
 import math
 import zipfile
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import IO
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 from numpy.lib import format as npy
 
 from mtml.exceptions import InputError
-from mtml_storage.tables.names import column_key, listing
+from mtml_storage.tables.names import column_key, listing, match_value
 from mtml_storage.tables.source import CELL_BYTES, MAX_CELLS, Source, check_size, refusing
 from mtml_storage.tables.typed import matrix_names, to_column
 
@@ -45,6 +46,24 @@ def _read_array(source: Source, name: str, file: IO[bytes]) -> np.ndarray:
         )
     source.note(f"left out {name!r}, which holds pickled Python objects")
     return np.empty(0)
+
+
+def choose_tables(file: Source, names: Sequence[str], kind: str) -> dict[str, Source]:
+    """A source for each of a file's tables that is to be read. They are chosen like sheets."""
+    if len(names) == 1:
+        return {names[0]: file}
+    if not file.options.sheets:
+        raise InputError(
+            f"{file}: the {kind} {listing(names, 12)} are separate tables; choose with "
+            "--sheet NAME, and repeat it to read one task from each"
+        )
+    chosen = {}
+    for asked in file.options.sheets:
+        if (position := match_value(asked, names)) is None:
+            raise InputError(f"{file} has no table {asked!r} (--sheet), but {listing(names, 12)}")
+        chosen[names[position]] = replace(file, sheet=names[position], notes=[], roles={})
+    next(iter(chosen.values())).notes += file.notes
+    return chosen
 
 
 def check_variable(source: Source, name: str, shape: Sequence[int]) -> None:

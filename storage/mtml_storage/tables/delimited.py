@@ -24,12 +24,14 @@ from mtml_storage.tables.text import MAX_LINE, take_lines
 
 _SEPARATOR_HINT = re.compile(r'"?sep=(.)"?\s*')
 _QUOTED = re.compile(r"""(?<![^,;|\s])(["'])(?:(?!\1).|\1\1)*+\1(?![^,;|\s])""")
+_BARE_IN_R = {"NA", "NaN", "Inf", "TRUE", "FALSE"}
 _GAPS = {" ": re.compile(r"\t"), "  ": re.compile(r"\s{2,}|\t")}
 
 
 def open_delimited(source: Source, sample: list[str], lines: Iterator[str]) -> None:
     if hint := _SEPARATOR_HINT.fullmatch(sample[0]):
         sample[0] = ""
+    sample = [_with_doubled_quotes(line) for line in sample]
     table = [_QUOTED.sub(r"\1x\1", line) for line in sample if line.strip() and line[0] != "#"]
     separator = hint[1] if hint else _find_separator(table, source.spaces_separate)
     if separator == ";" and any(re.search(r"\d,\d", line) for line in sample):
@@ -40,6 +42,7 @@ def open_delimited(source: Source, sample: list[str], lines: Iterator[str]) -> N
         source.least_rows = source.path.stat().st_size // row_bytes
     cells = (cell.strip() for row in _split(table, separator, "\0") for cell in row)
     has_single = source.single_quotes and {c for c in cells if c[:1] in ("'", '"')} == {"'x'"}
+    source.marks_missing = _quotes_all_text(table, separator)
     reader = _Reader(source, lines, separator, "'" if has_single else '"')
     head = reader.rows(sample)
     lay_out(source, reader.squeezed(head, _aligned_width(head)), reader.batches)
@@ -58,6 +61,8 @@ class _Reader:
     def rows(self, block: list[str]) -> list[Row]:
         """Split a block of lines, and as many more as a quoted line break needs."""
         past_the_end = iter([""])  # only a value whose quote is still open reads this far
+        if self.source.marks_missing:
+            block = [self._without_bare_na(line) if "NA" in line else line for line in block]
         lines = chain(block, take_lines(self.lines, None), past_the_end)
         reader = _split(lines, self.separator, self.quote)
         rows: list[Row] = []
@@ -80,6 +85,13 @@ class _Reader:
         self.lines_read += reader.line_num
         return rows
 
+    def _without_bare_na(self, line: str) -> str:
+        pieces = line.split('"')
+        gap = r"\s" if self.separator in _GAPS else re.escape(self.separator)
+        # Every other piece is outside quotes.
+        pieces[::2] = [re.sub(rf"(?<![^{gap}])NA(?![^{gap}])", '""', p) for p in pieces[::2]]
+        return '"'.join(pieces)
+
     def squeezed(self, rows: list[Row], width: int) -> list[Row]:
         """Close the gaps in rows that repeat a tab in order to line up."""
         for _, cells in rows if self.separator == "\t" else ():
@@ -90,6 +102,8 @@ class _Reader:
 
     def batches(self, width: int) -> Iterator[Batch]:
         while block := list(take_lines(self.lines, rows_per_batch(width))):
+            if '\\"' in "".join(block):
+                block = [_with_doubled_quotes(line) for line in block]
             yield self._split_plain(block, width) or rows_to_batch(
                 self.source, self.squeezed(self.rows(block), width), width
             )
@@ -107,7 +121,12 @@ class _Reader:
                 pa.BufferReader(text),
                 ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
                 ParseOptions(**marks, newlines_in_values=True, ignore_empty_lines=False),
-                ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+                ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=["NA"],
+                    strings_can_be_null=self.source.marks_missing,
+                    quoted_strings_can_be_null=False,
+                ),
             )
         except pa.ArrowInvalid:
             return None
@@ -116,6 +135,25 @@ class _Reader:
         rows = self.lines_read + 1 + np.arange(len(block))
         self.lines_read += len(block)
         return Batch([column.combine_chunks()[:-1] for column in table.columns], rows)
+
+
+def _with_doubled_quotes(line: str) -> str:
+    """R's write.table and Spark write a quote within a value as \\", where CSV has two quotes.
+
+    A line that is sound without that reading stays, since a value may end in a backslash.
+    """
+    if '\\"' not in line or '"' not in _QUOTED.sub("", line):
+        return line
+    doubled = line.replace('\\"', '""')
+    return line if '"' in _QUOTED.sub("", doubled) else doubled
+
+
+def _quotes_all_text(lines: list[str], separator: str) -> bool:
+    """Whether every word is in quotes, as R writes them. A bare NA is then no word, but a gap."""
+    cells = {cell.strip() for row in _split(lines, separator, "\0") for cell in row if row[1:]}
+    bare = cells - {'"x"', ""}
+    has_bare_words = any(cell[0].isalpha() for cell in bare - _BARE_IN_R)
+    return '"x"' in cells and bool(bare) and not has_bare_words
 
 
 def _split(lines: Iterable[str], separator: str, quote: str = '"') -> Any:

@@ -48,7 +48,10 @@ def find_start(source: Source, head: list[Row]) -> tuple[int, list[str]]:
     # A lone number is more likely a column's position than its name.
     names = [name for name in source.wanted if len(source.wanted) > 3 or not is_number(name)]
     if given is None and names:
-        matches = [header_matches(cells, names) * (2 * filled(cells) > usual) for cells in headers]
+        matches = [
+            header_matches(cells, names) if _spans_table(cells, rows[at + 1 :], usual) else 0
+            for at, cells in enumerate(headers)
+        ]
         if best := max(matches):
             start = matches.index(best)
             if headers[start] is not rows[start] and best in matches[start + 1 : start + 9]:
@@ -72,11 +75,13 @@ def find_start(source: Source, head: list[Row]) -> tuple[int, list[str]]:
     return start, rows[start]
 
 
-def is_units_row(cells: list[str], below: list[list[str]]) -> bool:
-    words = [c for c, cell in enumerate(cells) if kind_of(cell) == WORD]
-    if not words or any(map(is_number, cells)):
-        return False
-    return all(_usual_kind(_column(below, c)) not in (WORD, None) for c in words)
+def _spans_table(cells: list[str], below: list[list[str]], usual: int) -> bool:
+    """Whether a row is wide enough for a header, if need be with a second row of names."""
+    if 2 * filled(cells) > usual:
+        return True
+    second = below[0] if below and filled(cells) > 1 else []
+    pairs = zip(cells, second, strict=False)
+    return 2 * sum(bool(own or under) and not is_number(under) for own, under in pairs) > usual
 
 
 def _uncommented(cells: list[str], width: int) -> list[str]:
@@ -89,7 +94,7 @@ def _uncommented(cells: list[str], width: int) -> list[str]:
 
 def _is_value(names: list[str], cells: list[str], below: list[list[str]]) -> bool:
     """Whether a name that was asked for, such as `y`, is only one of a column's values."""
-    recurs = any(cell in names and cell in _column(below, at) for at, cell in enumerate(cells))
+    recurs = any(cell in names and cell in values_in(below, at) for at, cell in enumerate(cells))
     return recurs and _is_header(cells, below) is False
 
 
@@ -97,11 +102,11 @@ def _is_gappy_data(cells: list[str], below: list[str]) -> bool:
     return len(cells) == len(below) and 2 * sum(map(is_number, cells)) >= filled(cells) > 1
 
 
-def _column(rows: list[list[str]], at: int) -> list[str]:
+def values_in(rows: list[list[str]], at: int) -> list[str]:
     return [cells[at] for cells in rows if at < len(cells) and cells[at]]
 
 
-def _usual_kind(column: list[str]) -> str | None:
+def usual_kind(column: list[str]) -> str | None:
     return mode([kind for kind in map(kind_of, column[:20]) if kind is not None] or [None])
 
 
@@ -111,8 +116,8 @@ def _is_header(cells: list[str], below: list[list[str]]) -> bool | None:
     misfits = recurring = strangers = 0
     numbers, seen_below = [], 0
     for at, cell in enumerate(cells):
-        column, kind = _column(below, at), kind_of(cell)
-        usual = _usual_kind(column)
+        column, kind = values_in(below, at), kind_of(cell)
+        usual = usual_kind(column)
         if kind != WORD and usual in (kind, None) and (number := parse_number(cell)):
             numbers.append(number.value("."))
             seen_below += cell in column

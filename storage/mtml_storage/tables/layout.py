@@ -5,13 +5,14 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from itertools import chain
 from statistics import median_high, mode
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mtml.exceptions import InputError
-from mtml_storage.tables import header
+from mtml_storage.tables import header, header_rows
 from mtml_storage.tables.cells import PADDING, decimal_mark, is_number, trim
 from mtml_storage.tables.header import Row, extent, filled
 from mtml_storage.tables.names import count, fold, listing, quote
@@ -20,6 +21,7 @@ from mtml_storage.tables.source import BATCH_BYTES, Batch, Source, check_size, j
 HEAD_ROWS = 100
 _SAMPLE_COLUMNS = 100
 _FOOTER_ROWS = 5
+_COPIED_ROW = re.compile(r"([1-9]\d*)(?:\.[1-9]\d*)+")
 _TOTAL = re.compile(r"(grand )?totals?|sum|summe|gesamt|mean|average|median")
 
 
@@ -30,17 +32,14 @@ def lay_out(source: Source, head: list[Row], rest: Callable[[int], Iterator[Batc
     if not head:
         raise InputError(f"{source} is empty")
     check_size(source, 0, max(extent(cells) for _, cells in head))
-    start, names = header.find_start(source, head)
-    if start:
-        title = quote(next(filter(None, head[0][1])))
-        source.note(f"skipped {count(start, 'row')} above the table, starting with {title}")
-    body = head[start + bool(names) :]
-    if names and body and header.is_units_row(body[0][1], [cells for _, cells in body[1:]]):
-        source.note(f"skipped row {body.pop(0)[0]}, which holds units")
+    names, header_cells, body = _split_head(source, head)
     rows = [cells for _, cells in body]
-    if names and _has_row_names(names, rows):
+    has_row_names = bool(names) and _are_row_names([row[0] for row in rows], source)
+    if has_row_names and median_high(map(extent, rows)) == len(names) + 1:
         source.note("the header has one name fewer than the rows, so column 1 names the rows")
-        names = ["", *names]
+        names, header_cells = ["", *names], [["", *cells] for cells in header_cells]
+    if has_row_names and not names[0] and any("." in row[0] for row in rows):
+        source.row_names = ["unnamed 1"]  # 7.1 would pass for a measurement
 
     width = len(names) or mode(map(len, rows))
     reach = max((extent(cells) for cells in rows if len(cells) <= width), default=0)
@@ -59,13 +58,49 @@ def lay_out(source: Source, head: list[Row], rest: Callable[[int], Iterator[Batc
 
     batches = chain([rows_to_batch(source, body, width)], rest(width))
     trimmed = (_used_columns(source, batch, used) for batch in batches)
-    source.batches = _data_rows(source, trimmed, [names[c] for c in used])
+    padded = (cells + [""] * width for cells in header_cells)
+    source.batches = _data_rows(source, trimmed, [[cells[c] for c in used] for cells in padded])
 
 
-def _has_row_names(names: list[str], rows: list[list[str]]) -> bool:
-    """R's write.table gives them no heading."""
-    firsts = {row[0] for row in rows if row[0].isdecimal() or not is_number(row[0])}
-    return len(firsts) == len(rows) > 0 and median_high(map(extent, rows)) == len(names) + 1
+class _Head(NamedTuple):
+    names: list[str]  # none, if there is no header
+    header_cells: list[list[str]]  # each row of the header as it is written
+    body: list[Row]
+
+
+def _split_head(source: Source, head: list[Row]) -> _Head:
+    """Tell the header's rows from the title above them and the data below them."""
+    start, found = header.find_start(source, head)
+    split = _Head([], [], head[start:])
+    if found:
+        above = header_rows.rows_above(head, start)
+        end = start + 1 + header_rows.count_rows_below(source, found, head[start + 1 :])
+        cells = [found, *(row for _, row in head[start + 1 : end])]
+        names = header_rows.join_names([*above, *cells], len(above), source.wanted)
+        if above and names != header_rows.join_names(cells, 0, source.wanted):
+            start, cells = start - len(above), [*above, *cells]
+        numbers = [number for number, _ in head[start:end]]
+        if names != found:
+            source.note(f"read rows {numbers[0]} to {numbers[-1]} as one header")
+        elif numbers[1:]:
+            source.note(f"skipped row {listing(numbers[1:])}, with units or descriptions")
+        split = _Head(names, cells, head[end:])
+    if start:
+        title = quote(next(filter(None, head[0][1])))
+        source.note(f"skipped {count(start, 'row')} above the table, starting with {title}")
+    return split
+
+
+def _are_row_names(firsts: list[str], source: Source) -> bool:
+    """Whether the rows' first cells can be R's row names, in which a copy of row 7 is 7.1."""
+    names = set(firsts)
+
+    def is_name(cell: str) -> bool:
+        if copy := _COPIED_ROW.fullmatch(cell):
+            return copy[1] in names or source.marks_missing  # R's quotes show that it is R's file.
+        return cell.isdecimal() or not is_number(cell)
+
+    return len(names) == len(firsts) > 0 and all(map(is_name, firsts))
 
 
 def _used_columns(source: Source, batch: Batch, used: list[int]) -> Batch:
@@ -99,11 +134,13 @@ def _refit(source: Source, number: int, cells: list[str], width: int) -> list[st
     raise InputError(f"{source}, row {number}: {found} cells where the table has {needed}; {fix}")
 
 
-def _data_rows(source: Source, batches: Iterator[Batch], names: list[str]) -> Iterator[Batch]:
+def _data_rows(
+    source: Source, batches: Iterator[Batch], header_cells: list[list[str]]
+) -> Iterator[Batch]:
     """Drop empty rows, repeated headers, and totals or remarks below the table."""
     held = None
     for batch in batches:
-        batch = batch.filter(_is_data(source, batch, names))
+        batch = batch.filter(_is_data(source, batch, header_cells))
         if held is not None and len(batch) <= _FOOTER_ROWS and held.size < BATCH_BYTES:
             held = join_batches([held, batch])
         elif len(batch):
@@ -114,17 +151,26 @@ def _data_rows(source: Source, batches: Iterator[Batch], names: list[str]) -> It
         yield _without_footer(source, held)
 
 
-def _is_data(source: Source, batch: Batch, names: list[str]) -> np.ndarray:
-    has_value, repeats = np.full(len(batch), False), np.full(len(batch), any(names))
-    for column, name in zip(batch.columns, names, strict=True):
+def _is_data(source: Source, batch: Batch, header_cells: list[list[str]]) -> np.ndarray:
+    has_value, repeats = np.full(len(batch), False), np.full(len(batch), False)
+    for column in batch.columns:
         has_value |= pc.binary_length(column).to_numpy() > 0
-        if repeats.any():
-            repeats &= pc.equal(column, name).to_numpy(zero_copy_only=False)
-        elif has_value.all():
+        if has_value.all():
             break
+    for names in filter(any, header_cells):
+        repeats |= _rows_equal_to(batch, names)
     if repeats.any():
         source.note(f"skipped a repeated header (row {listing(batch.rows[repeats].tolist())})")
     return has_value & ~repeats
+
+
+def _rows_equal_to(batch: Batch, cells: list[str]) -> np.ndarray:
+    equal = np.full(len(batch), True)
+    for column, cell in zip(batch.columns, cells, strict=True):
+        equal &= pc.equal(column, cell).to_numpy(zero_copy_only=False)
+        if not equal.any():
+            break
+    return equal
 
 
 def _without_footer(source: Source, batch: Batch) -> Batch:

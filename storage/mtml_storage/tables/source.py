@@ -1,5 +1,6 @@
 """What every reader gives: a header and batches of columns, within the size limits."""
 
+import importlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -56,6 +57,7 @@ class Source:
     known_levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # The reader fills in the rest.
     sheet: str | None = None
+    parts: list[Path] = field(default_factory=list)  # the files, if `path` is a data set's folder
     header: list[str] = field(default_factory=list)
     batches: Iterator[Batch] = field(default_factory=lambda: iter(()))
     numbered: int = 0  # without a header: the last of the columns 1, 2, ... seen with a value
@@ -72,7 +74,7 @@ class Source:
     @property
     def name(self) -> str:
         """For notes and stores, which never hold a path."""
-        return self._with_sheet(self.path.name)
+        return self._with_sheet(self.path.name or self.path.resolve().name)
 
     def __str__(self) -> str:
         return self._with_sheet(downloaded_from(self.path) or self.path)
@@ -115,6 +117,17 @@ def refusing(problem: str, fix: str = "save it again") -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(f"{problem} ({' '.join(str(error).split())[:200]}); {fix}") from None
+
+
+def import_extra(module: str, source: Source, package: str) -> Any:
+    """A library of the extra `formats`, which the files of this statistics package need."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError(
+            f"{source} is a file of {package}, which needs the extra mtml[formats]; install "
+            f"it with `pip install {module}`, or save the table as CSV"
+        ) from None
 
 
 def check_size(where: object, rows: int, columns: int, size: int = 0) -> None:

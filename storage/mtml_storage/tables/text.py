@@ -4,7 +4,9 @@ import codecs
 import io
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
+from typing import IO
 
 import chardet
 from xopen import xopen
@@ -82,14 +84,21 @@ def _note_windows_1252(source: Source, text: str) -> None:
         )
 
 
-def _chunks(source: Source) -> Iterator[bytes]:
-    """Chunks that end on a whole character, and then an empty one."""
+@contextmanager
+def unpacked(source: Source) -> Iterator[IO[bytes]]:
+    """The bytes of a file that may be compressed."""
     with (
         source.path.open("rb") as named,
         open(named.fileno(), "rb", closefd=False) as nameless,  # or xopen goes by the suffix
         refusing(f"{source} is cut short or damaged", "copy it again"),
         xopen(nameless, "rb", threads=0) as file,
     ):
+        yield file
+
+
+def _chunks(source: Source) -> Iterator[bytes]:
+    """Chunks that end on a whole character, and then an empty one."""
+    with unpacked(source) as file:
         while chunk := bytearray(file.read(_CHUNK)):
             while chunk[-1] > 127 and len(chunk) < 2 * _CHUNK and (more := file.read(4)):
                 chunk += more

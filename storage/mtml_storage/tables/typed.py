@@ -1,53 +1,69 @@
-"""Reads columns that carry their types: Parquet files, data frames, and vectors in cells."""
+"""Reads columns that carry their types: data frames, Arrow's batches, and vectors in cells."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
 
+from mtml.data.frames import is_missing
 from mtml.exceptions import InputError
 from mtml_storage.tables.cells import MISSING_WORDS, PADDING, cell_text, is_text, trim
 from mtml_storage.tables.names import quote
-from mtml_storage.tables.source import Batch, Source, check_size, refusing, rows_per_batch
+from mtml_storage.tables.source import Batch, Source, check_size
 
 _NUMBER = r"(?:np\.\w+\()?[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|inf)\)?"
 _VECTOR = rf"^\[\s*{_NUMBER}(?:(?:,\s*|\s+){_NUMBER})*\s*\]$"
 
 
-def open_parquet(source: Source) -> None:
-    def batches() -> Iterator[Batch]:
-        done, step = 0, rows_per_batch(len(source.header), first.nbytes // len(first))
-        with refusing(problem), stream:
-            for part in file.iter_batches(batch_size=step):
-                columns = [c if at in lengths else _simplify(c) for at, c in enumerate(part)]
-                yield Batch(columns, done + 1 + np.arange(len(part)))
-                done += len(part)
+def open_frame(source: Source, frame: Any) -> Source:
+    """A data frame of any library, which `as_frame` has wrapped, as a table."""
+    if 0 in frame.shape:
+        raise InputError("the data frame is empty")
+    hold_typed(source, frame.columns, [_from_series(series) for series in frame.iter_columns()])
+    return source
 
-    problem = f"{source} is not a readable Parquet file"
-    with refusing(problem):
-        # Buffered reads keep the memory small even if the whole file is one row group.
-        stream = pa.OSFile(bytes(source.path))
-        file = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
-        first: Any = next(file.iter_batches(batch_size=100), None)
-    if first is None:
+
+def _from_series(series: nw.Series[Any]) -> pa.Array:
+    # Arrow has no type for mixed objects, nor for pandas' sparse columns and mixed categories.
+    if series.dtype not in (nw.Object, nw.Unknown):
+        with suppress(pa.ArrowException):
+            return to_arrow(series.to_arrow())
+    return to_arrow(series.to_list())
+
+
+def hold_typed(source: Source, names: Sequence[Any], columns: Sequence[pa.Array]) -> None:
+    """Take typed columns that are in memory."""
+    if not columns or not len(columns[0]):
         raise InputError(f"{source} has no rows")
-    source.header = [name.strip(PADDING) for name in first.schema.names]
-    source.least_rows = file.metadata.num_rows
-    lengths = {at: n for at, column in enumerate(first) if (n := _vector_length(column))}
+    _declare(source, names, columns)
+    source.hold(source.header, map(_simplify, columns))
+
+
+def stream_typed(source: Source, first: pa.RecordBatch, parts: Iterator[pa.RecordBatch]) -> None:
+    """Take typed batches as they come. `first` is a sample of the first rows."""
+
+    def batches() -> Iterator[Batch]:
+        done = 0
+        for part in filter(len, parts):
+            columns = [c if at in lengths else _simplify(c) for at, c in enumerate(part.columns)]
+            yield Batch(columns, done + 1 + np.arange(len(part)))
+            done += len(part)
+
+    _declare(source, first.schema.names, first.columns)
+    lengths = {at: n for at, column in enumerate(first.columns) if (n := _vector_length(column))}
     _spread(source, batches(), lengths)
 
 
-def open_frame(source: Source, frame: Any) -> Source:
-    """A pandas DataFrame as a table."""
-    if 0 in frame.shape:
-        raise InputError("the data frame is empty")
-    header = [str(name).strip(PADDING) for name in frame.columns]
-    source.hold(header, (to_column(values) for _, values in frame.items()))
-    return source
+def _declare(source: Source, names: Sequence[Any], columns: Sequence[pa.Array]) -> None:
+    source.header = [str(name).strip(PADDING) for name in names]
+    named = zip(source.header, columns, strict=True)
+    source.coded = [name for name, column in named if pa.types.is_dictionary(column.type)]
+    source.marks_missing = True
 
 
 def spread_vectors(source: Source, names: Iterable[str], most_levels: int = 0) -> None:
@@ -67,18 +83,24 @@ def matrix_names(name: str, columns: int) -> list[str]:
     return [f"{name}_{position}" for position in range(1, columns + 1)]
 
 
+def to_arrow(values: Any) -> pa.Array:
+    """A vector with its own type, or as text if its values have no common one."""
+    if not isinstance(values, pa.Array | pa.ChunkedArray):
+        try:
+            values = pa.array(values, from_pandas=True)
+        except (pa.ArrowException, TypeError, OverflowError):
+            values = pa.array(["" if is_missing(value) else cell_text(value) for value in values])
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
 def to_column(values: Any) -> pa.Array:
     """A vector as a column of numbers or of text."""
-    try:
-        column = pa.array(values, from_pandas=True)
-    except (pa.ArrowException, TypeError):
-        column = pa.array([cell_text(value) for value in values])
-    return _simplify(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column)
+    return _simplify(to_arrow(values))
 
 
 def _simplify(column: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
+        column = _simplify(column.dictionary).take(column.indices)
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         return column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
     if pa.types.is_boolean(column.type):
@@ -95,8 +117,8 @@ def _as_vectors(cells: pa.Array) -> pa.Array:
     bare = pc.replace_substring_regex(pc.if_else(is_vector, cells, "0"), r"np\.\w+\(|\)", "")
     bare = pc.utf8_trim(pc.replace_substring(bare, ",", " "), "[] \t\n")
     vectors = pc.utf8_split_whitespace(bare).cast(pa.list_(pa.float64()))
-    is_missing = pc.is_in(pc.utf8_lower(cells), pa.array(MISSING_WORDS))
-    return pc.if_else(is_vector, vectors, pc.if_else(is_missing, None, pa.scalar([], vectors.type)))
+    is_absent = pc.is_in(pc.utf8_lower(cells), pa.array(MISSING_WORDS))
+    return pc.if_else(is_vector, vectors, pc.if_else(is_absent, None, pa.scalar([], vectors.type)))
 
 
 def _vector_length(column: pa.Array) -> int:

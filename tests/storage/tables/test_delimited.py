@@ -262,7 +262,7 @@ def test_the_header_row_can_be_named(write):
         ("site,x,x,diagnosis\na,1,2,p\n", "columns 2 and 3 are both called 'x'"),
         ("site,x,diagnose\na,1,p\n", "no column 'diagnosis'.*did you mean 'diagnose'"),
         (gzip.compress(b"site,x,diagnosis\n" + b"a,1,p\n" * 999)[:-20], "cut short"),
-        ('[{"site": "a", "diagnosis": "p"}]\n', "not a table"),
+        ('[{"site": "a", "diagnosis": "p"}]\n', "JSON document"),
         (np.random.default_rng(0).bytes(3000), "not a table"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "file",

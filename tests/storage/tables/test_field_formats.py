@@ -150,3 +150,18 @@ def test_lists_that_name_a_few_classes_stay_text(write):
     rows = "".join(f'"[{n % 2}, 9]","[{n % 3}]",{n}.5\n' for n in range(12))
     data = read_table(write(f"age,y,x\n{rows}"), label="y")
     assert (data.feature_names, data.labels[0]) == (["age=[1, 9]", "x"], "[0]")
+
+
+@pytest.mark.parametrize("name", ["'due date offset'", '"an integer count"', r"'it\'s date x'"])
+def test_an_arff_name_is_no_type(write, name):
+    text = f"@relation r\n@attribute {name} numeric\n@attribute y {{p,q}}\n@data\n1.5,p\n2,q\n3,p\n"
+    data = read_table(write(text), label="y")
+    assert data.X.ravel().tolist() == [1.5, 2, 3]
+    assert data.feature_names[0].replace("\\", "") == name[1:-1].replace("\\", "")
+
+
+@pytest.mark.parametrize("levels", [["none", "1", "2", "3"], [f"v{n}" for n in range(30)]])
+def test_whatever_arff_declares_nominal_is_categories(write, levels):
+    rows = "".join(f"{level},{label}\n" for level in levels for label in "pq")
+    text = f"@relation r\n@attribute x {{{','.join(levels)}}}\n@attribute y {{p,q}}\n@data\n{rows}"
+    assert set(read_table(write(text), label="y").schema.columns[0].levels) == set(levels)
