@@ -25,6 +25,8 @@ services:
     command: prefect server start --host 0.0.0.0
     environment:
       PREFECT_SERVER_API_AUTH_STRING: ${PREFECT_AUTH:?set PREFECT_AUTH to user:password}
+      # In memory, a reboot during a run loses its lease, and no later run ever gets its slot.
+      PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE: prefect.server.concurrency.lease_storage.filesystem
       PREFECT_SERVER_UI_API_URL: http://127.0.0.1:4200/api
       PREFECT_SERVER_UI_STATIC_DIRECTORY: /home/mtml/ui
     ports: ["127.0.0.1:4200:4200"]

@@ -1,4 +1,8 @@
-# A nightly benchmark. From this folder, with PREFECT_API_URL and MTML_RUNS set:
+# A nightly benchmark. Its server must keep leases on disk, or after a reboot during a run every
+# later run waits for ever:
+#   export PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE=prefect.server.concurrency.lease_storage.filesystem
+#   prefect server start
+# Then, from this folder, with PREFECT_API_URL and MTML_RUNS set:
 #   prefect work-pool create mtml --type process
 #   prefect --no-prompt deploy --all
 #   prefect worker start --pool mtml
@@ -25,3 +29,4 @@ deployments:
       baseline: "{{ $MTML_BASELINE }}"
       scheduler: "{{ $MTML_SCHEDULER }}"
       tolerance: 0.5
+      slowdown: 2

@@ -1,10 +1,12 @@
-"""`mtml report`: a run or a model as one HTML page."""
+"""`mtml report`: a run, a model or a folder of runs as one HTML page."""
 
 import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("store", metavar="STORE", help="a run or a model")
+    parser.add_argument(
+        "store", metavar="STORE", help="a run, a model, or a folder of runs to draw the trend of"
+    )
     parser.add_argument("--out", metavar="FILE", help="the page (default: beside the store)")
     parser.add_argument(
         "--export",
@@ -15,9 +17,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mtml_flows.report import write_report
+    from mtml_flows.report import default_path, write_report
+    from mtml_storage.store.listings import stores_in
 
-    page = write_report(args.store, args.out, force=args.force, export=args.export)
+    if stores := stores_in(args.store):
+        from mtml_flows.nightly.page import write_trend
+
+        out = args.out or default_path(args.store)
+        page = write_trend(stores, out, force=args.force, export=args.export)
+    else:
+        page = write_report(args.store, args.out, force=args.force, export=args.export)
     print(f"Report: {page}")
     if args.export:
         print(f"Tables and figures: {args.export}")

@@ -1,6 +1,6 @@
 """Reports: a store as one self-contained HTML page, and its tables and figures as files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,16 +29,35 @@ def write_report(
     follow the summary. Nothing is written if any of the files exists, unless `force`. Each place
     may be an ``s3://`` address.
     """
-    from mtml_storage.store.output import check_apart, check_output, write_text
     from mtml_storage.store.whole import store_kind
 
     kind = store_kind(store)
-    path = default_path(store) if out is None else s3_address(out) or Path(out)
+
+    def make_page() -> "Page":
+        page = _page(store, kind)
+        page.sections[1:1] = extra
+        return page
+
+    out = default_path(store) if out is None else out
+    return write_page(make_page, out, inputs=[store], force=force, export=export)
+
+
+def write_page(
+    make_page: Callable[[], "Page"],
+    out: str | Path,
+    *,
+    inputs: Sequence[str | Path],
+    force: bool,
+    export: str | Path | None,
+) -> Path | str:
+    """Check the places first, then make a page, and write it with its tables and figures."""
+    from mtml_storage.store.output import check_apart, check_output, write_text
+
+    path = s3_address(out) or Path(out)
     for target in filter(None, (path, export)):
-        check_apart(target, [store])
+        check_apart(target, inputs)
     check_output(path, force=force)
-    page = _page(store, kind)
-    page.sections[1:1] = extra
+    page = make_page()
     files = {path: page.html()}
     if export is not None:
         folder = s3_address(export) or Path(export)

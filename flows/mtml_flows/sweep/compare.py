@@ -15,7 +15,6 @@ from mtml_storage.runs.reader import Run, read_run
 from mtml_storage.runs.schema import OK
 from mtml_storage.store.locations import Target
 
-
 #: A change in a cell's CPU time that is too small to tell from noise.
 NEGLIGIBLE_SECONDS = 0.005
 

@@ -142,6 +142,15 @@ def versions(address: str) -> dict[str, str]:
     }
 
 
+def listing(address: str) -> dict[str, str]:
+    """The ETag of each file below a folder or a whole bucket, by its path from there."""
+    start = address.removeprefix("s3://").strip("/") + "/"
+    with _connected("list", address) as s3:
+        found = s3.find(start, detail=True)
+    files = (name for name in found if name.startswith(start) and not name.endswith("/"))
+    return {name.removeprefix(start): found[name].get("ETag", "") for name in files}
+
+
 def download(path: str, target: Path) -> None:
     """Copy the file `BUCKET/KEY` to a local one."""
     target.parent.mkdir(parents=True, exist_ok=True)
