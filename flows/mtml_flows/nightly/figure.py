@@ -24,7 +24,7 @@ def trend_svg(trend: Trend, title: str, lines: Sequence[Series]) -> str:
 
     def draw(canvas: Canvas) -> None:
         # Fixed margins keep a page of many figures quick, and their nights aligned.
-        canvas.set_layout_engine("none")
+        canvas.set_layout_engine(None)
         canvas.subplots_adjust(left=0.06, right=0.83, bottom=0.13, top=0.87, wspace=0.2)
         left, right = canvas.subplots(1, 2)
         _panel(left, trend, lines, ERROR)
