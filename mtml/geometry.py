@@ -30,20 +30,29 @@ def geometry_preserving_probability(
     max_pairs: int = 200_000,
     random_state: int | None = 0,
 ) -> float:
-    """The probability that two metrics agree on which of two pairs of points is closer.
+    """Estimate the probability that two metrics agree on which of two distances is shorter.
 
-    This is the estimate of the paper's appendix A.4: over all ordered pairs of distances, the
-    share on which both metrics say "shorter", "longer" or "equal". Sorting finds it in
-    O(m log m) for m distances.
+    This is the estimate of the paper's appendix A.4: the share of all ordered pairs of distances on
+    which both metrics say "shorter", "longer" or "equal". Sorting finds it in O(m log m) time for m
+    distances.
 
     Parameters
     ----------
-    A, B : array-like of shape (d, d)
-    X : array-like of shape (n, d), optional
-        The points. By default they follow an isotropic Gaussian.
-    max_pairs : int
-        If `X` has more pairs of rows than this, so many are drawn at random.
-    random_state : int, optional
+    A, B : array-like of shape (n_features, n_features)
+        Two metrics: symmetric positive semidefinite matrices.
+    X : array-like of shape (n_rows, n_features), optional
+        The points whose distances are compared, without a task column. By default they are drawn
+        from an isotropic Gaussian.
+    max_pairs : int, default=200000
+        The most distances to compare. If X has more pairs of rows, this many are drawn at random.
+        The default takes all pairs of up to 632 rows.
+    random_state : int or None, default=0
+        Seeds the draws.
+
+    Returns
+    -------
+    float
+        The probability. It is 1 if one metric is a multiple of the other.
 
     Examples
     --------
@@ -67,7 +76,19 @@ def geometry_preserving_probability(
 
 
 def scale_vector(A: ArrayLike, W: ArrayLike | None = None) -> np.ndarray:
-    """The squared length under `A` of each direction in the columns of `W` (by default the axes).
+    """Measure the squared length of unit directions under a metric.
+
+    Parameters
+    ----------
+    A : array-like of shape (n_features, n_features)
+        A metric: a symmetric positive semidefinite matrix.
+    W : array-like of shape (n_features, n_directions), optional
+        A direction in each column, of any length. By default these are the axes.
+
+    Returns
+    -------
+    ndarray of shape (n_directions,)
+        ``w' A w`` for each direction w, scaled to length 1. The paper calls this its scale.
 
     Examples
     --------
@@ -80,9 +101,21 @@ def scale_vector(A: ArrayLike, W: ArrayLike | None = None) -> np.ndarray:
 
 
 def omega(A: ArrayLike, B: ArrayLike, q1: ArrayLike, q2: ArrayLike) -> np.ndarray:
-    """The angle of equation 7: how differently `A` and `B` weigh direction `q1` against `q2`.
+    """Measure how differently two metrics weight one direction against another.
 
-    `q1` and `q2` are vectors, or matrices with a direction in each row.
+    This is the angle of the paper's equation 7.
+
+    Parameters
+    ----------
+    A, B : array-like of shape (n_features, n_features)
+        Two metrics: symmetric positive semidefinite matrices.
+    q1, q2 : array-like of shape (n_features,) or (n_pairs, n_features)
+        Two directions, or two matrices with a direction in each row.
+
+    Returns
+    -------
+    float or ndarray of shape (n_pairs,)
+        The angle in radians. It is 0 where both metrics give the directions the same ratio.
     """
     A, B = _metric_pair(A, B)
     first, second = _unit_rows(q1, len(A)), _unit_rows(q2, len(A))
@@ -95,9 +128,24 @@ def omega(A: ArrayLike, B: ArrayLike, q1: ArrayLike, q2: ArrayLike) -> np.ndarra
 def geometry_error(
     A: ArrayLike, B: ArrayLike, *, n_directions: int = 20_000, random_state: int | None = 0
 ) -> float:
-    """E(A, B) of equation 8, as the mean of ``|omega|`` over random pairs of directions.
+    """Average the absolute `omega` over random pairs of directions.
 
-    The paper's integral is this mean times the squared area of the unit sphere.
+    This is E(A, B) of the paper's equation 8, as a mean. The paper's integral is this mean times
+    the squared area of the unit sphere, a constant that underflows in high dimensions.
+
+    Parameters
+    ----------
+    A, B : array-like of shape (n_features, n_features)
+        Two metrics: symmetric positive semidefinite matrices.
+    n_directions : int, default=20000
+        The number of random draws to average over.
+    random_state : int or None, default=0
+        Seeds the draws.
+
+    Returns
+    -------
+    float
+        The mean absolute angle, in radians.
     """
     A, B = _metric_pair(A, B)
     q1, q2 = np.random.default_rng(random_state).normal(size=(2, n_directions, len(A)))
@@ -112,10 +160,26 @@ def scale_divergence(
     n_directions: int = 20_000,
     random_state: int | None = 0,
 ) -> float:
-    """Equation 13, as a mean over random directions of the divergence between the two scales.
+    """Average the divergence between two metrics' scales over random directions.
 
-    That is the Kullback-Leibler divergence for "von_neumann", and the squared difference for
-    "frobenius".
+    This is the paper's equation 13, as a mean in place of an integral.
+
+    Parameters
+    ----------
+    A, B : array-like of shape (n_features, n_features)
+        Two metrics: symmetric positive semidefinite matrices.
+    divergence : {"von_neumann", "frobenius"}, default="von_neumann"
+        "von_neumann" compares two scales by the Kullback-Leibler divergence, and "frobenius" by
+        their squared difference.
+    n_directions : int, default=20000
+        The number of random draws to average over.
+    random_state : int or None, default=0
+        Seeds the draws.
+
+    Returns
+    -------
+    float
+        The mean divergence.
     """
     if divergence not in ("von_neumann", "frobenius"):
         raise InputError(f"divergence must be 'von_neumann' or 'frobenius', not {divergence!r}")
@@ -126,9 +190,17 @@ def scale_divergence(
 
 
 def von_neumann_divergence(A: ArrayLike, B: ArrayLike) -> float:
-    """``tr(A log A - A log B - A + B)``, for matrices of any rank.
+    """Compute the von Neumann divergence ``tr(A log A - A log B - A + B)``.
 
-    It is taken inside the range of `B`, and is infinite if the range of `A` reaches outside.
+    Parameters
+    ----------
+    A, B : array-like of shape (n_features, n_features)
+        Two metrics: symmetric positive semidefinite matrices. They may have any rank.
+
+    Returns
+    -------
+    float
+        The divergence inside the range of B. It is infinite if the range of A reaches outside that.
 
     Examples
     --------
@@ -148,7 +220,18 @@ def von_neumann_divergence(A: ArrayLike, B: ArrayLike) -> float:
 
 
 def frobenius_divergence(A: ArrayLike, B: ArrayLike) -> float:
-    """The squared Frobenius norm of ``A - B``."""
+    """Compute the squared Frobenius norm of ``A - B``.
+
+    Parameters
+    ----------
+    A, B : array-like of shape (n_features, n_features)
+        Two metrics: symmetric positive semidefinite matrices.
+
+    Returns
+    -------
+    float
+        The sum of the squared differences of the entries.
+    """
     A, B = _metric_pair(A, B)
     return float(np.sum((A - B) ** 2))
 

@@ -1,4 +1,11 @@
-"""Equation 18 of the multi-task paper: the nearest metric that meets hard constraints."""
+"""The metric nearest to a given one that meets hard constraints (the paper's equation 18).
+
+The problem is to minimise D(A, B) over A >= 0, with <P_c, A> >= 1 for each constraint, where
+P_c = far_c far_c' - near_c near_c'. It is solved in the dual, which has one multiplier alpha_c >= 0
+for each constraint and no matrix variable. With P = sum_c alpha_c P_c, the Lagrangian is least at
+A = exp(log B + P) for the von Neumann divergence, and at the positive part of B + P / 2 for the
+Frobenius one. The dual's gradient is each constraint's slack at that A.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,15 +23,29 @@ _LARGEST_EXPONENT = 300.0
 def transfer_metric(
     B: ArrayLike, near: ArrayLike, far: ArrayLike, divergence: str = "von_neumann"
 ) -> Array:
-    """Minimise D(A, B) such that ``far_c' A far_c >= near_c' A near_c + 1`` for every row c.
+    """Find the metric nearest to B that meets hard constraints.
+
+    It minimises D(A, B) such that ``far_c' A far_c >= near_c' A near_c + 1`` for every row c, which
+    is the paper's equation 18. It is meant for up to a few hundred constraints.
 
     Parameters
     ----------
-    B : array-like of shape (d, d)
+    B : array-like of shape (n_features, n_features)
         The metric to stay close to. Under "von_neumann", the result stays inside its range.
-    near, far : array-like of shape (n, d)
-        The differences from a point to its target neighbour, and to an impostor.
-    divergence : {"von_neumann", "frobenius"}
+    near, far : array-like of shape (n_constraints, n_features)
+        The differences from a point to its target neighbour, and to a point of another class.
+    divergence : {"von_neumann", "frobenius"}, default="von_neumann"
+        The divergence D.
+
+    Returns
+    -------
+    ndarray of shape (n_features, n_features)
+        The metric A.
+
+    Raises
+    ------
+    InputError
+        If no metric is found that meets all constraints.
 
     Examples
     --------

@@ -49,33 +49,38 @@ class EmbeddingLoss:
 
 @with_parameters
 class GBLMNN(MappedNeighbors):
-    """Nearest neighbours after ``phi(x) = L x + sum_t a_t h_t(x)``, with L from `LMNN`.
+    """Classify by nearest neighbours after gradient-boosted LMNN (Kedem and others, 2012).
 
-    Each h_t is a regression tree fitted to the negative gradient of the LMNN loss at the rows.
-    The problem is not convex, so there is no certificate.
+    The embedding is ``phi(x) = L x + sum_t a_t h_t(x)``. L comes from `LMNN`, and each h_t is a
+    regression tree fitted to the negative gradient of the LMNN loss at the rows. The problem is not
+    convex, so nothing is proven. The model has one task.
 
     Parameters
     ----------
     n_estimators : int, default=100
         The most trees. The fit ends sooner if a tree cannot lower the loss.
     max_depth : int, default=6
+        The depth of each tree.
     learning_rate : float, default=0.01
         The step a_t. It is halved for a tree that would otherwise raise the loss.
-    n_neighbors, mu, n_votes, n_components
-        As in `LMNN`.
     n_impostors : int, default=50
-        The nearest rows of other classes that count for each row, found anew every ten trees.
+        How many of each row's nearest rows of other classes enter the loss. They are found again
+        every ten trees.
+    n_neighbors, mu, n_votes, n_components
     random_state : int, RandomState or None, default=0
         Breaks ties between a tree's splits.
 
     Attributes
     ----------
-    linear_, mean_, scale_ : ndarray of shape (r, d), (d,) and (d,)
-        L applies to ``x - mean_``.
+    linear_ : ndarray of shape (n_components, n_features)
+        L, which applies to ``x - mean_``.
     forest_ : dict of ndarray
         The nodes of all trees, which apply to ``(x - mean_) / scale_``.
+    mean_, scale_ : ndarray of shape (n_features,)
+        The mean and the range of each feature.
     losses_ : ndarray
         The training loss before each tree.
+    classes_
 
     Examples
     --------
@@ -96,7 +101,20 @@ class GBLMNN(MappedNeighbors):
     random_state: Any = 0
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Fit LMNN, then the trees."""
+        """Fit LMNN, and then the trees.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_features)
+            The rows.
+        y : array-like of shape (n_rows,)
+            Each row's class.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         rows, labels, tasks = self._read_training(X, y)
         codes = np.unique(labels, return_inverse=True)[1]
         require_classes(self, codes, rows)

@@ -67,34 +67,31 @@ class ITMLProblem:
 
 @with_parameters
 class ITML(MetricClassifier):
-    """Nearest neighbours under the metric nearest to the Euclidean one that meets pair bounds.
+    """Learn one metric by information-theoretic metric learning (Davis and others, 2007).
 
-    Random pairs of one class should be closer than the 5th percentile of all squared distances,
-    and pairs of different classes farther than the 95th. The LogDet divergence measures both the
-    distance from the identity and the slack in the bounds.
+    It finds the metric nearest to the Euclidean one that meets bounds on random pairs. A pair of
+    one class should be closer than the 5th percentile of all squared distances, and a pair of two
+    classes further apart than the 95th. The LogDet divergence measures both the distance from the
+    identity and the slack in the bounds. The model has one task, and classifies by nearest
+    neighbours.
 
     Parameters
     ----------
     slack : float, default=1.0
-        The price of missing a bound: the gamma of Davis et al.
+        The price of missing a bound, which the paper calls gamma.
     n_pairs : int or None, default=None
-        The pairs to draw. None is 20 times the squared number of classes, up to 20,000.
-    tol : float, default=1e-3
-        The relative duality gap to stop at.
-    max_iter : int, default=2000
-    n_votes, n_components
-        As in `LMNN`.
+        The number of pairs to draw. None is 20 times the squared number of classes, up to 20,000.
+    tol, max_iter, n_votes, n_components
     random_state : int, RandomState or None, default=0
         Seeds the pairs.
 
     Attributes
     ----------
-    metric_, components_ : ndarray of shape (d, d)
-    pairs_ : ndarray of shape (pairs, 2)
-        Indices of training rows.
+    pairs_ : ndarray of shape (n_pairs, 2)
+        The positions of the pairs' training rows.
     bounds_ : ndarray of shape (2,)
-        The upper bound of similar pairs, and the lower bound of dissimilar ones.
-    objective_, lower_bound_, duality_gap_ : float
+        The upper bound for similar pairs, and the lower bound for dissimilar ones.
+    classes_, metric_, components_, objective_, lower_bound_, duality_gap_, n_iter_
 
     Examples
     --------

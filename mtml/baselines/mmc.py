@@ -65,25 +65,22 @@ class MMCProblem:
 
 @with_parameters
 class MMC(MetricClassifier):
-    """Nearest neighbours under the metric that draws each class together.
+    """Learn one metric that draws each class together (Xing and others, 2002).
 
-    It minimises the squared distances of all same-class pairs, while the plain distances of all
-    other pairs sum to at least 1. The optimum often has a low rank. Each step visits all pairs.
+    It minimises the squared distances of all pairs of one class, while the plain distances of all
+    other pairs sum to at least 1. The optimum often has a low rank. If some directions collapse
+    every class to a point, the optimum is 0 and the metric keeps exactly those directions.
+
+    Each step visits all pairs, so it takes at most 10,000 rows. The model has one task, and
+    classifies by nearest neighbours.
 
     Parameters
     ----------
-    tol : float, default=1e-3
-        The relative duality gap to stop at.
-    max_iter : int, default=1000
-    n_votes, n_components
-        As in `LMNN`.
+    tol, max_iter, n_votes, n_components
 
     Attributes
     ----------
-    metric_, components_ : ndarray of shape (d, d)
-    objective_, lower_bound_, duality_gap_ : float
-        If some directions collapse every class to a point, the optimum is 0 and the metric keeps
-        exactly those.
+    classes_, metric_, components_, objective_, lower_bound_, duality_gap_, n_iter_
 
     Examples
     --------

@@ -24,41 +24,42 @@ _WEIGHT_TOLERANCE = 1e-3
 
 @with_parameters
 class PLML(ClassifierMixin, Estimator):
-    """Nearest neighbours under a metric that varies smoothly from row to row.
+    """Learn a metric that varies smoothly from row to row (Wang and others, 2012).
 
-    Row i has the metric ``sum_b W_ib M_b`` over k-means anchors. The weights W come first, from
-    the rows alone. The basis metrics M_b then minimise a large-margin loss, to a proven gap.
-    A query takes the weights of its nearest training row. All lengths are in units of the
-    training rows' root mean squared distance from their mean.
+    Row i has the metric ``sum_b W_ib M_b``, with one basis metric M_b for each k-means anchor. The
+    weights W come first, from the rows alone. The basis metrics then minimise a large-margin loss,
+    and the fit proves how near that optimum they are. A new row takes the weights of its nearest
+    training row. There is no single embedding, and so no `transform`.
+
+    All lengths are in units of the training rows' root mean squared distance from their mean.
 
     Parameters
     ----------
     n_anchors : int, default=20
+        The number of anchors, and so of basis metrics.
     n_neighbors : int, default=3
-        Each row's triplets join this many nearest rows of its class with as many of the others.
+        A row's triplets join this many nearest rows of its class with as many of other classes.
     alpha1 : float, default=1.0
-        The weight of ``sum_b |M_b|_F^2``.
+        The weight of the basis metrics' size, ``sum_b |M_b|_F^2``.
     alpha2 : float, default=1.0
-        The weight of the distances to target neighbours. The hinges have weight 1.
-    locality, smoothness : float, default=1.0 and 100.0
-        For W, the weights of the distances to the anchors and of the graph Laplacian, beside
-        ``|X - W U|^2``.
-    tol : float, default=1e-3
-        The relative duality gap to stop at.
-    max_iter : int, default=2000
-    n_votes : int, default=1
-        The nearest training rows that vote.
+        The weight of the distances to target neighbours. Margin violations have the weight 1.
+    locality : float, default=1.0
+        How strongly a row's weights favour the anchors near it.
+    smoothness : float, default=100.0
+        How strongly neighbouring rows are held to similar weights.
+    tol, max_iter, n_votes
     random_state : int, RandomState or None, default=0
         Seeds the k-means.
 
     Attributes
     ----------
-    anchors_ : ndarray of shape (m, d)
-    weights_ : ndarray of shape (n, m)
-    basis_metrics_ : ndarray of shape (m, d, d)
-        In the units of X.
-    objective_, lower_bound_, duality_gap_ : float
-        Of the basis metrics, given the weights.
+    anchors_ : ndarray of shape (n_anchors, n_features)
+        The anchors.
+    weights_ : ndarray of shape (n_rows, n_anchors)
+        W, for the training rows.
+    basis_metrics_ : ndarray of shape (n_anchors, n_features, n_features)
+        The basis metrics, in the units of X.
+    classes_, objective_, lower_bound_, duality_gap_, n_iter_
 
     Examples
     --------
@@ -81,15 +82,25 @@ class PLML(ClassifierMixin, Estimator):
     random_state: Any = 0
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Learn the weights, then the basis metrics."""
+        """Learn the weights, and then the basis metrics.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_features)
+            The rows.
+        y : array-like of shape (n_rows,)
+            Each row's class.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         examples = self._read_examples(X, y)
         rows, labels = examples.rows, examples.labels
         require_classes(self, labels, rows)
-        self.train_rows_, self.train_labels_, self.train_tasks_ = (
-            rows.copy(),
-            labels,
-            examples.tasks,
-        )
+        self.train_rows_ = rows.copy()
+        self.train_labels_, self.train_tasks_ = labels, examples.tasks
         unit = radius(rows)
         scaled = centre(rows) / unit
         count = min(self.n_anchors, len(np.unique(scaled, axis=0)))
@@ -101,9 +112,22 @@ class PLML(ClassifierMixin, Estimator):
         return self
 
     def kneighbors(self, X: Any, n_neighbors: int | None = None) -> tuple[Array, Array]:
-        """Distances to, and indices of, the nearest training rows under each query's metric.
+        """Find each row's nearest training rows, under that row's own metric.
 
-        Beyond the number of training rows, they are filled with infinity and -1.
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_features)
+            The rows.
+        n_neighbors : int, optional
+            How many neighbours to find. The default is `n_votes`.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_rows, n_neighbors)
+            The distances, nearest first. Where there are too few training rows, the rest are
+            infinite.
+        positions : ndarray of shape (n_rows, n_neighbors)
+            The neighbours' positions among the training rows, or -1 where there is none.
         """
         queries, _ = self._read_queries(X)
         k = self.n_votes if n_neighbors is None else n_neighbors
@@ -115,16 +139,38 @@ class PLML(ClassifierMixin, Estimator):
             root = square_root(metric) if metric.any() else np.eye(len(metric))
             own = lenders == lender
             near, found = nearest(queries[own] @ root, self.train_rows_ @ root, k)
-            distances[own, : found.shape[1]] = near * metric.any()
+            distances[own, : found.shape[1]] = near if metric.any() else 0.0
             indices[own, : found.shape[1]] = found
         return distances, indices
 
     def predict_proba(self, X: Any) -> Array:
-        """Each class's share of the `n_votes` nearest training rows."""
+        """Give each class's share of the `n_votes` nearest training rows.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            The probabilities, in the order of `classes_`.
+        """
         return vote_shares(self.kneighbors(X)[1], self.train_labels_, len(self.classes_))
 
     def predict(self, X: Any) -> Array:
-        """The class with most votes; a tie goes to the one with the nearest row."""
+        """Predict the class with most votes. A tie goes to the class of the nearest row.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The predicted classes.
+        """
         winners = self.predict_proba(X).argmax(axis=1)
         return self.classes_[winners]
 

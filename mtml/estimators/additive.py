@@ -13,13 +13,23 @@ from mtml.metrics.learners.supervision import Targets
 
 @with_parameters
 class AdditiveLMNN(SolverSettings, TiedClassifier):
-    """mtLMNN: each task's metric is a common one plus its own, solved to a proven duality gap.
+    """Learn each task's LMNN metric as the sum of a common metric and one of its own.
 
-    Minimises ``sum_t [LMNN_t(B + M_t) + gamma |M_t|^2] + gamma0 |B - prior|^2`` over positive
-    semidefinite B and M_t. A task can thus stretch the common metric, but never shrink it.
+    This is mtLMNN, by Parameswaran and Weinberger. It minimises
+    ``sum_t [LMNN_t(B + M_t) + gamma |M_t|^2] + gamma0 |B - prior|^2`` over positive semidefinite B
+    and M_t, so a task can stretch the common metric but never shrink it. The fit proves how near
+    the optimum it is. ``MultiTaskLMNNCV(divergence="additive")`` tunes the weights.
 
-    The parameters and attributes are those of `MultiTaskLMNN`, without `divergence`.
-    ``MultiTaskLMNNCV(divergence="additive")`` tunes it.
+    Parameters
+    ----------
+    task_column, gamma, gamma0, prior, n_neighbors, mu
+    tol, max_iter, rule, class_weight, n_votes, pooled, unknown_task, n_components
+    n_refreshes, warm_start, n_jobs, verbose
+
+    Attributes
+    ----------
+    classes_, tasks_, metrics_, metric_, common_metric_, components_, gamma_, gamma0_
+    objective_, lower_bound_, duality_gap_, n_iter_, history_
 
     Examples
     --------

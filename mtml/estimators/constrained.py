@@ -29,20 +29,25 @@ _KINDS = {
 
 @with_parameters
 class ConstrainedMetric(SolverSettings, TiedClassifier):
-    """`MultiTaskLMNN` with triplets or pairs in place of labels, solved to a proven duality gap.
+    """Learn the metrics of `MultiTaskLMNN` from triplets or pairs, in place of labels.
 
-    In squared distances d, a triplet (i, j, l) costs ``mu [1 + d(i, j) - d(i, l)]_+`` and each
-    distinct (i, j) in one costs ``(1 - mu) d(i, j)``. A quadruplet has d(k, l) in place of d(i, l).
-    A similar pair costs ``mu [d - upper^2]_+``, and a dissimilar one ``mu [lower^2 - d]_+``.
+    Let d be the squared distance. A triplet (i, j, l) costs ``mu [1 + d(i, j) - d(i, l)]_+``, and
+    each distinct (i, j) in a triplet costs ``(1 - mu) d(i, j)``. A quadruplet has d(k, l) in place
+    of d(i, l). A similar pair costs ``mu [d - upper^2]_+``, and a dissimilar pair
+    ``mu [lower^2 - d]_+``. The fit proves how near the optimum it is.
 
     Parameters
     ----------
-    upper, lower : float, default=1.0 and 2.0
-        The distance within which similar pairs, and beyond which dissimilar pairs, should lie.
-    max_pairs : int, default=5000
-        Given labels alone, the most pairs per task. A fixed sample is taken, half of each kind.
-    divergence, gamma, gamma0, mu, task_column, prior, tol, ...
-        As in `MultiTaskLMNN`, whose attributes it has too.
+    task_column, divergence, gamma, gamma0, prior, upper, lower, max_pairs
+    mu : float, default=0.5
+        The weight of a violated constraint, between 0 and 1. Pulling the near rows of a triplet
+        together has the weight ``1 - mu``.
+    tol, max_iter, n_votes, pooled, unknown_task, n_components, warm_start, n_jobs, verbose
+
+    Attributes
+    ----------
+    classes_, tasks_, metrics_, metric_, common_metric_, components_, gamma_, gamma0_
+    objective_, lower_bound_, duality_gap_, n_iter_, history_
 
     Examples
     --------
@@ -72,19 +77,27 @@ class ConstrainedMetric(SolverSettings, TiedClassifier):
         dissimilar: Any = None,
         quadruplets: Any = None,
     ) -> Self:
-        """Learn from constraints between rows of X, or, without any, from the labels y.
+        """Learn from constraints between the rows of X or, without any, from the labels y.
+
+        The rows of a constraint must all belong to one task.
 
         Parameters
         ----------
-        X : array or DataFrame of shape (n, d), task column included
-        y : array of shape (n,) or None
-            With constraints, labels only serve `predict`.
-        triplets : int array of shape (c, 3) or None
-            Row positions (i, j, l): i should be nearer to j than to l.
-        similar, dissimilar : int array of shape (c, 2) or None
-            Pairs of row positions.
-        quadruplets : int array of shape (c, 4) or None
-            Row positions (i, j, k, l): i and j should be nearer to each other than k and l.
+        X : array-like or data frame of shape (n_rows, n_columns)
+            The rows, with their task column if the model has one.
+        y : array-like of shape (n_rows,), optional
+            Each row's class. If constraints are given, the classes only serve `predict`.
+        triplets : array-like of int of shape (n_triplets, 3), optional
+            Positions (i, j, l) of rows: i should be nearer to j than to l.
+        similar, dissimilar : array-like of int of shape (n_pairs, 2), optional
+            Positions of rows that should be nearer than `upper`, and further apart than `lower`.
+        quadruplets : array-like of int of shape (n_quadruplets, 4), optional
+            Positions (i, j, k, l) of rows: i and j should be nearer to each other than k and l are.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         pairs = {"similar": similar, "dissimilar": dissimilar}
         fit_constraints(self, X, y, triplets=triplets, **pairs, quadruplets=quadruplets)

@@ -24,21 +24,76 @@ class MappedNeighbors(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
     unknown_task: str = "error"
 
     def transform(self, X: Any, *, common: bool = False) -> Array:
-        """Embed the rows, so that Euclidean distance is the learned one."""
+        """Embed the rows, so that their Euclidean distance is the learned distance.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns)
+            The rows, with their task column if the model has one.
+        common : bool, default=False
+            Whether to embed all rows by the common metric, which puts them in one space whatever
+            their task. By default each row is embedded by its own task's metric.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_components)
+            The embedded rows.
+        """
         return self._model().transform(self._queries(X), common=common)
 
     def predict(self, X: Any) -> Array:
-        """The class with most votes; a tie goes to the one with the nearest row."""
+        """Predict the class with most votes. A tie goes to the class of the nearest row.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns)
+            The rows, with their task column if the model has one.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The predicted classes.
+        """
         return self._model().predict(self._queries(X))
 
     def predict_proba(self, X: Any) -> Array:
-        """Each class's share of the `n_votes` nearest training rows."""
+        """Give each class's share of the `n_votes` nearest training rows.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns)
+            The rows, with their task column if the model has one.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            The probabilities, in the order of `classes_`.
+        """
         return self._model().predict_proba(self._queries(X))
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, *, common: bool = False
     ) -> tuple[Array, Array]:
-        """Distances to, and indices of, the nearest training rows, as in `MultiTaskLMNN`."""
+        """Find each row's nearest training rows under the learned metric.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns), optional
+            The rows to search for, with their task column. Without X, each training row is searched
+            for among the others.
+        n_neighbors : int, optional
+            How many neighbours to find. The default is `n_votes`.
+        common : bool, default=False
+            Whether to search the rows of all tasks, by the common metric.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_rows, n_neighbors)
+            The distances, nearest first. Where there are too few training rows, the rest are
+            infinite.
+        positions : ndarray of shape (n_rows, n_neighbors)
+            The neighbours' positions among the training rows, or -1 where there is none.
+        """
         model = self._model()
         return model.kneighbors(X if X is None else self._queries(X), n_neighbors, common=common)
 

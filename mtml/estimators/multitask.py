@@ -14,38 +14,24 @@ from mtml.solver.divergences import Divergence
 
 @with_parameters
 class MultiTaskLMNN(SolverSettings, TiedClassifier):
-    """One LMNN metric per task, all tied to a common metric, solved to a proven duality gap.
+    """Learn one LMNN metric for each task, all tied to a common metric.
 
-    Minimises ``sum_t [LMNN_t(A_t) + gamma D(A_t, B)] + gamma0 D(prior, B)``. Good weights depend
-    on the data's scale. The defaults follow that scale, and `MultiTaskLMNNCV` tunes them.
+    This is the model of Yang, Huang and Liu. It minimises
+    ``sum_t [LMNN_t(A_t) + gamma D(A_t, B)] + gamma0 D(prior, B)`` over the tasks' metrics A_t and
+    the common metric B, where D is the divergence. The fit proves how near the optimum it is.
+
+    The default weights follow the scale of the data. `MultiTaskLMNNCV` tunes them.
 
     Parameters
     ----------
-    divergence : {"von_neumann", "frobenius"} or Divergence, default="von_neumann"
-    gamma : float or "auto", default="auto"
-        How strongly each task's metric is tied to the common one.
-    gamma0 : float or "auto", default="auto"
-        How strongly the common metric is tied to the prior. For both weights, "auto" is a multiple
-        of the size of the pull term per dimension, at the prior.
-    prior : array of shape (d, d), float, "within_class" or None, default=None
-        A positive definite matrix. None is the identity, a number that multiple of it, and
-        "within_class" the inverse of the shrunk covariance within classes.
-    n_neighbors, mu, task_column, tol, max_iter, n_votes, pooled, unknown_task, n_components, \
-rule, class_weight, n_refreshes, warm_start, n_jobs, verbose
-        As in `LMNN`. With `warm_start`, change gamma or gamma0 and fit again to follow a path.
+    task_column, divergence, gamma, gamma0, prior, n_neighbors, mu
+    tol, max_iter, rule, class_weight, n_votes, pooled, unknown_task, n_components
+    n_refreshes, warm_start, n_jobs, verbose
 
     Attributes
     ----------
-    tasks_ : ndarray of shape (T,)
-        The sorted task labels.
-    metrics_ : ndarray of shape (T, d, d)
-        The metrics A_t, in the units of X.
-    common_metric_ : ndarray of shape (d, d)
-        B.
-    gamma_, gamma0_ : float
-        The weights that the fit used.
-    components_, objective_, lower_bound_, duality_gap_, history_, n_iter_
-        As in `LMNN`.
+    classes_, tasks_, metrics_, metric_, common_metric_, components_, gamma_, gamma0_
+    objective_, lower_bound_, duality_gap_, n_iter_, history_
 
     Examples
     --------

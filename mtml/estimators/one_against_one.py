@@ -21,9 +21,18 @@ class OneAgainstOne(ClassifierMixin, Estimator):
     classes_: Array
 
     def decision_function(self, X: Any) -> Array:
-        """Each class's votes (n, classes), plus less than half a vote for its summed scores.
+        """Count the votes that each class wins against the others.
 
-        With two classes, the score (n,) of the second.
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            Each class's votes, plus less than half a vote for the sum of its scores. With two
+            classes the shape is (n_rows,), and a positive score stands for the second class.
         """
         check_is_fitted(self)
         scores = self._pair_scores(self._read(X, reset=False)[0])
@@ -34,7 +43,18 @@ class OneAgainstOne(ClassifierMixin, Estimator):
         return (scores > 0) @ second + (scores <= 0) @ first + sums / (3 * (1 + abs(sums)))
 
     def predict(self, X: Any) -> Array:
-        """The class with most votes; a tie goes to the larger sum of scores."""
+        """Predict the class with most votes. A tie goes to the larger sum of scores.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The predicted classes.
+        """
         scores = self.decision_function(X)
         return self.classes_[
             (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)

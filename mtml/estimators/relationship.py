@@ -18,25 +18,32 @@ from mtml.solver.couplings.relationship import Relationship
 
 @with_parameters
 class TaskRelationshipMetric(SolverSettings, SolvedClassifier):
-    """Zhang and Yeung's model: metrics and a task covariance, solved to a proven duality gap.
+    """Learn a metric for each task, and how the tasks relate to each other.
 
-    Minimises ``sum_t loss_t(A_t) + lambda1 sum_t |A_t|^2 / 2 + lambda2 tr(A~ Omega^-1 A~') / 2``
-    over the metrics, which are the columns of A~, and over Omega with trace 1. The loss is that of
-    `ConstrainedMetric`, on pairs drawn from the labels or given to `fit`.
+    This is the model of Zhang and Yeung. It minimises
+    ``sum_t loss_t(A_t) + lambda1 sum_t |A_t|^2 / 2 + lambda2 tr(M Omega^-1 M') / 2``, where the
+    columns of M are the flattened metrics A_t, and Omega is a covariance of the tasks with trace 1.
+    The loss is that of `ConstrainedMetric`, on pairs that are given to `fit` or drawn from the
+    labels. The fit proves how near the optimum it is.
 
     Parameters
     ----------
-    lambda1, lambda2 : float, default=1.0
-        The weights of the metrics' size and of their disagreement.
-    upper, lower, max_pairs, mu, task_column, tol, ...
-        As in `ConstrainedMetric`.
+    lambda1 : float, default=1.0
+        The weight of the metrics' size.
+    lambda2 : float, default=1.0
+        The weight of the metrics' disagreement.
+    task_column, upper, lower, max_pairs
+    mu : float, default=0.5
+        The weight of a violated constraint, between 0 and 1. Pulling the near rows of a triplet
+        together has the weight ``1 - mu``.
+    tol, max_iter, n_votes, pooled, unknown_task, n_components, warm_start, n_jobs, verbose
 
     Attributes
     ----------
-    task_covariance_ : ndarray of shape (T, T)
+    task_covariance_ : ndarray of shape (n_tasks, n_tasks)
         Omega, in the order of `tasks_`.
-    common_metric_ : ndarray of shape (d, d)
-        The mean of the metrics. The other attributes are those of `MultiTaskLMNN`.
+    classes_, tasks_, metrics_, metric_, common_metric_, components_
+    objective_, lower_bound_, duality_gap_, n_iter_, history_
 
     Examples
     --------
@@ -64,7 +71,26 @@ class TaskRelationshipMetric(SolverSettings, SolvedClassifier):
         similar: Any = None,
         dissimilar: Any = None,
     ) -> Self:
-        """Learn from constraints between rows of X, or from labels, as `ConstrainedMetric` does."""
+        """Learn from constraints between the rows of X or, without any, from the labels y.
+
+        The rows of a constraint must all belong to one task.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns)
+            The rows, with their task column if the model has one.
+        y : array-like of shape (n_rows,), optional
+            Each row's class. If constraints are given, the classes only serve `predict`.
+        triplets : array-like of int of shape (n_triplets, 3), optional
+            Positions (i, j, l) of rows: i should be nearer to j than to l.
+        similar, dissimilar : array-like of int of shape (n_pairs, 2), optional
+            Positions of rows that should be nearer than `upper`, and further apart than `lower`.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         fit_constraints(self, X, y, triplets=triplets, similar=similar, dissimilar=dissimilar)
         return self
 

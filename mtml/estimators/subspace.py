@@ -1,5 +1,6 @@
 """Multi-task LMNN in one learned subspace."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -19,24 +20,28 @@ LARGEST_DEFAULT_RANK = 20
 
 @with_parameters
 class CommonSubspaceLMNN(SolverSettings, SolvedClassifier):
-    """Yang, Huang and Liu's 2011 model: every task's LMNN metric lives in one learned subspace.
+    """Learn an LMNN metric for each task, inside one subspace that all tasks share.
 
-    Minimises ``sum_t LMNN_t(L0' R_t' R_t L0)``, starting from the principal axes. The problem is
-    not convex, so `duality_gap_` is NaN and the fit stops when the objective settles to `tol`.
+    This is the 2011 model of Yang, Huang and Liu. It minimises ``sum_t LMNN_t(L0' R_t' R_t L0)``
+    over the shared projection L0 and each task's R_t, starting from the principal axes. The problem
+    is not convex, so nothing is proven and `duality_gap_` is NaN.
 
     Parameters
     ----------
     rank : int or None, default=None
-        The subspace's dimension. None is half the features, rounded up, and at most 20.
-    n_neighbors, mu, task_column, tol, ...
-        As in `LMNN`.
+        The dimension of the subspace. None is half the features, rounded up, and at most 20.
+    tol : float, default=0.001
+        The fit stops once three rounds together lower the objective by less than a tenth of this
+        share.
+    task_column, n_neighbors, mu
+    max_iter, rule, class_weight, n_votes, pooled, unknown_task, n_components
+    n_refreshes, warm_start, n_jobs, verbose
 
     Attributes
     ----------
-    subspace_ : ndarray of shape (rank, d)
-        Orthonormal rows that span L0.
-    common_metric_ : ndarray of shape (d, d)
-        The mean of the metrics. The other attributes are those of `MultiTaskLMNN`.
+    subspace_ : ndarray of shape (rank, n_features)
+        Orthonormal rows that span the subspace.
+    classes_, tasks_, metrics_, metric_, common_metric_, components_, objective_, n_iter_
 
     Examples
     --------
@@ -61,8 +66,8 @@ class CommonSubspaceLMNN(SolverSettings, SolvedClassifier):
         return JointLearner(targets, model, 0.0, 0.0, self.tol, self.max_iter)
 
     def _rank(self) -> int:
-        n_features = self.n_features_in_ - (self.task_column is not None)
-        return int(self.rank or min(-(-n_features // 2), LARGEST_DEFAULT_RANK))
+        n_features = self.n_features_in_ if self.task_column is None else self.n_features_in_ - 1
+        return int(self.rank or min(math.ceil(n_features / 2), LARGEST_DEFAULT_RANK))
 
     def _adopt(self, learned: Learned) -> None:
         span, last = learned.resume.span, learned.resume.point

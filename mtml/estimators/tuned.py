@@ -31,37 +31,42 @@ FOLDS = 3
 
 @with_parameters
 class MultiTaskLMNNCV(SolverSettings, SolvedClassifier):
-    """`MultiTaskLMNN` with gamma and gamma0 chosen by cross-validation along warm-started paths.
+    """Fit `MultiTaskLMNN` with gamma and gamma0 chosen by cross-validation.
 
-    The default grid follows the data's scale, and spans almost no sharing, one metric for all
-    tasks, and the prior. Scores on few rows are noisy, so it takes the most sharing that scores
-    within one standard error of the best.
+    The default grid follows the scale of the data. It reaches from almost no sharing to one metric
+    for all tasks, and to the prior. Scores on few rows are noisy, so the strongest sharing that
+    scores within one standard error of the best is chosen. The fits in the folds are rough, and
+    each starts from the one before. The final fit on all rows goes on to `tol`.
 
     Parameters
     ----------
+    task_column
     divergence : {"von_neumann", "frobenius", "additive"} or Divergence, default="von_neumann"
-        "additive" tunes `AdditiveLMNN`.
+        How the difference between two metrics is measured. "additive" tunes `AdditiveLMNN`.
     gammas, gamma0s : sequence of float or None, default=None
-        The grid. None is five values each.
+        The values of gamma and of gamma0 to try. None is five values of each.
     cv : int, splitter, iterable of (train, test) or None, default=None
-        A number of folds stratified by task and class, which keep `groups` whole. None is three,
-        or five if most classes have at most three rows in their task.
+        A number gives folds that are stratified by task and class, and keep `groups` whole. None is
+        three such folds, or five if most classes have at most three rows in their task.
     scoring : str, callable or None, default=None
-        A scikit-learn scorer. None is accuracy with every class of every task counting alike, so
-        that a rare class is not tuned away.
+        A scikit-learn scorer, or the name of a score. None is the accuracy with every class of
+        every task counting alike, so that a rare class is not tuned away.
     random_state : int, RandomState or None, default=None
         Shuffles the rows before they are dealt into folds. None deals them in their order.
-    n_neighbors, mu, task_column, prior, tol, max_iter, n_votes, pooled, unknown_task, \
-rule, class_weight, n_components, n_refreshes, n_jobs, verbose
-        As in `MultiTaskLMNN`.
+    prior, n_neighbors, mu
+    tol, max_iter, rule, class_weight, n_votes, pooled, unknown_task, n_components
+    n_refreshes, n_jobs, verbose
 
     Attributes
     ----------
-    gamma_, gamma0_, best_score_ : float
+    gamma_, gamma0_
+    best_score_ : float
+        The mean held-out score of the chosen weights.
     cv_results_ : dict of ndarray
-        `gamma`, `gamma0`, `mean_test_score` and `std_test_score`, one entry per pair.
-    tasks_, metrics_, common_metric_, objective_, duality_gap_, ...
-        As in `MultiTaskLMNN`, from the final fit on all rows.
+        "gamma", "gamma0", "mean_test_score" and "std_test_score", with one entry for each pair of
+        weights.
+    classes_, tasks_, metrics_, metric_, common_metric_, components_
+    objective_, lower_bound_, duality_gap_, n_iter_, history_
 
     Examples
     --------
@@ -89,7 +94,24 @@ rule, class_weight, n_components, n_refreshes, n_jobs, verbose
     n_refreshes: int = 0
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
-        """Tune, then fit all rows. Rows with the same value in `groups` stay in one fold."""
+        """Choose gamma and gamma0 on held-out rows, and then fit all rows.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns)
+            The rows, with their task column if the model has one.
+        y : array-like of shape (n_rows,)
+            Each row's class.
+        groups : array-like of shape (n_rows,), optional
+            Rows with the same value, such as one patient's, are held out together.
+        sample_weight : array-like of shape (n_rows,), optional
+            How much each row counts. A row of weight 0 is left out.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         examples = self._remember(X, y, sample_weight, groups)
         check_learnable(examples)
         if self.prior is None:

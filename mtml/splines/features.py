@@ -50,12 +50,36 @@ class _FeatureMap(TransformerMixin, Estimator):
     weights_: Array
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Choose the anchors and the basis. Labels are not used."""
+        """Choose the anchors and the new features.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns)
+            The rows, with their task column if the model has one.
+        y : ignored
+            Present so that this can be a step of a Pipeline.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         self._learn(self._read(X, reset=True)[0])
         return self
 
     def transform(self, X: Any) -> Array:
-        """The new features. The task column comes first if `task_column` is 0, and else last."""
+        """Map the rows to the new features.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns)
+            The rows, with their task column if the model has one.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_columns_out)
+            The new features. The task column comes first if `task_column` is 0, and otherwise last.
+        """
         check_is_fitted(self)
         rows, tasks = self._read(X, reset=False)
         mapped = self._apply(rows)
@@ -64,7 +88,18 @@ class _FeatureMap(TransformerMixin, Estimator):
         return with_tasks(mapped, tasks, first=self.task_column == 0)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The names of the output's columns. The task column keeps its name."""
+        """Name the columns that `transform` gives.
+
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            The names of X's columns. By default those seen in `fit`, or else "x0", "x1", ...
+
+        Returns
+        -------
+        ndarray of str of shape (n_columns_out,)
+            The names. The task column keeps its own.
+        """
         check_is_fitted(self)
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features).tolist()
         if self.task_column is None:
@@ -93,34 +128,34 @@ class _FeatureMap(TransformerMixin, Estimator):
 
 @with_parameters
 class ThinPlateSpline(_FeatureMap):
-    """Features whose linear maps are the thin-plate splines ``f(x) = L x + Psi g(x)``.
+    """Make features whose linear maps are thin-plate splines.
 
-    ``g_i(x) = r^2 log r`` at the distance r from anchor i, and the anchors are k-medoids of the
-    rows. The output is x, followed by p - d - 1 combinations of the g_i that meet the side
-    conditions ``sum(psi_i) = 0`` and ``sum(psi_i a_i) = 0``.
+    A thin-plate spline is ``f(x) = L x + Psi g(x)``, where ``g_i(x) = r^2 log r`` at the distance r
+    from anchor i. The p anchors are k-medoids of the training rows. For d features, the output is x
+    followed by p - d - 1 combinations of the g_i, which meet the spline's side conditions
+    ``sum(psi_i) = 0`` and ``sum(psi_i a_i) = 0``.
 
     Parameters
     ----------
-    n_anchors : int, float or None, default=None
-        A count, or a share of the rows. None is 30% of the rows, kept between 30 and 200.
-        With p <= d + 1 anchors there are no combinations, and `fit` warns that the map is linear.
+    n_anchors
     basis : {"energy", "weights"}, default="energy"
-        What the squared norm of the new columns' coefficients is. "energy": proportional to the
-        bending energy, with the columns made uncorrelated with x. "weights": ``|Psi|_F^2``.
+        What the squared norm of the new columns' coefficients measures. With "energy" it is
+        proportional to the bending energy, and the new columns are uncorrelated with x. With
+        "weights" it equals ``|Psi|_F^2``.
     bend : float, default=1.0
-        With the "energy" basis, the new columns' total standard deviation over that of x.
+        With the "energy" basis, the total standard deviation of the new columns over that of x.
     task_column : int, str or None, default=None
-        Position or name of a column to pass through.
+        The position or name of a column of X that passes through unchanged.
     random_state : int, RandomState or None, default=0
         Seeds the choice of anchors.
 
     Attributes
     ----------
-    anchors_ : ndarray of shape (p, d)
-        Training rows.
+    anchors_ : ndarray of shape (n_anchors, n_features)
+        The anchors, which are training rows.
     radius_ : float
-        The unit of r: the training rows' root mean squared distance from their mean.
-    weights_, slopes_, offset_ : ndarray of shape (p, q), (d, q) and (q,)
+        The unit of r: the root mean squared distance of the training rows from their mean.
+    weights_, slopes_, offset_ : ndarray
         The new columns are ``g(x) @ weights_ - x @ slopes_ - offset_``.
 
     Examples
@@ -177,28 +212,28 @@ class ThinPlateSpline(_FeatureMap):
 
 @with_parameters
 class KernelFeatures(_FeatureMap):
-    """The principal components of a Gaussian kernel, with a task column passed through.
+    """Map rows to the principal components of a Gaussian kernel.
 
-    It is exact kernel PCA up to 1,000 rows, and that of 1,000 k-medoids beyond.
+    Up to 1,000 training rows this is exact kernel PCA. Beyond that, it is the kernel PCA of 1,000
+    k-medoids of the rows.
 
     Parameters
     ----------
     n_components : int or None, default=None
         The most components to keep. None is 30% of the rows, kept between 30 and 200.
-    width : float or None, default=None
-        The kernel's sigma, in mean distances from a row to its nearest neighbour.
-        None sets 2 sigma^2 to the rows' total variance.
+    width
     task_column : int, str or None, default=None
-        Position or name of a column to pass through.
+        The position or name of a column of X that passes through unchanged.
     random_state : int, RandomState or None, default=0
-        Seeds the k-medoids.
+        Seeds the choice of anchors.
 
     Attributes
     ----------
-    anchors_ : ndarray of shape (p, d)
-        Training rows.
+    anchors_ : ndarray of shape (n_anchors, n_features)
+        The training rows that the kernel is centred on.
     sigma_ : float
-    weights_, offset_ : ndarray of shape (p, q) and (q,)
+        The kernel's sigma, in the units of X.
+    weights_, offset_ : ndarray
         The output is ``kernel(x, anchors_) @ weights_ - offset_``.
 
     Examples

@@ -20,10 +20,12 @@ from mtml.splines.features import (
 
 @with_parameters
 class TMLSVC(OneAgainstOne):
-    """TML-SVM of Shi and Liu, one against one, solved to a proven gap.
+    """Learn a thin-plate spline and a support vector machine together.
 
-    For each pair of classes it minimises ``|w|^2 / 2 + C1 sum(xi) + C2 |Psi|_F^2`` over a spline
-    ``f(x) = L x + Psi g(x)`` and an SVM (w, b) on f(x), with every f(x_i) in one unit ball.
+    This is Shi and Liu's TML-SVM. For each pair of classes it minimises
+    ``|w|^2 / 2 + C1 sum(xi) + C2 |Psi|_F^2`` over a spline ``f(x) = L x + Psi g(x)`` and an SVM
+    (w, b) on f(x), with every f(x_i) in one unit ball. The fit proves how near the optimum it is.
+    Up to 100 classes vote one against one.
 
     Parameters
     ----------
@@ -31,36 +33,31 @@ class TMLSVC(OneAgainstOne):
         The price of a margin violation.
     C2 : float, default=0.1
         The price of bending. A large one gives a linear classifier.
-    n_anchors : int, float or None, default=None
-        As in `ThinPlateSpline`, from the rows of each pair of classes.
+    n_anchors
     kernel : {"linear", "rbf"}, default="linear"
-        "rbf" is kernel TML-SVM: the same after kernel PCA with a Gaussian kernel.
-    width : float or None, default=None
-        As in `KernelFeatures`.
+        With "rbf", the rows first go through kernel PCA with a Gaussian kernel.
+    width
     n_components : int or None, default=None
-        The kernel components to keep: at most two fewer than the anchors, or the spline could not
-        bend. None is half the anchors.
-    tol : float, default=1e-3
-        The relative duality gap to stop at.
-    max_iter : int, default=200
-        The most interior-point steps for one pair.
+        The number of kernel components. It is kept at least two below the number of anchors, or the
+        spline could not bend. None is half the anchors.
+    tol, max_iter
     random_state : int, RandomState or None, default=0
         Seeds the choice of anchors.
 
     Attributes
     ----------
-    classes_ : ndarray of shape (classes,)
-    kernels_, splines_ : list of KernelFeatures, and of ThinPlateSpline
-        The maps of the pairs (0, 1), (0, 2), ..., (1, 2), ... `kernels_` is empty for "linear".
+    splines_ : list of ThinPlateSpline
+        The features for the pairs of classes (0, 1), (0, 2), ..., (1, 2), ... Each pair takes its
+        anchors from its own rows.
+    kernels_ : list of KernelFeatures
+        Each pair's kernel features. It is empty for the "linear" kernel.
     coefs_ : list of ndarray
-    intercept_ : ndarray of shape (pairs,)
-        A pair's score is its spline's features times its coefficients, plus its intercept.
-    squared_norms_ : ndarray of shape (pairs,)
-        ``|w|^2``.
-    objective_, lower_bound_, duality_gap_ : float
-        Of the sum over all pairs.
-    n_iter_ : int
-        The most steps that a pair took.
+        A pair's score is the product of its features and its coefficients, plus its intercept.
+    intercept_ : ndarray of shape (n_pairs,)
+        Each pair's intercept.
+    squared_norms_ : ndarray of shape (n_pairs,)
+        Each pair's ``|w|^2``.
+    classes_, objective_, lower_bound_, duality_gap_, n_iter_
 
     Examples
     --------
@@ -81,7 +78,20 @@ class TMLSVC(OneAgainstOne):
     random_state: Any = 0
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Learn a spline and an SVM for each pair of classes."""
+        """Learn a spline and an SVM for each pair of classes.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_features)
+            The rows.
+        y : array-like of shape (n_rows,)
+            Each row's class.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         rows, labels = self._read_training(X, y)
         self.kernels_: list[KernelFeatures] = []
         self.splines_: list[ThinPlateSpline] = []
