@@ -17,7 +17,7 @@ from mtml.numerics.linalg import Array
 
 
 class PairDecisions:
-    """All that follows from `pair_distance`. `task` and `common` are as there."""
+    """Scores and decisions for pairs, for any class that implements `pair_distance`."""
 
     threshold_: float | None
 
@@ -25,7 +25,24 @@ class PairDecisions:
     def pair_distance(self, pairs: Any, task: Any = None, *, common: bool = False) -> Array: ...
 
     def pair_score(self, pairs: Any, task: Any = None, *, common: bool = False) -> Array:
-        """Minus the distance: higher for a pair that is more alike."""
+        """Score how alike the two rows of each pair are.
+
+        Parameters
+        ----------
+        pairs : array-like of shape (n_pairs, 2, n_columns), or a tuple of two tables
+            The two rows of each pair. Two tables are paired row by row. If the rows have their task
+            column, a pair of rows from two tasks is measured by the common metric.
+        task : str or int, optional
+            The task whose metric measures all pairs. It is needed if the model has several tasks
+            and the rows have no task column.
+        common : bool, default=False
+            Whether the common metric measures all pairs.
+
+        Returns
+        -------
+        ndarray of shape (n_pairs,)
+            Minus the distances, so that a higher score means more alike.
+        """
         return -self.pair_distance(pairs, task, common=common)
 
     def calibrate_threshold(
@@ -37,11 +54,30 @@ class PairDecisions:
         common: bool = False,
         false_accept_rate: float | None = None,
     ) -> Self:
-        """Set `threshold_` from pairs that the fit has not seen.
+        """Set `threshold_`, the distance below which a pair is taken to be of one class.
 
-        `same` is True or 1 for a pair of one class, and else False, 0 or -1. The threshold gives
-        the best accuracy, or accepts on average at most `false_accept_rate` of the new pairs of
-        two classes, if those are drawn like these.
+        Use pairs that the fit has not seen.
+
+        Parameters
+        ----------
+        pairs : array-like of shape (n_pairs, 2, n_columns), or a tuple of two tables
+            The two rows of each pair. Two tables are paired row by row. If the rows have their task
+            column, a pair of rows from two tasks is measured by the common metric.
+        same : array-like of shape (n_pairs,)
+            True or 1 for a pair of one class, and otherwise False, 0 or -1.
+        task : str or int, optional
+            The task whose metric measures all pairs. It is needed if the model has several tasks
+            and the rows have no task column.
+        common : bool, default=False
+            Whether the common metric measures all pairs.
+        false_accept_rate : float, optional
+            The share of new pairs of two classes that may be accepted, on average, if they are
+            drawn like these. Without it, the threshold is the most accurate one.
+
+        Returns
+        -------
+        self
+            The model, with its threshold.
         """
         rate = {"false_accept_rate": false_accept_rate}
         check_parameters("calibrate_threshold", rate, dict.fromkeys(rate, SHARE | NONE))
@@ -62,7 +98,26 @@ class PairDecisions:
         return self
 
     def predict_pairs(self, pairs: Any, task: Any = None, *, common: bool = False) -> Array:
-        """Whether each pair is nearer than `threshold_`, and so taken to be of one class."""
+        """Decide whether the two rows of each pair are of one class.
+
+        Call `calibrate_threshold` first.
+
+        Parameters
+        ----------
+        pairs : array-like of shape (n_pairs, 2, n_columns), or a tuple of two tables
+            The two rows of each pair. Two tables are paired row by row. If the rows have their task
+            column, a pair of rows from two tasks is measured by the common metric.
+        task : str or int, optional
+            The task whose metric measures all pairs. It is needed if the model has several tasks
+            and the rows have no task column.
+        common : bool, default=False
+            Whether the common metric measures all pairs.
+
+        Returns
+        -------
+        ndarray of bool of shape (n_pairs,)
+            Whether each pair is nearer than `threshold_`.
+        """
         if (threshold := getattr(self, "threshold_", None)) is None:
             raise InputError("The model has no threshold yet. Call calibrate_threshold first.")
         return self.pair_distance(pairs, task, common=common) < threshold
@@ -91,11 +146,23 @@ class Embedder(PairDecisions, Estimator):
     def _embed(self, rows: Array, task: int) -> Array: ...
 
     def pair_distance(self, pairs: Any, task: Any = None, *, common: bool = False) -> Array:
-        """The learned distance, not squared, within each pair.
+        """Measure the learned distance between the two rows of each pair.
 
-        `pairs` is an array (n, 2, d) of feature vectors of one `task`. Or its rows have their task
-        column, or it is two DataFrames like X: rows of two tasks are then measured by the common
-        metric. With `common`, all are.
+        Parameters
+        ----------
+        pairs : array-like of shape (n_pairs, 2, n_columns), or a tuple of two tables
+            The two rows of each pair. Two tables are paired row by row. If the rows have their task
+            column, a pair of rows from two tasks is measured by the common metric.
+        task : str or int, optional
+            The task whose metric measures all pairs. It is needed if the model has several tasks
+            and the rows have no task column.
+        common : bool, default=False
+            Whether the common metric measures all pairs.
+
+        Returns
+        -------
+        ndarray of shape (n_pairs,)
+            The distances, not squared.
         """
         check_is_fitted(self)
         first, second, tasks = self._read_pairs(pairs, task, common)
@@ -105,7 +172,21 @@ class Embedder(PairDecisions, Estimator):
         return distances
 
     def get_metric(self, task: Any = None, *, common: bool = False) -> Any:
-        """The distance as a function ``(u, v, squared=False)``, which no later fit changes."""
+        """Give one task's distance as a function, for SciPy or scikit-learn.
+
+        Parameters
+        ----------
+        task : str or int, optional
+            The task. A model with one task does not need it.
+        common : bool, default=False
+            Whether to give the common metric in place of a task's.
+
+        Returns
+        -------
+        callable
+            ``distance(u, v, squared=False)`` for two vectors of features. A later fit does not
+            change it.
+        """
         return partial(_distance, copy(self), self._one_task(task, common))
 
     def _between(self, first: Array, second: Array, task: int) -> Array:
@@ -113,7 +194,7 @@ class Embedder(PairDecisions, Estimator):
 
     def _read_pairs(self, pairs: Any, task: Any, common: bool) -> tuple[Array, Array, Array]:
         """Each side's features, and the code of the metric for each pair."""
-        width = self.n_features_in_ - (self.task_column is not None)
+        width = self.n_features_in_ if self.task_column is None else self.n_features_in_ - 1
         sides = pair_sides(pairs, (width, self.n_features_in_))
         has_tasks = self.task_column is not None and sides[0].shape[1] > width
         (first, own), (second, other) = (
@@ -153,4 +234,5 @@ class Embedder(PairDecisions, Estimator):
 
 def _distance(model: Embedder, task: int, u: Any, v: Any, squared: bool = False) -> float:
     first, second = np.array([[u], [v]], dtype=float)
-    return float(model._between(first, second, task)[0] ** (1 + squared))
+    distance = float(model._between(first, second, task)[0])
+    return distance**2 if squared else distance
