@@ -28,13 +28,14 @@ from pydantic import (
 from mtml.exceptions import InputError, suggestion
 from mtml.experiments.method import Method
 from mtml.experiments.methods import get_method
-from mtml.experiments.protocol import PER_CLASS, SHARE, UNITS, Protocol
+from mtml.experiments.protocol import PER_CLASS, SHARE, UNITS, USUAL_SET_ASIDE, Protocol
 from mtml.selection.scores import ACCURACIES
 from mtml_flows.own_estimators import Estimator, OwnMethod, default_name, load_estimator
 
 MAX_CHARACTERS = 1_000_000
 MAX_DEPTH = 20
 LEFT_OUT_ROWS = [0, 1, 2, 5]
+SMALLEST_GENERATION = 6
 _DEEP_KEY = re.compile(r"(?:\.[^.,=\n]++){200}")  # on which tomllib takes quadratic time and memory
 
 
@@ -135,7 +136,9 @@ class Distribution(_Section):
         if self.choices is not None or self.low is None or self.high is None:
             raise ValueError("give either `low` and `high`, or `choices`")
         if not self.low < self.high:
-            raise ValueError("`low` must be below `high`")
+            raise ValueError(
+                f"the range from {self.low:g} to {self.high:g} is empty: `low` must be below `high`"
+            )
         if self.log and self.low <= 0:
             raise ValueError("with `log`, `low` must be above 0")
         if self.integer and not (self.low.is_integer() and self.high.is_integer()):
@@ -143,22 +146,59 @@ class Distribution(_Section):
         return self
 
 
-class Random(BaseModel):
-    """The number of `draws`, and a distribution under the name of each parameter."""
+class _Varied(BaseModel):
+    """A section with keys of its own, beside a distribution under the name of each parameter."""
 
-    model_config = ConfigDict(extra="allow", frozen=True)
+    model_config = ConfigDict(extra="allow", frozen=True, allow_inf_nan=False)
     __pydantic_extra__: dict[str, Distribution]
-    draws: Count
 
     @model_validator(mode="before")
     @classmethod
-    def _something_to_draw(cls, given: Any) -> Any:
-        if isinstance(given, dict) and "draws" not in given:
-            for near in difflib.get_close_matches("draws", given, n=1):
-                raise ValueError(f"unknown key {near!r}: did you mean 'draws'?")
-        if isinstance(given, dict) and given.keys() == {"draws"}:
+    def _something_to_vary(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        parameters = [name for name in given if name not in cls.model_fields]
+        for name in (name for name in parameters if not isinstance(given[name], dict | _Section)):
+            for near in difflib.get_close_matches(name, cls.model_fields, n=1):
+                raise ValueError(f"unknown key {name!r}: did you mean {near!r}?")
+        if not parameters:
             raise ValueError("name a parameter to draw, as in gamma = {low = 1, high = 100}")
         return given
+
+    @property
+    def distributions(self) -> dict[str, Distribution]:
+        return dict(self.model_extra or {})
+
+
+class Random(_Varied):
+    """The number of random `draws`, and what they are drawn from."""
+
+    draws: Count
+
+
+class Optimize(_Varied):
+    """An adaptive search, with a budget for each method, data set and size."""
+
+    fits: Count | None = None
+    seconds: Seconds | None = None
+    generation: Count | None = None
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if (self.fits is None) == (self.seconds is None):
+            raise ValueError("give one budget, either `fits` or `seconds`, as in fits = 200")
+        generation = self.generation or SMALLEST_GENERATION
+        if self.fits is not None and self.fits < generation:
+            raise ValueError(
+                f"`fits` is {self.fits}, too few for one generation of {generation}; give at least "
+                f"fits = {generation}, or a smaller `generation`"
+            )
+        return self
+
+    def for_the_plan(self) -> dict[str, Any]:
+        distributions = {name: each.model_dump() for name, each in self.distributions.items()}
+        budget = self.model_dump(include=set(Optimize.model_fields))
+        return {"budget": budget, "distributions": distributions}
 
 
 class Limits(_Section):
@@ -221,6 +261,7 @@ class Experiment(Sizes):
     method_parameters: dict[MethodName, dict[str, JsonValue]] = {}
     grid: dict[str, Values] = {}
     random: Random | None = None
+    optimize: Optimize | None = None
     warm_start: bool = True
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 30.0
     limits: Limits = Limits()
@@ -236,7 +277,9 @@ class Experiment(Sizes):
 
     @property
     def distributions(self) -> dict[str, Distribution]:
-        return dict(self.random.model_extra or {}) if self.random else {}
+        """Those of `random` or of `optimize`."""
+        section = self.random or self.optimize
+        return section.distributions if section else {}
 
     @property
     def own_methods(self) -> dict[str, OwnMethod]:
@@ -306,6 +349,14 @@ class Experiment(Sizes):
         return self
 
     @model_validator(mode="after")
+    def _rows_are_set_aside_to_score_a_winner(self) -> Self:
+        if self.random and self.optimize:
+            raise ValueError("[optimize] takes the place of [random]: keep one of them")
+        if (self.grid or self.distributions) and self.protocol.set_aside is None:
+            object.__setattr__(self, "protocol", replace(self.protocol, set_aside=USUAL_SET_ASIDE))
+        return self
+
+    @model_validator(mode="after")
     def _parameters_exist(self) -> Self:
         self._own = {
             name: load_estimator(name, keys, self.code_dir)
@@ -319,7 +370,8 @@ class Experiment(Sizes):
         taken = {name for method in self.methods for name in self.method(method).parameter_names()}
         for name in names:
             if names.count(name) > 1:
-                raise ValueError(f"{name!r} is in more than one of parameters, grid and random")
+                drawn = "optimize" if self.optimize else "random"
+                raise ValueError(f"{name!r} is in more than one of parameters, grid and {drawn}")
             if name not in taken:
                 hint = _elsewhere(name) or suggestion(name, taken)
                 if any(name in keys.parameters for keys in self.estimators.values()):
@@ -334,6 +386,7 @@ _KEYS: dict[str, Iterable[str]] = {
     "protocol": [field.name for field in fields(Protocol) if field.name != "unit"],
     "limits": list(Limits.model_fields),
     "random": list(Distribution.model_fields),
+    "optimize": [*Optimize.model_fields, *Distribution.model_fields],
     "estimators": [field.alias or name for name, field in Estimator.model_fields.items()],
     "by_dataset": list(DatasetKeys.model_fields),
 }

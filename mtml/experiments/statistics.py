@@ -44,6 +44,19 @@ def mean_interval(
     return mean, float(stats.t.ppf((1 + level) / 2, count - 1) * standard_error)
 
 
+def sampling_half_width(share: float, rows_by_task: np.ndarray) -> float:
+    """Half the 95% interval of a mean over tasks of a share, which is counted on so many rows.
+
+    This is the interval of Agresti and Coull, for as many rows as give the mean's variance.
+    """
+    rows = rows_by_task[rows_by_task > 0]
+    if not len(rows):
+        return np.nan
+    effective_rows = len(rows) ** 2 / np.sum(1 / rows)
+    adjusted = (share * effective_rows + 2) / (effective_rows + 4)
+    return float(1.96 * np.sqrt(adjusted * (1 - adjusted) / (effective_rows + 4)))
+
+
 def paired_test(a: ArrayLike, b: ArrayLike, test_to_train: float = 0.0) -> PairedTest:
     """Student's paired t-test of two methods' scores on the same splits.
 

@@ -19,7 +19,9 @@ class CpuClock:
     def __init__(self) -> None:
         self._offset = 0.0
         self._pauses = 0
-        self._paused_at = 0.0
+        self._paused_at = self._wall_paused_at = 0.0
+        #: For how long the clock has stood still, by the wall.
+        self.seconds_paused = 0.0
         self._lock = threading.RLock()  # The garbage collector may pause in the midst of a pause.
 
     def read(self) -> float:
@@ -29,12 +31,13 @@ class CpuClock:
         with self._lock:
             self._pauses += 1
             if self._pauses == 1:
-                self._paused_at = time.process_time()
+                self._paused_at, self._wall_paused_at = time.process_time(), time.perf_counter()
 
     def resume(self) -> None:
         with self._lock:
             if self._pauses == 1:
                 self._offset -= time.process_time() - self._paused_at
+                self.seconds_paused += time.perf_counter() - self._wall_paused_at
             self._pauses = max(self._pauses - 1, 0)
 
     def charge(self, seconds: float) -> None:

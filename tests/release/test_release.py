@@ -153,6 +153,7 @@ def test_the_summary_of_released_folds_is_their_pooled_error(stored):
     [
         ("format-1", "evaluate", "by other rules"),
         ("format-1", "holdout", "by other rules"),
+        ("format-2", "grid", "set no rows aside"),
         ("format-2", "untuned", "another default classifier"),
     ],
 )
@@ -165,6 +166,11 @@ def test_a_run_whose_cells_would_differ_today_is_not_added_to(
     assert main([*PINS[release]["runs"][name]["command"], "--out", str(half)]) == 2
     assert reason in capsys.readouterr().err
     assert before == {path: path.read_bytes() for path in half.rglob("*") if path.is_file()}
+
+
+def test_a_released_grid_says_that_its_winner_was_chosen_on_the_test_rows(stored, capsys):
+    assert main(["best", str(stored / "format-2/grid.zarr")]) == 0
+    assert "winner was chosen on the test rows" in capsys.readouterr().out
 
 
 def test_a_run_whose_cells_are_the_same_today_ends_as_it_would_have(stored, monkeypatch, tmp_path):

@@ -25,6 +25,8 @@ COMMANDS = {
     "export": "write a model's metrics without its training rows",
     "benchmark": "reproduce an experiment from the papers, or ours with few rows",
     "sweep": "run the experiment that a TOML file describes",
+    "best": "print a run's winning values and their honest scores",
+    "merge": "join runs, such as the shards of a sweep",
     "report": "write a run or a model as one HTML page",
     "show": "summarise a store, also a running one",
     "verify": "check a store's integrity",

@@ -37,16 +37,18 @@ def add_run_options(parser: argparse.ArgumentParser, out_required: bool = True) 
     )
 
 
-def run_from_options(experiment: "Experiment", args: argparse.Namespace) -> int:
+def run_from_options(
+    experiment: "Experiment", args: argparse.Namespace, shard: str | None = None
+) -> int:
     """Run the experiment, print its table and where it is stored, and return the exit code."""
     from mtml.exceptions import InputError
     from mtml_flows.report import summary_text
     from mtml_flows.report.summary import HOLDS_LABELS
-    from mtml_flows.sweep.describe import describe_failures, describe_plan
+    from mtml_flows.sweep.describe import describe_failures, describe_plan, unfinished_note
     from mtml_flows.sweep.flow import Sweep
     from mtml_storage import read_run
 
-    sweep = Sweep(experiment, progress=True)
+    sweep = Sweep(experiment, progress=True, shard=shard)
     if args.dry_run:
         print(describe_plan(sweep.experiment, sweep.count(args.out, args.retry_failed)))
         return 0
@@ -62,7 +64,10 @@ def run_from_options(experiment: "Experiment", args: argparse.Namespace) -> int:
         f"{summary.failed} failed."
     )
     print(f"Stored in {args.out}. For the full report: mtml report {shlex.quote(str(args.out))}")
-    if read_run(args.out).keeps_predictions:
+    run = read_run(args.out)
+    if shard:
+        print(*unfinished_note(run))
+    if run.keeps_predictions:
         print(HOLDS_LABELS)
     if summary.failed:
         print(describe_failures(args.out), file=sys.stderr)

@@ -60,7 +60,7 @@ def prediction_blocks(run: Any, results: Results, ratio: float) -> list[Block]:
         by_task = [exhibits.confusion_by_task(), *map(exhibits.curves_by_task, kinds)]
     two = f"{about['classes'][-1]!r} is the positive class. " * (len(about["classes"]) == 2)
     note = (
-        f"The test rows of the splits are taken together. {two}Where a task has more than two "
+        f"The predictions of all repeats are taken together. {two}Where a task has more than two "
         "classes, the curves pool each class against the rest, and calibration is that of the most "
         f"probable class. Curves are drawn for up to {MOST_METHODS} methods, if they grade their "
         "predictions."
@@ -182,7 +182,7 @@ def _joined(run: Any, results: Results, method: str, ratio: float) -> HeldOut:
     classes = len(run.datasets[results.dataset]["classes"])
     values = results.per_task["n_test"][cells.index].sum(axis=1).mean() * classes * turn
     keys = cells["key"].iloc[: turn * max(1, int(MOST_VALUES // values))]
-    parts = list(run.held_out(results.dataset, keys).values())
+    parts = list(run.held_out(results.dataset, keys, set_aside=results.has_set_aside).values())
     columns = {
         name: [getattr(part, name) for part in parts]
         for name in ("labels", "tasks", "predicted", "probabilities", "decisions")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from mtml_flows.report.formats import number
 
@@ -18,6 +19,11 @@ class Measure:
     """An error or accuracy, shown in percent, or a score, which goes by its name."""
 
     name: str
+
+    @classmethod
+    def deciding(cls, scoring: str | None) -> "Measure":
+        """The stored value that a protocol's `scoring` stands for: an error, or else the score."""
+        return cls(cls(scoring or "accuracy").stored)
 
     @property
     def title(self) -> str:
@@ -40,6 +46,10 @@ class Measure:
     def sign(self) -> int:
         """1 if higher is better, and else -1."""
         return -1 if self.name in ("error", "balanced_error") else 1
+
+    def loss(self, value: Any) -> Any:
+        """A value turned so that lower is better. The same turn brings a loss back."""
+        return -self.sign * value
 
     @property
     def scale(self) -> int:

@@ -3,17 +3,23 @@
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from mtml.exceptions import InputError
+from mtml.exceptions import InputError, suggestion
+from mtml.experiments.evaluation import SET_ASIDE
 from mtml.experiments.methods import Method, get_method
 from mtml.experiments.protocol import SHARE
 from mtml.experiments.settings import setting_identity
-from mtml.experiments.statistics import mean_interval, paired_test, pooled_errors
+from mtml.experiments.statistics import (
+    mean_interval,
+    paired_test,
+    pooled_errors,
+    sampling_half_width,
+)
 from mtml.selection import is_search_score
 from mtml_flows.report.formats import share
 from mtml_flows.report.measures import Measure
@@ -22,7 +28,6 @@ SIGNIFICANCE = 0.05
 REFERENCES = ("auto", "von_neumann", "tml_nn")
 SEARCH = "search"
 _PER_TASK = ("error", "balanced_error", "n_train", "n_test", "geometry")
-_ERRORS = {None: "error", "accuracy": "error", "balanced_accuracy": "balanced_error"}
 
 
 def describe(name: str) -> Method:
@@ -64,6 +69,9 @@ class Results:
 
     `cells` has a row for each, with its errors averaged over tasks. Its index numbers the rows of
     the (cell, task) arrays in `per_task`. In k-fold, errors are `pooled_errors` of their round.
+
+    If the run has set rows aside, the errors and scores are those of these rows. A cell's own test
+    rows then give only its `choosing_loss`, by which a method's best setting is chosen.
     """
 
     dataset: str
@@ -82,6 +90,9 @@ class Results:
     further_scores: Sequence[str] = ()
     own_methods: Collection[str] = ()
     unseen_classes: bool = False
+    has_set_aside: bool = False
+    #: The method that a reader has asked to see the others compared with.
+    focus: str | None = None
 
     @property
     def searches(self) -> bool:
@@ -91,7 +102,7 @@ class Results:
     @property
     def grid_measure(self) -> Measure:
         """What the settings of a grid are compared by."""
-        return Measure("error" if Measure(self.measure).is_share else self.measure)
+        return Measure.deciding(self.measure)
 
     def describe(self, method: str) -> Method:
         if method in self.own_methods:
@@ -128,25 +139,23 @@ class Results:
     @cached_property
     def has_grid(self) -> bool:
         """Whether a method was run with several settings, of which `select` takes the best."""
-        return bool((self.cells.groupby("method")["parameters"].nunique() > 1).any())
+        return bool((self.cells.groupby("method")["setting"].nunique() > 1).any())
 
     @cached_property
     def reference(self) -> str:
         """The method that the others are tested against: fixed in advance if possible."""
-        preferred = (
-            name
-            for name in (
-                *[SEARCH] * self.searches,
-                *REFERENCES,
-                *self.method_order[: bool(self.own_methods)],
-            )
-            if name in self.methods
-        )
+        own = [name for name in self.method_order if name in self.own_methods]
+        ours = [SEARCH, *REFERENCES] if self.searches else REFERENCES
+        preferred = (name for name in (self.focus, *own, *ours) if name and name in self.methods)
         return next(preferred, None) or self.best(self.ratios[0])
 
     def select(self, method: str, ratio: float) -> pd.DataFrame:
-        """A method's cells at one ratio, one for each repeat."""
+        """The cells of a method's best setting at one ratio, one for each repeat."""
         return self._best_settings.get((method, ratio), self.cells.iloc[:0])
+
+    def all_settings(self, method: str, ratio: float) -> pd.DataFrame:
+        """A method's cells at one ratio, of every setting."""
+        return self.cells[(self.cells["method"] == method) & (self.cells["ratio"] == ratio)]
 
     def scores(
         self, method: str, ratio: float, measure: str | None = None, task: int | None = None
@@ -163,7 +172,13 @@ class Results:
     def interval(
         self, method: str, ratio: float, measure: str | None = None, task: int | None = None
     ) -> Estimate:
-        return self.estimate(self.scores(method, ratio, measure, task), ratio, task, measure)
+        """A mean over the repeats. On rows set aside, its interval also covers their choice."""
+        found = self.estimate(self.scores(method, ratio, measure, task), ratio, task, measure)
+        if not (self.has_set_aside and Measure(measure or self.measure).is_share):
+            return found
+        rows = np.fmax.reduce(self.per_task[f"{SET_ASIDE}n_test"], axis=0)
+        of_rows = sampling_half_width(found.mean, rows if task is None else rows[[task]])
+        return Estimate(found.mean, float(np.hypot(found.half_width, of_rows)))
 
     def compare(
         self,
@@ -231,26 +246,44 @@ class Results:
 
     @cached_property
     def _best_settings(self) -> dict[Any, pd.DataFrame]:
-        chosen, measure = {}, self.grid_measure
+        chosen = {}
         for key, cells in self.cells.groupby(["method", "ratio"]):
+            winner = standings(cells).index[0]
             # An earlier release fitted a setting again each time that it was drawn.
-            cells = cells.assign(setting=cells["parameters"].map(setting_identity))
-            cells = cells.drop_duplicates(["setting", "repeat"])
-            # A setting that finished only an easy repeat must not win by that.
-            settings = cells.groupby("setting")[measure.name].agg(["size", "mean"]).round(12)
-            best = settings.sort_values(
-                ["size", "mean"], ascending=[False, measure.sign < 0]
-            ).index[0]
-            chosen[key] = cells[cells["setting"] == best]
+            chosen[key] = cells[cells["setting"] == winner].drop_duplicates("repeat")
         return chosen
 
 
+def standings(cells: pd.DataFrame) -> pd.DataFrame:
+    """The `repeats` and mean `loss` of each setting among one method's cells, the winner first.
+
+    More repeats come first, so that no setting wins by having had only an easy split.
+    """
+    losses = cells.drop_duplicates(["setting", "repeat"]).groupby("setting")["choosing_loss"]
+    table = losses.agg(repeats="size", loss="mean").round(12)
+    return table.sort_values(["repeats", "loss", "setting"], ascending=[False, True, True])
+
+
+def method_of(run: Any, name: str) -> str:
+    """The run's method of that name. A built-in one may be spelt as in any other command."""
+    for spelling in (name, describe(name).name):
+        if spelling in run.methods:
+            return spelling
+    raise InputError(f"the run has no method {name!r}: {suggestion(name, run.methods)}")
+
+
 def read_results(
-    run: Any, *, details: bool = False, keys: Collection[str] | None = None
+    run: Any,
+    *,
+    details: bool = False,
+    keys: Collection[str] | None = None,
+    focus: str | None = None,
 ) -> tuple[list[Results], pd.DataFrame]:
     """The results of each data set that has some, and the cells that failed: of `keys`, or all."""
     protocol, methods = run.config["protocol"], run.attributes["settings"]["methods"]
     folds, stored = protocol["folds"], (*_PER_TASK, *run.scores)
+    reported = ("error", "balanced_error", *run.scores)
+    focus = focus and method_of(run, focus)
     table = run.cells(details=details or bool(folds or run.scores or protocol.get("leave_out")))
     if keys is not None:
         table = table.isel(cell=pd.Index(table["key"].values).isin(keys))
@@ -268,23 +301,40 @@ def read_results(
         own = cells.iloc[rows].reset_index(drop=True)
         if folds:
             per_task |= _pooled(own, per_task, folds)
-        own = own.assign(**{key: pd.DataFrame(per_task[key]).mean(axis=1) for key in stored})
-        order = list(dict.fromkeys([*run.config["methods"], *own["method"]]))
         own_keys = run.attributes["settings"].get("by_dataset", {}).get(name, {})
-        scoring = own_keys.get("scoring", protocol["scoring"])
+        measure = Measure.deciding(own_keys.get("scoring", protocol["scoring"]))
+        own = own.assign(
+            setting=own["parameters"].map(cache(setting_identity)),
+            choosing_loss=measure.loss(_over_tasks(per_task[measure.name])),
+        )
+        if run.has_set_aside:
+            per_task |= {key: table[SET_ASIDE + key].values[rows][:, columns] for key in reported}
+            per_task[f"{SET_ASIDE}n_test"] = table[f"{SET_ASIDE}n_test"].values[rows][:, columns]
         results.append(
             Results(
-                *(name, list(facts["tasks"]), order, own, per_task, folds),
-                measure=_ERRORS.get(scoring, scoring),
+                dataset=name,
+                tasks=list(facts["tasks"]),
+                method_order=list(dict.fromkeys([*run.config["methods"], *own["method"]])),
+                cells=own.assign(**{key: _over_tasks(per_task[key]) for key in stored}),
+                per_task=per_task,
+                folds=folds,
+                measure=measure.name,
                 title=run.title(name),
                 unit=protocol.get("unit", SHARE),
                 left_out=len(facts.get("left_out", ())),
                 further_scores=run.scores,
                 own_methods=[method for method in methods if "estimator" in methods[method]],
                 unseen_classes=protocol.get("unseen_classes", False),
+                has_set_aside=run.has_set_aside,
+                focus=focus,
             )
         )
     return results, cells[~finished]
+
+
+def _over_tasks(values: np.ndarray) -> pd.Series:
+    """Each cell's mean over the tasks that have a value."""
+    return pd.DataFrame(values).mean(axis=1)
 
 
 def _pooled(

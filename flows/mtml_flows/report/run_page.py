@@ -14,7 +14,12 @@ from mtml_flows.report.findings import findings, missing_scores, sharing_method
 from mtml_flows.report.formats import share
 from mtml_flows.report.page import Block, Facts, Folded, Page, Section, Table, Text
 from mtml_flows.report.results import Results, read_results
-from mtml_flows.report.summary import HOLDS_LABELS, UNSEEN_CLASSES, optimism_warnings
+from mtml_flows.report.summary import (
+    HOLDS_LABELS,
+    SET_ASIDE_NOTE,
+    UNSEEN_CLASSES,
+    optimism_warnings,
+)
 from mtml_storage import read_run
 from mtml_storage.datasets import credit, dataset_names
 from mtml_storage.runs.reader import ratios_of
@@ -92,7 +97,7 @@ def _first_open(parts: dict[str, Sequence[Any]]) -> list[Block]:
 
 
 def _summary(run: Any, all_results: list[Results], failed: pd.DataFrame) -> list[Block]:
-    warnings = optimism_warnings(run, any(results.has_grid for results in all_results))
+    warnings = optimism_warnings(run, all_results)
     if len(failed):
         warnings.append(f"Failed cells, left out of every mean: {len(failed):,}.")
     if not all_results:
@@ -100,6 +105,8 @@ def _summary(run: Any, all_results: list[Results], failed: pd.DataFrame) -> list
     elif not _is_complete(run, all_results):
         warnings.append("Some results are missing, so methods may rest on different repeats.")
     blocks: list[Block] = [Text(warning, "warning") for warning in warnings]
+    if run.has_set_aside:
+        blocks.append(Text(SET_ASIDE_NOTE, "note"))
     if run.keeps_predictions:
         blocks.append(Text(HOLDS_LABELS, "note"))
     if evaluation := verdict.evaluation_of(run, all_results):
@@ -190,6 +197,8 @@ def _protocol(run: Any) -> list[Block]:
         splits = "each task in turn is left out, given some labelled rows, and tested on others"
     elif protocol["test_share"]:
         splits += f", with {share(protocol['test_share'])} of the rows set aside for testing"
+    if run.has_set_aside:
+        splits += "; the rows that score the winners are in no split"
     if protocol.get("unseen_classes"):
         splits += f"; {UNSEEN_CLASSES}, so an error is a first result of another class"
     facts = {

@@ -11,6 +11,7 @@ from mtml_flows.report.findings import missing_scores
 from mtml_flows.report.page import Table
 from mtml_flows.report.results import Results, read_results
 from mtml_flows.report.tables import error_table, ranking_tables, score_tables
+from mtml_flows.report.winners import winner_tables
 from mtml_storage import read_run
 
 RESPLIT_WARNING = (
@@ -18,7 +19,12 @@ RESPLIT_WARNING = (
     "Tuning has seen the test rows, so these errors are optimistic."
 )
 GRID_WARNING = (
-    "Each method is shown at the setting with its best test result, so these errors are optimistic."
+    "This run has set no rows aside, so each method's winner was chosen on the test rows, and "
+    "these errors are optimistic."
+)
+SET_ASIDE_NOTE = (
+    "Each method is shown at the setting that did best on the splits' test rows. Its scores come "
+    "from rows that were set aside, and entered no fit and no choice."
 )
 UNSEEN_CLASSES = "each split trains without a third of the classes, and tests on those alone"
 HOLDS_LABELS = (
@@ -33,14 +39,14 @@ def plain_summary(store: str | Path) -> str:
     all_results, _ = read_results(run)
     if evaluation := verdict.evaluation_of(run, all_results):
         return plain_evaluation(evaluation)
-    return _plain(*_summary(run, all_results))
+    return plain_text(*_summary(run, all_results))
 
 
 def plain_evaluation(results: Results, curve: Results | None = None) -> str:
     """An evaluation's tables, and then its verdict."""
     tables = [verdict.method_table(results), *verdict.task_tables(results)]
     tables += [error_table(curve)] if curve else []
-    return _plain(
+    return plain_text(
         tables,
         [
             *missing_scores(results),
@@ -50,7 +56,8 @@ def plain_evaluation(results: Results, curve: Results | None = None) -> str:
     )
 
 
-def _plain(tables: Sequence[Table], lines: Sequence[str]) -> str:
+def plain_text(tables: Sequence[Table], lines: Sequence[str]) -> str:
+    """Tables and then sentences, for a terminal."""
     parts = [f"{formats.one_line(t.caption)}\n{formats.plain(t.frame)}" for t in tables]
     return "\n\n".join(filter(None, [*parts, "\n".join(map(formats.one_line, lines))]))
 
@@ -79,11 +86,22 @@ def _summary(run: Any, all_results: list[Results]) -> tuple[list[Table], list[st
     tables = list(ranking_tables(all_results).values()) if run.config["protocol"]["folds"] else []
     for results in all_results if run.scores or not tables else ():
         tables += score_tables(results)
-    warnings = optimism_warnings(run, any(results.has_grid for results in all_results))
-    return [*tables, *ratio_tables(all_results)], missing_scores(*all_results) + warnings
+    tables += ratio_tables(all_results)
+    if any(results.has_grid for results in all_results):
+        tables += winner_tables(all_results)
+    return tables, [*missing_scores(*all_results), *notes_on_choice(run, all_results)]
 
 
-def optimism_warnings(run: Any, has_grid: bool) -> list[str]:
-    """Each way in which test rows had a say in the errors shown."""
-    resplit = run.config["protocol"]["tuning"] == "resplit"
-    return [RESPLIT_WARNING] * resplit + [GRID_WARNING] * has_grid
+def notes_on_choice(run: Any, all_results: Sequence[Results]) -> list[str]:
+    """Which rows chose the settings, and which gave the errors shown."""
+    return [SET_ASIDE_NOTE] if run.has_set_aside else optimism_warnings(run, all_results)
+
+
+def optimism_warnings(run: Any, all_results: Sequence[Results]) -> list[str]:
+    """Each way in which the rows that gave the errors shown had a say in them."""
+    if run.has_set_aside:
+        return []
+    warnings = [RESPLIT_WARNING] if run.config["protocol"]["tuning"] == "resplit" else []
+    if any(results.has_grid for results in all_results):
+        warnings.append(GRID_WARNING)
+    return warnings

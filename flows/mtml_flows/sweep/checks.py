@@ -14,11 +14,11 @@ from mtml.experiments.dataset import Dataset
 from mtml.experiments.evaluation import PER_TASK, SCALARS
 from mtml.experiments.method import Method
 from mtml.experiments.protocol import PER_CLASS, SHARE, Protocol
-from mtml.experiments.splits import make_split, tuning_draws
+from mtml.experiments.splits import make_split, reporting_rows, tuning_draws
 from mtml.selection import is_search_score
 from mtml.selection.scores import get_score
 from mtml_flows.experiment import Experiment
-from mtml_storage.runs.schema import BOOKKEEPING, CELL_LABELS
+from mtml_storage.runs.schema import BOOKKEEPING, CELL_LABELS, POSITION
 
 MOST_CELLS = 10_000_000
 MOST_SETTINGS = 1_000_000
@@ -26,7 +26,7 @@ MOST_KEPT = 20_000_000  # rows times classes
 _TOO_FEW_TESTED = (
     ". Only a split's test rows are searched: use fewer folds or training rows, or unseen classes"
 )
-_TAKEN = {*CELL_LABELS, *BOOKKEEPING, *PER_TASK, *SCALARS, "task", "seconds"}
+_TAKEN = {*CELL_LABELS, *BOOKKEEPING, *PER_TASK, *SCALARS, POSITION, "task", "seconds"}
 
 
 def check_experiment(experiment: Experiment, datasets: Sequence[Dataset]) -> None:
@@ -82,10 +82,21 @@ def _check_labels(dataset: Dataset, protocol: Protocol, methods: list[Method]) -
 
 
 def _check_split(dataset: Dataset, protocol: Protocol, size: float) -> None:
-    train, test = make_split(dataset, protocol, size, 0)
+    train, test = split = make_split(dataset, protocol, size, 0)
+    set_aside = reporting_rows(dataset, protocol, split)
+    if protocol.set_aside and not len(set_aside):
+        raise InputError(
+            f"{dataset.name} has too few rows or groups of each class to set some aside, so the "
+            "best of several settings cannot be scored; let `tuning` choose the values instead"
+        )
     for name in filter(is_search_score, protocol.scores):
         if problem := search_problem(dataset, test, name):
             raise InputError(problem)
+        if len(set_aside) and search_problem(dataset, set_aside, name):
+            raise InputError(
+                f"{name} cannot be measured on the {len(set_aside)} rows of {dataset.name} that "
+                "are set aside; give a larger set_aside, or let `tuning` choose the values"
+            )
     if protocol.tuning == "holdout":
         tuning_draws(dataset, protocol, size)
     if not size and not dataset.label_compatible:
@@ -109,6 +120,8 @@ def _check_size(experiment: Experiment, sizes: int) -> None:
     settings = math.prod(len(values) for values in experiment.grid.values())
     settings *= len(experiment.methods) * (experiment.random.draws if experiment.random else 1)
     cells = settings * sizes * experiment.repeats
+    if experiment.optimize and (experiment.optimize.fits or 0) > MOST_SETTINGS:
+        raise InputError(f"optimize.fits: the limit is {MOST_SETTINGS:,}; give fewer")
     if settings > MOST_SETTINGS or cells > MOST_CELLS:
         raise InputError(
             f"the experiment has up to {cells:,} cells, {settings:,} on each split, and the limits "

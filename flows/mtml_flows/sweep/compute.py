@@ -53,7 +53,9 @@ def compute(
         try:
             with warnings.catch_warnings(action="ignore"), solving(checkpoint=checkpoints), aside:
                 data, protocol = workload.datasets[cell.dataset], workload.protocols[cell.dataset]
-                trial = trial or new_trial(data, protocol, cell.ratio, cell.repeat, split)
+                trial = trial or new_trial(
+                    data, protocol, cell.ratio, cell.repeat, split, job.set_aside
+                )
                 values = _values(trial.evaluate(own or cell.method, parameters), job)
         except (Exception, SystemExit) as error:
             if error is checkpoints.error:
@@ -82,6 +84,8 @@ def _conditions(timer: CellTimer, job: Job) -> dict[str, Any]:
 def _values(outcome: Outcome, job: Job) -> dict[str, Any]:
     details = json.dumps(outcome.details, separators=(",", ":"), default=_plain)
     kept = {"predictions": (job.test, outcome.predictions)} if outcome.predictions else {}
+    if outcome.set_aside_predictions:
+        kept["set_aside_predictions"] = (job.set_aside, outcome.set_aside_predictions)
     return {**outcome.per_task, **outcome.scalars, "details": details, **kept}
 
 

@@ -51,6 +51,14 @@ def stored_data(config: dict[str, Any], location: Location) -> Data:
     return Data(**_with_paths(config["data"], absolute))
 
 
+def moved_config(config: dict[str, Any], source: Location, target: Location) -> dict[str, Any]:
+    """A store's config, with its paths relative to another store."""
+    if config["data"] is None:
+        return config
+    data, home = stored_data(config, source).model_dump(mode="json"), _home(target)
+    return config | {"data": _with_paths(data, lambda path: _relative(path, home))}
+
+
 def _with_paths(data: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
     files = {key: [change(path) for path in data.get(key, [])] for key in ("table", "labels")}
     return data | files | {"dir": data["dir"] and change(data["dir"])}

@@ -3,25 +3,22 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mtml.experiments.protocol import SHARE
 from mtml_flows.experiment import Experiment
 from mtml_flows.report.formats import one_line
+from mtml_flows.sweep.agenda import Agenda, Summary
 from mtml_flows.sweep.jobs import Cell
-from mtml_flows.sweep.plan import Schedule
 from mtml_storage.runs.reader import Run, read_run
 from mtml_storage.runs.schema import FAILED, OK
 from mtml_storage.store import lease
 from mtml_storage.store.locations import Target, locate
 
-if TYPE_CHECKING:
-    from mtml_flows.sweep.flow import Summary
-
 _REASONS_SHOWN = 5
 
 
-def describe_plan(experiment: Experiment, found: "Summary") -> str:
+def describe_plan(experiment: Experiment, found: Summary) -> str:
     lines = {"methods": ", ".join(experiment.methods), **_extent(experiment.model_dump())}
     if experiment.estimators:
         lines["own"] = _own({n: own.record for n, own in experiment.own_methods.items()})
@@ -39,16 +36,16 @@ def describe_run(target: Target) -> str:
     location = locate(target)
     writer, run = lease.current_writer(location), read_run(location)
     status = dict(zip(*run.columns("key", "status").values(), strict=True))
-    planned = [status.get(cell.key) for cell in Schedule(run.attributes).cells()]
-    done, failed, pending = (planned.count(value) for value in (OK, FAILED, None))
-    state = "stopped; the same command resumes it" if pending else "finished"
-    cells = f"{done} of {len(planned)} done, {failed} failed, {pending} pending"
-    if others := len(status) - done - failed:
+    found = _progress(run)
+    state = "stopped; the same command resumes it" if found.missing else "finished"
+    cells = f"{found.kept} of {found.planned} done, {found.failed} failed, {found.missing} pending"
+    if others := len(status) - found.kept - found.failed:
         cells += f"; {others} more from other grids"
     own = {n: r for n, r in run.attributes["settings"]["methods"].items() if "estimator" in r}
     lines = {
         "state": f"running, in {writer}" if writer else state,
         "cells": cells,
+        "shard": "{} of {}".format(*run.attributes["shard"]) if run.attributes.get("shard") else "",
         "data": "; ".join(_data(run.title(name), data) for name, data in run.datasets.items()),
         "methods": ", ".join(run.methods),
         "own": _own({name: rules["estimator"] for name, rules in own.items()}),
@@ -64,6 +61,15 @@ def describe_run(target: Target) -> str:
     return "\n\n".join(parts)
 
 
+def unfinished_note(run: Run) -> list[str]:
+    """A sentence, if further cells may still change the run's results."""
+    if shard := run.attributes.get("shard"):
+        return ["This is only shard {} of {}. Join all of them with mtml merge.".format(*shard)]
+    if missing := _progress(run).missing:
+        return [f"The run is not finished: {missing} of its cells have no result yet."]
+    return []
+
+
 def describe_failures(target: Target) -> str:
     return _failures(read_run(target))
 
@@ -71,6 +77,10 @@ def describe_failures(target: Target) -> str:
 def name_cell(cell: Cell) -> str:
     values = "".join(f", {name}={value}" for name, value in json.loads(cell.parameters).items())
     return f"{cell.method}{values} on {cell.dataset}, ratio {cell.ratio:g}, repeat {cell.repeat}"
+
+
+def _progress(run: Run) -> Summary:
+    return Agenda(run.attributes, run).summary
 
 
 def _failures(run: Run) -> str:
@@ -116,7 +126,17 @@ def _extent(config: Mapping[str, Any]) -> dict[str, str]:
         "repeats": f"{config['repeats']}, from seed {config['protocol']['seed']}",
         "grid": " x ".join(f"{name} ({len(values)})" for name, values in config["grid"].items()),
         "draws": f"{draws} of {', '.join(drawn)}" if draws else "",
+        "search": _search(config.get("optimize")),
+        "aside": "rows that score the winners" if config["protocol"].get("set_aside") else "",
     }
+
+
+def _search(keys: Mapping[str, Any] | None) -> str:
+    if not keys:
+        return ""
+    names = ", ".join(name for name, value in keys.items() if isinstance(value, dict))
+    budget = f"{keys['fits']} fits" if keys["fits"] else f"{keys['seconds']:g} seconds of fitting"
+    return f"{names}, with {budget} for each method, data set and size"
 
 
 def _versions(record: Mapping[str, Any]) -> dict[str, str]:

@@ -49,7 +49,8 @@ class Dispatcher:
         self._inbox: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
         self._threads = 0
 
-    def run(self, jobs: Iterator[Job]) -> None:
+    def run(self, jobs: Iterator[Job | None]) -> None:
+        """`jobs` gives None while its next job waits for results, or when there is none left."""
         client, address = self._client, scheduler_address(self._client)
         try:
             client.register_plugin(RunPlugin(self._terms), name=self._plugin)
@@ -72,7 +73,7 @@ class Dispatcher:
         time.sleep(_POLL_SECONDS)  # A call may fail a moment before the client notices.
         return is_connected(self._client)
 
-    def _work_through(self, jobs: Iterator[Job]) -> None:
+    def _work_through(self, jobs: Iterator[Job | None]) -> None:
         poller = in_background(self._client, self._poll())
         try:
             while self._top_up(jobs):
@@ -86,7 +87,7 @@ class Dispatcher:
         finally:
             poller.cancel()
 
-    def _top_up(self, jobs: Iterator[Job]) -> bool:
+    def _top_up(self, jobs: Iterator[Job | None]) -> bool:
         while len(self._flights) < JOBS_PER_THREAD * max(1, self._threads):
             if (job := next(jobs, None)) is None:
                 break

@@ -12,6 +12,7 @@ from mtml_flows.own_code import Shipment
 if TYPE_CHECKING:  # A worker only passes jobs on, and need not load scikit-learn for that.
     from mtml.experiments.dataset import Dataset
     from mtml.experiments.protocol import Protocol
+    from mtml_storage.runs.reader import Run
 
 Snapshot = dict[str, np.ndarray]
 
@@ -69,6 +70,14 @@ class Job:
     test: np.ndarray
     steps: tuple[Step, ...]
     snapshots: dict[str, Snapshot] = field(default_factory=dict)
+    set_aside: np.ndarray = field(default_factory=lambda: np.arange(0))
+
+    @classmethod
+    def of(cls, run: "Run", steps: tuple[Step, ...]) -> "Job":
+        """The job of these cells, on their split as the run has stored it."""
+        first = steps[0].cell
+        split = (first.dataset, first.ratio, first.repeat)
+        return cls(first.key, *run.split(*split), steps, set_aside=run.set_aside(*split))
 
     @property
     def pending(self) -> list[Cell]:

@@ -6,18 +6,20 @@ the order depends neither on the workers nor on where a run was interrupted.
 
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
+from mtml.exceptions import InputError
 from mtml.experiments.methods import get_method
 from mtml.experiments.settings import draw_values, setting_identity
 from mtml.selection import PATH_PARAMETERS, PREDICTION_PARAMETERS
 from mtml_flows.sweep.jobs import Cell, Setting, Step
-from mtml_storage.runs.reader import SplitName, ratios_of
+from mtml_storage.runs.reader import SplitName, datasets_of, ratios_of
 from mtml_storage.runs.schema import NO_DRAW
 
 # Longer paths save little more, leave workers idle, and cost more to take up after a crash.
@@ -36,25 +38,68 @@ class Plan:
     grid: dict[str, list[Any]]
     draws: int
     own_ratios: dict[str, list[float]] = field(default_factory=dict)  # By data set.
+    datasets: list[str] = field(default_factory=list)
+    #: The `budget` and the `distributions` of an adaptive search.
+    optimize: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def all_of(cls, record: Mapping[str, Any]) -> list["Plan"]:
+        return [cls(**plan | {"datasets": datasets_of(plan, record)}) for plan in record["plans"]]
+
+    @classmethod
+    def current(cls, record: Mapping[str, Any]) -> "Plan":
+        return cls.all_of(record)[record["plan"]]
+
+    def has_split(self, dataset: str, ratio: float, repeat: int) -> bool:
+        is_sized = ratio in self.ratios_of(dataset)
+        return dataset in self.datasets and is_sized and repeat < self.repeats
 
     def ratios_of(self, dataset: str) -> list[float]:
         return ratios_of(vars(self), dataset)
 
 
+class Shard(NamedTuple):
+    """One of `total` shares of a plan's chains. `number` counts from 1."""
+
+    number: int
+    total: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Shard":
+        if not (found := re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", str(text))):
+            raise InputError(f"--shard takes K/N, such as 2/4 for the second of four, not {text!r}")
+        shard = cls(int(found[1]), int(found[2]))
+        if not 1 <= shard.number <= shard.total:
+            raise InputError(
+                f"--shard {text} is outside its count: K of K/N runs from 1 to N, as in 1/4 to 4/4"
+            )
+        return shard
+
+    def takes(self, chain: int) -> bool:
+        """Chains are dealt in turn. Each round starts one further on, to mix the methods."""
+        return (chain + chain // self.total) % self.total == self.number - 1
+
+
 class Schedule:
-    """The cells of a run's current plan, in chains."""
+    """The cells of a run's current plan, or of its shard, in chains.
+
+    The cells of an adaptive search are not known beforehand, and are not among them.
+    """
 
     def __init__(self, record: Mapping[str, Any]) -> None:
         self._rules = record["settings"]
-        self._datasets = list(record["datasets"])
+        self._shard = Shard(*record["shard"]) if record.get("shard") else None
         self._left_out = max(len(data.get("left_out", ())) for data in record["datasets"].values())
-        self._plans = [Plan(**plan) for plan in record["plans"]]
+        self._plans = Plan.all_of(record)
         self._plan = self._plans[record["plan"]]
+        self._datasets = self._plan.datasets
         self._settings = [self._settings_of(plan) for plan in self._plans]
         self.settings = self._settings[record["plan"]]
         self._chains = cache(self._chains_for)
 
     def __len__(self) -> int:
+        if self._shard:
+            return sum(1 for _ in self.cells())
         sizes = sum(len(self._plan.ratios_of(dataset)) for dataset in self._datasets)
         return sizes * self._plan.repeats * len(self.settings)
 
@@ -68,16 +113,27 @@ class Schedule:
                 yield from ((dataset, ratio, repeat) for ratio in self._plan.ratios_of(dataset))
 
     def cells(self) -> Iterator[Cell]:
+        if self._shard:
+            return (
+                cell for chain in self._whole_chains() for cell, is_wanted in chain if is_wanted
+            )
         return (Cell(*split, *setting) for split in self.splits() for setting in self.settings)
 
     def chains(self, parents: Mapping[str, str | None]) -> Iterator[tuple[Step, ...]]:
         """The chains with work left. `parents` has the settled cells, with None if one failed."""
-        wanted = {_identity(setting) for setting in self.settings}
-        for dataset, ratio, repeat in self.splits():
-            plans = tuple(ratio in p.ratios_of(dataset) and repeat < p.repeats for p in self._plans)
-            for chain in self._chains(plans):
-                cells = [(Cell(dataset, ratio, repeat, *s), name in wanted) for name, s in chain]
-                yield from filter(None, map(_up_to_last_pending, _stretches(cells, parents)))
+        for cells in self._whole_chains():
+            yield from filter(None, map(_up_to_last_pending, _stretches(cells, parents)))
+
+    def _whole_chains(self) -> Iterator[list[tuple[Cell, bool]]]:
+        """Each cell of a chain, with whether the current plan has it."""
+        wanted, number = {_identity(setting) for setting in self.settings}, 0
+        for split in self.splits():
+            for chain in self._chains(tuple(plan.has_split(*split) for plan in self._plans)):
+                if not any(name in wanted for name, _ in chain):
+                    continue
+                if self._shard is None or self._shard.takes(number):
+                    yield [(Cell(*split, *setting), name in wanted) for name, setting in chain]
+                number += 1
 
     def _chains_for(self, has_split: tuple[bool, ...]) -> list[list[tuple[str, Setting]]]:
         chains, placed = [], set[str]()
@@ -111,6 +167,8 @@ class Schedule:
         settings: dict[tuple[str, str], Setting] = {}
         for method in plan.methods:
             rules = self._rules["methods"][method]
+            if rules.get("optimize"):
+                continue
             for draw in range(plan.draws) if rules["random"] else [NO_DRAW]:
                 drawn = draw_values(rules["random"], self._rules["protocol"]["seed"], draw)
                 for point in product(*(plan.grid[name] for name in rules["grid"])):

@@ -15,7 +15,7 @@ from mtml.solver import SOLVER_VERSION
 from mtml_flows.experiment import Experiment
 from mtml_flows.provenance.estimators import compared_keys, with_mended_methods
 from mtml_flows.sweep.data import portable_config
-from mtml_flows.sweep.plan import Plan
+from mtml_flows.sweep.plan import Plan, Shard
 from mtml_flows.sweep.releases import RESULTS_VERSION, changes_since, has_copies
 from mtml_storage.store.locations import Location
 from mtml_storage.store.whole import FORMAT_VERSION
@@ -24,12 +24,20 @@ Record = dict[str, Any]
 
 
 def new_record(
-    experiment: Experiment, datasets: Mapping[str, Dataset], location: Location | None
+    experiment: Experiment,
+    datasets: Mapping[str, Dataset],
+    location: Location | None,
+    shard: Shard | None = None,
 ) -> Record:
-    draws = experiment.random.draws if experiment.random else 0
-    own = {name: keys.sizes for name, keys in experiment.by_dataset.items() if keys.sizes}
     plan = Plan(
-        experiment.methods, experiment.sizes, experiment.repeats, experiment.grid, draws, own
+        methods=experiment.methods,
+        ratios=experiment.sizes,
+        repeats=experiment.repeats,
+        grid=experiment.grid,
+        draws=experiment.random.draws if experiment.random else 0,
+        own_ratios={name: keys.sizes for name, keys in experiment.by_dataset.items() if keys.sizes},
+        datasets=list(datasets),
+        optimize=experiment.optimize.for_the_plan() if experiment.optimize else {},
     )
     record = {
         "id": uuid.uuid4().hex,
@@ -46,6 +54,7 @@ def new_record(
         },
         "plans": [asdict(plan)],
         "plan": 0,
+        "shard": shard,
         "executions": [],
     }
     return json.loads(json.dumps(record))
@@ -61,7 +70,14 @@ def continued(stored: Record | None, new: Record, location: Location) -> Record:
             f"{location} was begun by an earlier mtml, {change}. It still opens and reports, but "
             "old and new numbers are never mixed: give another --out"
         )
-    for difference in differences(stored, new):
+    if stored["datasets"].keys().isdisjoint(new["datasets"]):
+        raise InputError(
+            f"{location} was made with other data ({', '.join(stored['datasets'])}, not "
+            f"{', '.join(new['datasets'])}). To add a data set, list it beside one that the run "
+            "has; or give another --out"
+        )
+    new = _with_the_runs_own_choices(new, stored, location)
+    for difference in conflicts(stored, new):
         raise InputError(
             f"{location} was made with {difference}. Results are never mixed: undo the change, "
             "or give another --out"
@@ -74,20 +90,51 @@ def continued(stored: Record | None, new: Record, location: Location) -> Record:
                 f"{location} was made without the score {name}, and has no predictions to compute "
                 "it from: leave the score out, or give another --out"
             )
-    plan, known = Plan(**new["plans"][0]), [Plan(**plan) for plan in stored["plans"]]
-    titles = {name: {"title": data["title"]} for name, data in new["datasets"].items()}
-    methods = stored["settings"]["methods"] | new["settings"]["methods"]
-    return stored | {
+    return joined(stored, new, Plan.current(new)) | {
         # Its cells are as today's. From here on the release that began it can add none.
         "format_version": FORMAT_VERSION,
         "results_version": RESULTS_VERSION,
-        "config": new["config"]
-        | {"protocol": new["config"]["protocol"] | {"keep_predictions": kept}},
-        "datasets": {name: data | titles[name] for name, data in stored["datasets"].items()},
-        "settings": stored["settings"] | {"methods": methods},
-        "plans": stored["plans"] + new["plans"] * (plan not in known),
-        "plan": [*known, plan].index(plan),
+        "config": new["config"],
+        "shard": new["shard"],
     }
+
+
+def joined(first: Record, second: Record, plan: Plan) -> Record:
+    """The first record with the data sets, methods and plans of both, and `plan` as current."""
+    plans: list[Plan] = []
+    for each in (*Plan.all_of(first), *Plan.all_of(second), plan):
+        if each not in plans:
+            plans.append(each)
+    settings = {
+        key: first["settings"].get(key, {}) | second["settings"].get(key, {})
+        for key in ("methods", "by_dataset")
+    }
+    return first | {
+        "datasets": first["datasets"] | second["datasets"],
+        "tasks": sorted({*first["tasks"], *second["tasks"]}),
+        "settings": first["settings"] | settings,
+        "plans": [asdict(each) for each in plans],
+        "plan": plans.index(plan),
+    }
+
+
+def _with_the_runs_own_choices(new: Record, stored: Record, location: Location) -> Record:
+    """A run goes on keeping its predictions or not, and its rows stay set aside."""
+    then, now = stored["settings"]["protocol"], new["settings"]["protocol"]
+    if now["set_aside"] and not then.get("set_aside"):
+        raise InputError(
+            f"{location} has used all its rows, so none are left to score the best of several "
+            "settings: give another --out"
+        )
+    kept = {"keep_predictions": then.get("keep_predictions", False)}
+    if now["set_aside"] is None:
+        kept["set_aside"] = then.get("set_aside")
+    config = new["config"] | {"protocol": new["config"]["protocol"] | kept}
+    if config["data"] and config["data"]["names"]:  # To refit a cell, its data set must be named.
+        earlier = (stored["config"]["data"] or {}).get("names", ())
+        names = list(dict.fromkeys([*earlier, *config["data"]["names"]]))
+        config["data"] = config["data"] | {"names": names}
+    return new | {"config": config, "settings": new["settings"] | {"protocol": now | kept}}
 
 
 def protocols_of(record: Record) -> dict[str, Protocol]:
@@ -97,12 +144,17 @@ def protocols_of(record: Record) -> dict[str, Protocol]:
 
 
 def differences(first: Record, second: Record) -> Iterator[str]:
-    """What would make one cell come out differently in two runs, as "other X (then, now)"."""
+    """What two runs were made differently with, as "other X (then, now)"."""
+    if first["datasets"].keys() != second["datasets"].keys():
+        yield f"other data ({', '.join(first['datasets'])}, not {', '.join(second['datasets'])})"
+    yield from conflicts(first, second)
+
+
+def conflicts(first: Record, second: Record) -> Iterator[str]:
+    """Those of the `differences` that would make one cell come out differently."""
     if first["solver_version"] != second["solver_version"]:
         yield f"another solver version ({first['solver_version']}, not {second['solver_version']})"
     data, other_data = first["datasets"], second["datasets"]
-    if data.keys() != other_data.keys():
-        yield f"other data ({', '.join(data)}, not {', '.join(other_data)})"
     for name in filter(other_data.__contains__, data):
         then, now = data[name]["checksum"], other_data[name]["checksum"]
         if then != now:
@@ -110,8 +162,8 @@ def differences(first: Record, second: Record) -> Iterator[str]:
     methods = [
         name for name in first["settings"]["methods"] if name in second["settings"]["methods"]
     ]
-    settings = _flat_settings(first["settings"], methods, second["settings"])
-    other_settings = _flat_settings(second["settings"], methods, first["settings"])
+    settings = _flat_settings(first, methods, second)
+    other_settings = _flat_settings(second, methods, first)
     for name in settings | other_settings:
         then, now = settings.get(name, "not set"), other_settings.get(name, "not set")
         if then != now:
@@ -138,25 +190,33 @@ def _method_settings(experiment: Experiment, method: str) -> Record:
     own = experiment.method_parameters.get(method, {})
     takes = set(experiment.method(method).parameter_names()) - own.keys()
     estimator = experiment.own_methods.get(method)
+    drawn = {name: d.model_dump() for name, d in experiment.distributions.items() if name in takes}
     return {
         **({"estimator": estimator.record} if estimator else {}),
         "fixed": {name: v for name, v in experiment.parameters.items() if name in takes} | own,
         "grid": sorted(takes.intersection(experiment.grid)),
-        "random": {n: d.model_dump() for n, d in experiment.distributions.items() if n in takes},
+        "random": drawn if experiment.random else {},
+        # The ranges of a search may change, so they are part of the plan.
+        "optimize": sorted(drawn) if experiment.optimize else [],
     }
 
 
-def _flat_settings(settings: Record, methods: list[str], other: Record) -> Record:
+def _flat_settings(record: Record, methods: list[str], other_record: Record) -> Record:
+    """What a run's cells depend on, as far as the other run has the same data sets and methods."""
+    settings, other = record["settings"], other_record["settings"]
     # A store from before a protocol key existed was made with that key's default.
     flat = asdict(Protocol()) | settings["protocol"] | {"warm_start": settings["warm_start"]}
     del flat["scores"], flat["keep_predictions"]  # They change no result.
+    flat["set_aside"] = flat["set_aside"] or 0
     for dataset, keys in settings.get("by_dataset", {}).items():
-        flat |= {f"{name} of {dataset}": value for name, value in keys.items()}
+        if dataset in other_record["datasets"]:
+            flat |= {f"{name} of {dataset}": value for name, value in keys.items()}
     for method in methods:
         rules = settings["methods"][method]
         drawn = {n: {k: v for k, v in d.items() if v} for n, d in rules["random"].items()}
         values = rules["fixed"] | dict.fromkeys(rules["grid"], "on the grid")
         values |= {name: f"drawn from {json.dumps(d)}" for name, d in drawn.items()}
+        values |= dict.fromkeys(rules.get("optimize", ()), "optimized")
         flat |= {f"{name} of {method}": value for name, value in values.items()}
         own = compared_keys(
             rules.get("estimator", {}), other["methods"][method].get("estimator", {})

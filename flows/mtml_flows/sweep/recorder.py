@@ -1,6 +1,7 @@
 """Takes results as they come, and commits them in batches that cost little of the run's time."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
@@ -15,7 +16,12 @@ _MOST_SECONDS = 10.0
 
 
 class Recorder:
-    def __init__(self, writer: RunWriter, bar: Bar, settled: int) -> None:
+    """`on_result` sees each result first, and returns it as it is to be stored."""
+
+    def __init__(
+        self, writer: RunWriter, bar: Bar, settled: int, on_result: Callable[[Result], Result]
+    ) -> None:
+        self._on_result = on_result
         self._writer, self._bar, self._settled = writer, bar, settled
         self._results: list[Result] = []
         self._finished_jobs: list[str] = []
@@ -32,7 +38,7 @@ class Recorder:
         if isinstance(event, Checkpoint):
             self._writer.save_checkpoint(job, *event)
         else:
-            self._results.append(event)
+            self._results.append(self._on_result(event))
             self.failed += bool(event.failure)
             self.computed += not event.failure
 

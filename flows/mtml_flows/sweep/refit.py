@@ -175,9 +175,8 @@ def _fit_again(run: Run, finished: xr.Dataset, key: str, workload: Workload) -> 
         cell = Cell(**{name: row[name].item() for name in Cell._fields})
         steps.insert(0, Step(cell, is_stored=bool(steps)))
         key = row.parent.item()
-    cell, events = steps[-1].cell, list[object]()
-    split = run.split(cell.dataset, cell.ratio, cell.repeat)
-    compute(Job(cell.key, *split, tuple(steps)), workload, events.append)
+    events = list[object]()
+    compute(Job.of(run, tuple(steps)), workload, events.append)
     (result,) = (event for event in events if isinstance(event, Result))
     return result
 

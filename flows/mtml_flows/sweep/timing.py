@@ -23,14 +23,19 @@ class CellTimer:
 
     def __init__(self) -> None:
         self._reference = _REFERENCE.seconds()
-        self._started, self._cpu_started = time.perf_counter(), CLOCK.read()
+        self._started, self._cpu_started = _wall_clock(), CLOCK.read()
 
     def stop(self) -> dict[str, float]:
         """The cell's columns of time."""
-        seconds = time.perf_counter() - self._started
+        seconds = _wall_clock() - self._started
         cpu_seconds = CLOCK.read() - self._cpu_started
         reference = (self._reference + _REFERENCE.seconds()) / 2
         return {"seconds": seconds, "cpu_seconds": cpu_seconds, "reference_seconds": reference}
+
+
+def _wall_clock() -> float:
+    """It too stops for warming up, which would otherwise eat a search's budget of seconds."""
+    return time.perf_counter() - CLOCK.seconds_paused
 
 
 @contextmanager

@@ -31,13 +31,15 @@ def open_run(target: Target, scores: Sequence[str] = ()) -> xr.Dataset:
     -------
     xarray.Dataset
         Over `method`, `ratio`, `repeat` and `task`, then each parameter of the grid, and `draw`
-        for random draws. `dataset` comes first if there are several. `error` is the share of test
-        rows that were misclassified; it is NaN unless `status` is "ok". A method's result is
-        repeated along the parameters that it does not take. Each score is a variable under its
-        name, and `rows_per_task` or `rows_per_class` takes the place of `ratio` if it was given.
+        for random draws or the settings of a search. `dataset` comes first if there are several.
+        `error` is the share of test rows that were misclassified; it is NaN unless `status` is
+        "ok". A method's result is repeated along the parameters that it does not take. Each score
+        is a variable under its name, and `rows_per_task` or `rows_per_class` takes the place of
+        `ratio` if it was given. If rows were set aside, `set_aside_error` and the like are theirs.
     """
     run = read_run(target)
-    cells, axes = run.cells(scores=scores), _axes(run)
+    cells = run.cells(scores=scores)
+    axes = _axes(run, cells)
     rows = _rows_by_position(cells, axes)
     _fill_repeated_draws(rows, run, axes)
     variables = {
@@ -45,17 +47,18 @@ def open_run(target: Target, scores: Sequence[str] = ()) -> xr.Dataset:
         for name, variable in cells.data_vars.items()
         if name not in _NOT_IN_THE_CUBE
     }
+    _mark_what_a_search_passed_over(variables["status"], run)
     coordinates = {name: _labels(values) for name, values in axes.items()}
     cube = xr.Dataset(variables, {**coordinates, "task": run.tasks}, _attributes(run))
-    cube = cube.assign_coords(_drawn_values(run, axes))
+    cube = cube.assign_coords(_drawn_values(run, axes) | _searched_values(run, cells, axes))
     cube = cube.transpose("dataset", "method", "ratio", "repeat", "task", ...)
     if (unit := run.config["protocol"].get("unit", SHARE)) != SHARE:
         cube = cube.assign_coords(ratio=cube.ratio.astype(int)).rename(ratio=unit)
     return cube.squeeze("dataset") if len(run.datasets) == 1 else cube
 
 
-def _axes(run: Run) -> dict[str, list[Any]]:
-    """Every value that any plan had, so that the shape does not change as cells arrive."""
+def _axes(run: Run, cells: xr.Dataset) -> dict[str, list[Any]]:
+    """Every value that any plan had, so that only a search changes the shape as cells arrive."""
     plans = run.attributes["plans"]
     axes: dict[str, list[Any]] = {
         "dataset": list(run.datasets),
@@ -68,7 +71,8 @@ def _axes(run: Run) -> dict[str, list[Any]]:
     for name in dict.fromkeys(name for plan in plans for name in plan["grid"]):
         values = list(dict.fromkeys(v for plan in plans for v in plan["grid"].get(name, ())))
         axes[name] = values if any(isinstance(v, str) for v in values) else sorted(values)
-    if draws := max(plan["draws"] for plan in plans):
+    searched = int(cells.draw.values.max(initial=schema.NO_DRAW)) + 1
+    if draws := max(searched, *(plan["draws"] for plan in plans)):
         axes["draw"] = list(range(draws))
     return axes
 
@@ -117,6 +121,41 @@ def _drawn_values(run: Run, axes: dict[str, list[Any]]) -> dict[str, Any]:
         for name in run.attributes["settings"]["methods"][method]["random"]:
             coordinates[name] = ("draw", _labels([values[name] for values in draws]))
     return coordinates
+
+
+def _searched_values(run: Run, cells: xr.Dataset, axes: dict[str, list[Any]]) -> dict[str, Any]:
+    """Each search has draws of its own, so their values lie along several dimensions."""
+    methods, dimensions = (
+        run.attributes["settings"]["methods"],
+        ("dataset", "method", "ratio", "draw"),
+    )
+    names = {name for rules in methods.values() for name in rules.get("optimize", ())} - set(axes)
+    if not names or "draw" not in axes:
+        return {}
+    found = {name: np.full([len(axes[d]) for d in dimensions], np.nan, object) for name in names}
+    labels = zip(
+        *(cells[name].values.tolist() for name in (*dimensions, "parameters")), strict=True
+    )
+    for dataset, method, ratio, draw, parameters in set(labels):
+        place = (
+            axes["dataset"].index(dataset),
+            axes["method"].index(method),
+            axes["ratio"].index(ratio),
+        )
+        for name, value in json.loads(parameters).items():
+            if name in names and draw != schema.NO_DRAW:
+                found[name][*place, draw] = value
+    return {
+        name: (dimensions, _labels(values.ravel().tolist()).reshape(values.shape))
+        for name, values in sorted(found.items())
+    }
+
+
+def _mark_what_a_search_passed_over(status: xr.Variable, run: Run) -> None:
+    for at, rules in enumerate(run.attributes["settings"]["methods"].values()):
+        if rules.get("optimize"):
+            own = status.values[:, at]
+            own[own == "pending"] = "unused"
 
 
 def _labels(values: list[Any]) -> np.ndarray:

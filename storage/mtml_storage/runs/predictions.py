@@ -1,7 +1,7 @@
 """Cells' predictions of their test rows, to and from the rows of a table."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,19 @@ from mtml_storage.runs.table import Rows, Table
 
 _FIELDS = {"task_code": "tasks", "label": "labels", "prediction": "predicted"}
 _GRADED = {"probability": "probabilities", "decision": "decisions"}
+
+
+def set_aside_key(key: str) -> str:
+    """What a cell's predictions of the rows set aside are kept under."""
+    return f"{key}/set_aside"
+
+
+def of_cell(record: Mapping[str, Any]) -> Iterator[Rows]:
+    """The rows to keep of a cell's record, which has each kind as its lines and their `HeldOut`."""
+    if "predictions" in record:
+        yield as_rows(record["key"], *record["predictions"])
+    if "set_aside_predictions" in record:
+        yield as_rows(set_aside_key(record["key"]), *record["set_aside_predictions"])
 
 
 def as_rows(key: str, lines: np.ndarray, held: HeldOut) -> Rows:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from mtml.exceptions import InputError, suggestion
+from mtml.experiments.evaluation import SET_ASIDE
 from mtml.experiments.splits import Split
 from mtml.selection.held_out import HeldOut
 from mtml.selection.scores import get_score, score_tasks
@@ -69,6 +70,11 @@ class Run:
         return self.attributes["settings"]["protocol"].get("keep_predictions", False)
 
     @property
+    def has_set_aside(self) -> bool:
+        """Whether its cells were also scored on rows that no split used."""
+        return bool(self.attributes["settings"]["protocol"].get("set_aside"))
+
+    @property
     def scores(self) -> list[str]:
         """The scores beside the errors: those stored, and any that the experiment added later."""
         protocols = (self.attributes["settings"]["protocol"], self.config["protocol"])
@@ -99,8 +105,10 @@ class Run:
         rows = self.columns(*(name for name in columns if details or name != "details"))
         wanted = dict.fromkeys([*self.scores, *([scores] if isinstance(scores, str) else scores)])
         if added := [name for name in wanted if name not in columns]:
-            self._add_scores(rows, added)
-            columns = columns | dict.fromkeys(added, columns["error"])
+            self._add_scores(rows, added, set_aside=False)
+            if self.has_set_aside:
+                self._add_scores(rows, added, set_aside=True)
+            columns = dict.fromkeys(rows, columns["error"]) | columns
         position = {name: at for at, name in enumerate([*self.methods, *self.datasets])}
         ranks = [np.array([position[n] for n in rows[column]]) for column in ("method", "dataset")]
         within = (rows["parameters"].astype(str), rows["draw"], rows["repeat"], rows["ratio"])
@@ -136,35 +144,44 @@ class Run:
         ]
         return cells.merge(pd.concat(frames or [cells[["key"]][:0]]), on="key")
 
-    def held_out(self, dataset: str, keys: Collection[str]) -> dict[str, HeldOut]:
-        """The kept predictions of those of a data set's cells that have some."""
-        found = predictions.read_cells(self._predictions[dataset], set(keys))
-        return {key: predictions.as_held_out(found[key], self.datasets[dataset]) for key in found}
+    def held_out(
+        self, dataset: str, keys: Collection[str], *, set_aside: bool = False
+    ) -> dict[str, HeldOut]:
+        """The kept predictions of a data set's cells: of their test rows, or of those set aside."""
+        cells = {predictions.set_aside_key(key) if set_aside else key: key for key in keys}
+        found = predictions.read_cells(self._predictions[dataset], cells)
+        about = self.datasets[dataset]
+        return {cells[name]: predictions.as_held_out(rows, about) for name, rows in found.items()}
 
     def without_predictions(self) -> set[str]:
         """The keys of the cells that have lost some of theirs to damage."""
         if not self.keeps_predictions:
             return set()
-        cells = self.columns("key", "n_test", "error")
-        tested = np.where(np.isnan(cells["error"]), 0, cells["n_test"]).sum(axis=1)
-        missing = dict(zip(cells["key"], tested, strict=True))
+        keys, missing, cells = self.columns("key")["key"], {}, {}
+        for prefix in ("", SET_ASIDE) if self.has_set_aside else ("",):
+            counts, errors = self.columns(f"{prefix}n_test", f"{prefix}error").values()
+            tested = np.where(np.isnan(errors), 0, counts).sum(axis=1)
+            for key, count in zip(keys, tested, strict=True):
+                name = predictions.set_aside_key(key) if prefix else key
+                missing[name], cells[name] = count, key
         for table in self._predictions.values():
-            for key, rows in predictions.read_cells(table, missing, ()).items():
-                missing[key] -= len(rows["row"])
-        return {key for key, count in missing.items() if count > 0}
+            for name, rows in predictions.read_cells(table, missing, ()).items():
+                missing[name] -= len(rows["row"])
+        return {cells[name] for name, count in missing.items() if count > 0}
 
-    def _add_scores(self, rows: Rows, names: list[str]) -> None:
+    def _add_scores(self, rows: Rows, names: list[str], *, set_aside: bool) -> None:
         if any(get_score(name).needs_the_model for name in names):
             raise InputError(f"predictions do not suffice for {names}; run the experiment with it")
         self._require_predictions(f"to compute {names[0]} from")
-        rows |= {name: np.full(rows["error"].shape, np.nan) for name in names}
+        prefix = SET_ASIDE if set_aside else ""
+        rows |= {prefix + name: np.full(rows["error"].shape, np.nan) for name in names}
         place = {key: at for at, key in enumerate(rows["key"]) if rows["status"][at] == schema.OK}
         for dataset, about in self.datasets.items():
             own = [self.tasks.index(task) for task in about["tasks"]]
-            for key, held in self.held_out(dataset, place).items():
+            for key, held in self.held_out(dataset, place, set_aside=set_aside).items():
                 scores, notes = score_tasks(names, held, len(own))
                 for name, values in scores.items():
-                    rows[name][place[key], own] = values
+                    rows[prefix + name][place[key], own] = values
                 if notes and "details" in rows:
                     details = json.loads(rows["details"][place[key]])
                     details["notes"] = details.get("notes", {}) | notes
@@ -179,14 +196,27 @@ class Run:
 
     def split(self, dataset: str, ratio: float, repeat: int) -> Split:
         """The numbers of the training and the test rows."""
+        roles = self.roles(dataset, ratio, repeat)
+        return Split(np.flatnonzero(roles == schema.TRAIN), np.flatnonzero(roles == schema.TEST))
+
+    def set_aside(self, dataset: str, ratio: float, repeat: int) -> np.ndarray:
+        """The numbers of the rows set aside on which that split's cells are scored."""
+        return np.flatnonzero(self.roles(dataset, ratio, repeat) == schema.SET_ASIDE)
+
+    def roles(self, dataset: str, ratio: float, repeat: int) -> np.ndarray:
+        """What each row of the data set is in that split, by the codes of `schema`."""
         name = (dataset, float(ratio), int(repeat))
         if name not in self._split_places:
             raise InputError(f"the run has no split of {dataset} at {ratio:g}, repeat {repeat}")
         block, row = self._split_places[name]
         if self._roles is None or self._roles[0] != block:
             self._roles = (block, self._splits.read_chunk("role", block))
-        roles = self._roles[1][row]
-        return Split(np.flatnonzero(roles == schema.TRAIN), np.flatnonzero(roles == schema.TEST))
+        return self._roles[1][row, : self.datasets[dataset]["rows"]]
+
+    @property
+    def split_names(self) -> list[SplitName]:
+        """The data set, ratio and repeat of each stored split."""
+        return list(self._split_places)
 
     @cached_property
     def _split_places(self) -> dict[SplitName, tuple[int, int]]:
@@ -196,6 +226,11 @@ class Run:
             names = zip(*(label.tolist() for label in labels), strict=True)
             places |= {name: (block, row) for row, name in enumerate(names)}
         return places
+
+
+def datasets_of(plan: Mapping[str, Any], record: Mapping[str, Any]) -> list[str]:
+    """The data sets of a stored plan. Before a run could gain some, a plan had all."""
+    return plan.get("datasets") or list(record["datasets"])
 
 
 def ratios_of(plan: Mapping[str, Any], dataset: str) -> list[float]:

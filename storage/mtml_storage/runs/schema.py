@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from mtml_storage.runs.table import Column, Layout
 from mtml_storage.store.arrays import CHUNK_BYTES
 
 KIND = "run"
 OK, FAILED = "ok", "failed"
-UNUSED, TRAIN, TEST = 0, 1, 2
+UNUSED, TRAIN, TEST, SET_ASIDE = 0, 1, 2, 3
 NO_DRAW = -1
+#: The column that counts the fits of an adaptive search. Only a run with such a search has it.
+POSITION = "position"
 BLOCK_ROWS = 4096  # 100,000 cells take 25 files a column.
 CHECKPOINTS, PREDICTIONS, SOURCES = "checkpoints", "predictions", "sources"
 
@@ -42,6 +46,13 @@ def cell_layout(n_tasks: int, per_task: Sequence[str], scalars: Sequence[str]) -
         **dict.fromkeys(per_task, Column("float64", {"task": n_tasks})),
     }
     return Layout("", "cell", BLOCK_ROWS, columns)
+
+
+def roles_of(n_rows: int, train: np.ndarray, test: np.ndarray, set_aside: np.ndarray) -> np.ndarray:
+    """A split as it is stored: a code for each row of the data set."""
+    roles = np.full(n_rows, UNUSED, np.int8)
+    roles[train], roles[test], roles[set_aside] = TRAIN, TEST, SET_ASIDE
+    return roles
 
 
 def split_layout(n_rows: int) -> Layout:

@@ -5,7 +5,8 @@ manifest's count of each block's rows says which are committed. So the number of
 number of blocks, not of commits.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache
 from operator import index
@@ -40,6 +41,8 @@ class Layout:
     columns: dict[str, Column]
     blocks: list[int] = field(default_factory=list)
     length: int = 0  # Of the arrays: more than the committed rows while a run is under way.
+    #: Which of Zarr's two separators the names of the chunks have. See `Table.rewritten`.
+    separator: str = "/"
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Layout":
@@ -48,6 +51,8 @@ class Layout:
         for name in columns:
             layout.blank(name, 0)  # Raises on a type or a size that is none.
         counts = (layout.block_rows - 1, layout.length, *layout.blocks)
+        if layout.separator not in ("/", "."):
+            raise ValueError("Zarr has no such separator")
         # A writer makes paths of these names.
         if not all(is_key(layout.path(name)) for name in columns) or min(map(index, counts)) < 0:
             raise ValueError("a name or a count is impossible")
@@ -63,16 +68,22 @@ class Layout:
         return self.folder + name.replace("@", "_at_")
 
     def chunk_key(self, name: str, block: int) -> str:
-        return f"{self.path(name)}/c/{block}" + "/0" * len(self.columns[name].axes)
+        place = ["c", str(block), *["0"] * len(self.columns[name].axes)]
+        return f"{self.path(name)}/{self.separator.join(place)}"
+
+    def chunk_keys(self) -> list[str]:
+        return [key for block in range(len(self.blocks)) for key in self.block_keys(block)]
 
     def block_keys(self, block: int) -> list[str]:
         return [self.chunk_key(name, block) for name in self.columns]
 
     def metadata(self) -> dict[str, bytes]:
-        return {
-            f"{self.path(name)}/{METADATA}": self.column_metadata(name, self.length)
-            for name in self.columns
-        }
+        files = {}
+        for name in self.columns:
+            document = json.loads(self.column_metadata(name, self.length))
+            document["chunk_key_encoding"]["configuration"]["separator"] = self.separator
+            files[f"{self.path(name)}/{METADATA}"] = json.dumps(document, indent=2).encode()
+        return files
 
     def column_metadata(self, name: str, length: int) -> bytes:
         column = self.columns[name]
@@ -84,6 +95,28 @@ class Layout:
     def blank(self, name: str, rows: int) -> np.ndarray:
         column = self.columns[name]
         return np.full((rows, *column.axes.values()), fill_value(column.dtype), column.dtype)
+
+    def fitted(self, rows: Rows, places: np.ndarray) -> Rows:
+        """The rows of a narrower table in this layout. Their second axis moves to `places`."""
+        fitted = {name: self.blank(name, len(next(iter(rows.values())))) for name in self.columns}
+        for name in rows.keys() & fitted.keys():
+            if self.columns[name].axes:
+                fitted[name][:, places] = rows[name]
+            else:
+                fitted[name][:] = rows[name]
+        return fitted
+
+    def encode_block(self, block: int, rows: Rows) -> dict[str, bytes]:
+        files = {}
+        for name, values in rows.items():
+            dimensions = (self.dimension, *self.columns[name].axes)
+            encoded = encode_array(values, dimensions, self.block_rows)
+            files[self.chunk_key(name, block)] = encoded[self.first_chunk(name)]
+        return files
+
+    def first_chunk(self, name: str) -> str:
+        """What a block is called while it is encoded or decoded as an array of its own."""
+        return "c/0" + "/0" * len(self.columns[name].axes)
 
 
 @lru_cache(256)  # Zarr takes milliseconds for each, and many columns are alike.
@@ -121,8 +154,31 @@ class Table:
             return layout.blank(name, 0)
         chunk = self._files.get(layout.chunk_key(name, block))
         metadata = layout.column_metadata(name, layout.blocks[block])
-        files = {METADATA: metadata, self._first_chunk(name): chunk}
+        files = {METADATA: metadata, layout.first_chunk(name): chunk}
         return decode_array(files, f"the array {name} of {self._files.location}")
+
+    def blocks(self) -> Iterator[Rows]:
+        """All columns, a block at a time."""
+        return (self._rows_of(block) for block, rows in enumerate(self.layout.blocks) if rows)
+
+    def rewritten(self, wider: Layout, places: np.ndarray) -> tuple[Layout, dict[str, bytes]]:
+        """The layout and the files that hold these rows in a wider table, for a commit.
+
+        The new chunks get the other separator in their names. So they replace none of the old
+        ones, and a crash before the commit's end leaves the table as it was.
+        """
+        separator = "." if self.layout.separator == "/" else "/"
+        layout, files, blocks = replace(wider, separator=separator), {}, list[int]()
+        for rows in self.blocks():
+            for start in range(0, len(next(iter(rows.values()))), layout.block_rows):
+                part = {
+                    name: values[start : start + layout.block_rows] for name, values in rows.items()
+                }
+                files |= layout.encode_block(len(blocks), layout.fitted(part, places))
+                blocks.append(len(next(iter(part.values()))))
+        layout = replace(layout, blocks=blocks)
+        layout = replace(layout, length=layout.extent)
+        return layout, files | layout.metadata()
 
     def append(self, rows: Rows) -> None:
         """Commit the rows: once for each block that they reach into."""
@@ -163,12 +219,9 @@ class Table:
         return {name: self.read_chunk(name, block) for name in self.layout.columns}
 
     def _write_block(self, block: int, rows: Rows) -> None:
-        layout, files = self.layout, {}
-        for name, values in rows.items():
-            dimensions = (layout.dimension, *layout.columns[name].axes)
-            encoded = encode_array(values, dimensions, layout.block_rows)
-            files[layout.chunk_key(name, block)] = encoded[self._first_chunk(name)]
-        blocks = [*layout.blocks[:block], len(values), *layout.blocks[block + 1 :]]
+        layout, files = self.layout, self.layout.encode_block(block, rows)
+        count = len(next(iter(rows.values())))
+        blocks = [*layout.blocks[:block], count, *layout.blocks[block + 1 :]]
         layout = replace(layout, blocks=blocks)
         if layout.extent > layout.length:
             layout = replace(layout, length=layout.extent)
@@ -181,6 +234,3 @@ class Table:
         tables = {**state["tables"], self._name: asdict(layout)}
         self._files.commit(files, {**state, "tables": tables}, remove)
         self.layout = layout
-
-    def _first_chunk(self, name: str) -> str:
-        return "c/0" + "/0" * len(self.layout.columns[name].axes)

@@ -1,18 +1,18 @@
 """Creates a run store, or takes one up again: under its lease, and after repairing any damage."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mtml.exceptions import InputError
-from mtml.experiments.splits import Split
 from mtml_storage.runs import predictions, schema, sources
 from mtml_storage.runs.reader import Run, SplitName
-from mtml_storage.runs.table import Layout
+from mtml_storage.runs.table import Column, Layout, Table
 from mtml_storage.store import lease
 from mtml_storage.store.arrays import METADATA, group_attributes, group_metadata
 from mtml_storage.store.checkpoints import Checkpoints
@@ -44,16 +44,16 @@ class RunWriter(Run):
         """Store those that are not stored yet. Their names stand for their contents."""
         sources.keep(self._files, archives)
 
-    def add_splits(self, names: Iterable[SplitName], make: Callable[..., Split]) -> None:
-        """Store those of the splits that are not stored yet."""
+    def add_splits(self, names: Iterable[SplitName], make: Callable[..., np.ndarray]) -> None:
+        """Store those of the splits that are not stored yet. `make` gives the roles of one."""
         layout, stored = self._splits.layout, self._split_places
         missing = (name for name in names if name not in stored)
         while batch := list(islice(missing, layout.block_rows)):
             rows = {column: layout.blank(column, len(batch)) for column in layout.columns}
             for row, name in enumerate(batch):
                 rows["dataset"][row], rows["ratio"][row], rows["repeat"][row] = name
-                train, test = make(*name)
-                rows["role"][row, train], rows["role"][row, test] = schema.TRAIN, schema.TEST
+                roles = make(*name)
+                rows["role"][row, : len(roles)] = roles
             self._splits.append(rows)
         del self._split_places
         self._roles = None
@@ -64,11 +64,12 @@ class RunWriter(Run):
     def add_cells(self, records: Sequence[Mapping[str, Any]]) -> None:
         """Commit cells. A value per task comes in the order of its data set's tasks.
 
-        "predictions" are a cell's test lines and their `HeldOut`.
+        "predictions" are a cell's test lines and their `HeldOut`, and "set_aside_predictions"
+        are the same for the lines set aside.
         """
         for name, table in self._predictions.items():
-            own_cells = (r for r in records if r["dataset"] == name and "predictions" in r)
-            if parts := [predictions.as_rows(r["key"], *r["predictions"]) for r in own_cells]:
+            own_cells = (record for record in records if record["dataset"] == name)
+            if parts := [part for record in own_cells for part in predictions.of_cell(record)]:
                 table.append(predictions.joined(parts))
         layout = self._cells.layout
         position = {task: at for at, task in enumerate(self.tasks)}
@@ -79,6 +80,19 @@ class RunWriter(Run):
                 at = (row, own[record["dataset"]]) if layout.columns[name].axes else row
                 rows[name][at] = record[name]
         self._cells.append(rows)
+
+    def copy_cells(self, source: Run, keys: Collection[str]) -> None:
+        """Commit these cells of another run, with their splits and kept predictions."""
+        self.add_splits(source.split_names, source.roles)
+        names = {*keys, *map(predictions.set_aside_key, keys)}
+        for dataset, table in source._predictions.items():
+            for rows in table.blocks():
+                is_wanted = pd.Index(rows["key"]).isin(names)
+                self._predictions[dataset].append({c: v[is_wanted] for c, v in rows.items()})
+        rows = source.columns(*source.column_names)
+        is_wanted = pd.Index(rows["key"]).isin(keys)
+        rows = {name: values[is_wanted] for name, values in rows.items()}
+        self._cells.append(self._cells.layout.fitted(rows, _places(source.tasks, self.tasks)))
 
     def load_checkpoints(self, job: str) -> dict[str, dict[str, np.ndarray]]:
         return self._checkpoints_of(job).load_all() if job in self._checkpointed else {}
@@ -119,7 +133,9 @@ class RunWriter(Run):
         layouts = [
             table.layout for table in (self._cells, self._splits, *self._predictions.values())
         ]
-        chunks = tuple(f"{t.path(name)}/c/" for t in layouts for name in t.columns)
+        chunks = tuple(
+            f"{t.path(name)}/c{mark}" for t in layouts for name in t.columns for mark in "/."
+        )
         unlisted = set(location.find()) - files.manifest.files.keys()
         strays = (
             key for key in unlisted if (key.startswith(chunks) and is_key(key)) or is_draft(key)
@@ -148,6 +164,10 @@ def write_run(
             _create(files, attributes, per_task, scalars)
         writer = RunWriter(files)
         writer._repair()
+        if _needs_room(writer, attributes, scalars):
+            _enlarge(files, attributes, scalars)
+            repaired, writer = writer, RunWriter(files)
+            writer.damage, writer.cells_lost = repaired.damage, repaired.cells_lost
         if attributes != writer.attributes:
             writer.set_attributes(attributes)
         yield writer
@@ -180,6 +200,40 @@ def _create(
     for name, layout in layouts.items():
         tables[name], contents = asdict(layout), contents | layout.metadata()
     files.commit(contents, {"attributes": attributes, "tables": tables})
+
+
+def _needs_room(run: Run, attributes: Attributes, scalars: Sequence[str]) -> bool:
+    has_new_data = attributes["datasets"].keys() != run.datasets.keys()
+    return has_new_data or not set(scalars) <= set(run.column_names)
+
+
+def _enlarge(files: CheckedFiles, attributes: Attributes, scalars: Sequence[str]) -> None:
+    """In one commit, make room for the tasks and rows of new data sets, and for new columns."""
+    state, tasks = files.manifest.state, attributes["tasks"]
+    cells, splits = Table(files, "cells"), Table(files, "splits")
+    columns = dict.fromkeys(scalars, Column("float64")) | {
+        name: replace(column, axes={"task": len(tasks)}) if column.axes else column
+        for name, column in cells.layout.columns.items()
+    }
+    wider = schema.split_layout(max(data["rows"] for data in attributes["datasets"].values()))
+    rewritten = {
+        "cells": cells.rewritten(
+            replace(cells.layout, columns=columns), _places(state["attributes"]["tasks"], tasks)
+        ),
+        "splits": splits.rewritten(wider, np.arange(splits.layout.columns["role"].axes["row"])),
+    }
+    for name, layout in _prediction_layouts(attributes).items():
+        if name not in state["tables"]:
+            rewritten[name] = (layout, layout.metadata())
+    tables, contents = dict(state["tables"]), _fixed_files(attributes)
+    for name, (layout, table_files) in rewritten.items():
+        tables[name], contents = asdict(layout), contents | table_files
+    obsolete = [*cells.layout.chunk_keys(), *splits.layout.chunk_keys()]
+    files.commit(contents, {**state, "attributes": attributes, "tables": tables}, obsolete)
+
+
+def _places(names: Sequence[str], among: Sequence[str]) -> np.ndarray:
+    return pd.Index(among).get_indexer(names)
 
 
 def _fixed_files(attributes: Attributes) -> dict[str, bytes]:

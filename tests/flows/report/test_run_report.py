@@ -131,12 +131,13 @@ def test_the_page_goes_beside_the_store_and_replaces_nothing(table, tmp_path, ca
     assert page.read_text(encoding="utf-8").startswith("<!DOCTYPE html>")
 
 
-def test_a_sweep_shows_its_grid_and_says_that_the_best_setting_flatters(tmp_path, table):
+def test_a_sweep_shows_its_grid_and_scores_the_winner_on_rows_set_aside(tmp_path, table):
     grid = {"n_votes": [1, 5], "pooled": [False, True]}
     page = report_of(tmp_path, [table], methods=["euclidean", "lda"], ratios=[0.3], grid=grid)
     assert "Parameter grid" in page
-    assert "these errors are optimistic" in page
-    best = open_run(tmp_path / "run.zarr")["error"].loc["euclidean"].mean("task").min()
+    assert "rows that were set aside" in page and "optimistic" not in page
+    means = open_run(tmp_path / "run.zarr").sel({"method": "euclidean"}).mean("task")
+    best = means.set_aside_error.values.ravel()[means.error.values.argmin()]
     assert pd.read_csv(tmp_path / "files/sites-error-table.csv")["error"][0] == pytest.approx(best)
 
 

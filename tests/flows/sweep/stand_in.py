@@ -12,7 +12,7 @@ from time import sleep
 import numpy as np
 
 from mtml.experiments.dataset import Dataset
-from mtml.experiments.evaluation import PER_TASK, SCALARS, Outcome
+from mtml.experiments.evaluation import SCALARS, Outcome, per_task_names
 from mtml.solver.context import current
 from mtml_flows.experiment import Experiment
 from mtml_flows.sweep.flow import Sweep
@@ -24,8 +24,8 @@ CURED = "STAND_IN_CURED"
 
 
 class Trial:
-    def __init__(self, dataset, protocol, ratio, repeat, split):
-        self.tasks = len(dataset.tasks)
+    def __init__(self, dataset, protocol, ratio, repeat, split, set_aside):
+        self.tasks, self.names = len(dataset.tasks), per_task_names(protocol)
         self.state = split.train.tobytes()
 
     def evaluate(self, method, parameters):
@@ -38,7 +38,7 @@ class Trial:
         self.state = hashlib.sha256(self.state + repr((method, parameters)).encode()).digest()
         values = np.random.default_rng(list(self.state)).random(self.tasks)
         scalars = dict.fromkeys(SCALARS, values[0])
-        return Outcome(dict.fromkeys(PER_TASK, values), scalars, {"chosen": parameters})
+        return Outcome(dict.fromkeys(self.names, values), scalars, {"chosen": parameters})
 
 
 def log(*words):
@@ -84,8 +84,8 @@ def experiment(**keys):
     return Experiment(**{"methods": ["von_neumann"], "ratios": [0.3], "repeats": 2, **keys})
 
 
-def sweep(out, *, datasets=None, workers=0, scheduler=None, retry_failed=False, **keys):
-    stand_in = StandInSweep(experiment(**keys), datasets or [blobs()])
+def sweep(out, *, datasets=None, workers=0, scheduler=None, retry_failed=False, shard=None, **keys):
+    stand_in = StandInSweep(experiment(**keys), datasets or [blobs()], shard=shard)
     workers = None if scheduler else workers
     return stand_in.run(out, workers=workers, scheduler=scheduler, retry_failed=retry_failed)
 
