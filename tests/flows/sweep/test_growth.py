@@ -43,7 +43,7 @@ def test_plain_xarray_opens_the_table_and_the_splits(stand_in, out):
     assert {"method", "ratio", "repeat", "task", "parameters"} <= set(plain.error.coords)
     assert plain.error.mean().compute() == pytest.approx(open_run(out).error.mean())
     tree = xr.open_datatree(out, engine="zarr", consolidated=False)
-    train, test = make_split(stand_in.blobs(), stand_in.experiment().protocol, 0.3, 1)
+    train, test = make_split(stand_in.blobs(), stand_in.experiment(grid=GRID).protocol, 0.3, 1)
     np.testing.assert_array_equal(np.flatnonzero(tree["splits"].role[1] == 1), train)
     np.testing.assert_array_equal(read_run(out).split("blobs", 0.3, 1).test, test)
 
