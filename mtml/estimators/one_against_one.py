@@ -65,13 +65,16 @@ class OneAgainstOne(ClassifierMixin, Estimator):
         rows, _ = self._read(X, reset=True)
         classes, labels = np.unique(self._read_labels(rows, y), return_inverse=True)
         require_classes(self, labels)
-        if len(classes) > MOST_CLASSES:
-            raise InputError(
-                f"{type(self).__name__} fits one model for each pair of classes, and takes at most "
-                f"{MOST_CLASSES} classes, not {len(classes)}. Use a nearest-neighbour model."
-            )
+        self._check_class_count(len(classes))
         self.classes_ = classes
         return rows, labels
+
+    def _check_class_count(self, n_classes: int) -> None:
+        if n_classes > MOST_CLASSES:
+            raise InputError(
+                f"{type(self).__name__} fits one model for each pair of classes, and takes at most "
+                f"{MOST_CLASSES} classes, not {n_classes}. Use a nearest-neighbour model."
+            )
 
     def _pairs(self) -> list[tuple[int, int]]:
         return list(combinations(range(len(self.classes_)), 2))

@@ -12,6 +12,7 @@ from mtml.estimators.base import Estimator
 from mtml.exceptions import InputError, suggestion
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.evaluation import PER_TASK, SCALARS
+from mtml.experiments.limits import check_limits, prepared_width
 from mtml.experiments.method import Method
 from mtml.experiments.protocol import PER_CLASS, SHARE, Protocol
 from mtml.experiments.splits import make_split, reporting_rows, tuning_draws
@@ -48,6 +49,7 @@ def check_experiment(experiment: Experiment, datasets: Sequence[Dataset]) -> Non
         _check_labels(dataset, protocol, methods)
         for size in experiment.sizes_for(dataset.name):
             _check_split(dataset, protocol, size)
+            _check_limits(experiment, methods, dataset, size)
 
 
 def can_keep_predictions(dataset: Dataset) -> bool:
@@ -114,6 +116,19 @@ def _check_split(dataset: Dataset, protocol: Protocol, size: float) -> None:
                 f"{protocol.unit} is {size:g}, but {dataset.name} can spare at most {most:g} for "
                 "training; give fewer"
             )
+
+
+def _check_limits(
+    experiment: Experiment, methods: list[Method], dataset: Dataset, size: float
+) -> None:
+    protocol = experiment.protocol_for(dataset.name)
+    training = dataset.examples[make_split(dataset, protocol, size, 0).train]
+    width = prepared_width(training, protocol)
+    for method in methods:
+        try:
+            check_limits(method.build(next(_values_to_try(experiment, method))), training, width)
+        except InputError as error:
+            raise InputError(f"{method.name} cannot learn from {dataset.name}: {error}") from None
 
 
 def _check_size(experiment: Experiment, sizes: int) -> None:
