@@ -5,7 +5,10 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """Bad data, settings or paths. The message names the cause and the fix."""
+    """A mistake in the data, the settings or a path.
+
+    It is a `ValueError`. Its message names the cause and the fix.
+    """
 
 
 class NothingToLearnError(InputError):

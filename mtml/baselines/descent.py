@@ -1,4 +1,9 @@
-"""L-BFGS that stops on a proven gap, for the convex baselines outside the shared solver."""
+"""L-BFGS that stops on a proven gap, for the convex baselines outside the shared solver.
+
+A problem gives a lower bound on its optimum with each evaluation. The descent keeps the lowest
+objective and the highest bound so far, and stops once (objective - bound) / objective is at most
+`tol`. SciPy's own stopping rules are switched off, since a small step proves nothing.
+"""
 
 from typing import Protocol
 

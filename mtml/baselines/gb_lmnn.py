@@ -1,4 +1,11 @@
-"""Gradient-boosted LMNN of Kedem, Tyree, Sha, Lanckriet and Weinberger (2012)."""
+"""Gradient-boosted LMNN (Kedem, Tyree, Sha, Lanckriet and Weinberger, 2012).
+
+The embedding phi(x) = L x + sum_t a_t h_t(x) starts from the linear LMNN map L. The LMNN loss is a
+function of the embedded training rows, and each regression tree h_t is fitted to its negative
+gradient in those rows. That gradient is the product of a graph Laplacian and the embedding, so it
+needs no array of all pairs. Only each row's nearest impostors enter the loss, and they are found
+again as the embedding moves.
+"""
 
 from typing import Any, Self
 
@@ -35,7 +42,7 @@ class EmbeddingLoss:
     def gradient(self, embedded: Array) -> Array:
         """One row for each embedded row."""
         violated = self.triplets.violations(self._distances(embedded)) > 0
-        slopes = self.triplets.slopes(self.mu * violated, 1 - self.mu)
+        slopes = self.triplets.slopes(np.where(violated, self.mu, 0.0), 1 - self.mu)
         count, width = slopes.shape
         starts = np.arange(count + 1) * width
         graph = sparse.csr_array((slopes.ravel(), self._partners.ravel(), starts), (count, count))

@@ -1,4 +1,14 @@
-"""Information-theoretic metric learning of Davis et al. (2007), solved to a proven gap."""
+"""Information-theoretic metric learning (Davis and others, 2007), solved to a proven gap.
+
+With the LogDet divergence D(A, B) = tr(A B^-1) - log det(A B^-1) - d, the problem is
+
+    minimise  D(A, I) + slack * sum_c D(xi_c, bound_c)
+
+where pair c's squared distance is at most xi_c if the pair is similar, and at least xi_c if not.
+The best xi_c is the bound where that is met, and otherwise the distance itself. What remains is a
+smooth function of a factor of A, so L-BFGS takes the place of the paper's Bregman projections. The
+slopes of the pairs' terms are dual multipliers, and give the lower bound.
+"""
 
 from typing import Any
 
@@ -43,7 +53,8 @@ class ITMLProblem:
         factor = point.reshape(self.basis.shape)
         embedded = self.differences @ factor.T
         lengths = np.einsum("ij,ij->i", embedded, embedded)
-        self._ratios = np.where(self.similar == (lengths > 1), lengths, 1.0)
+        is_violated = np.where(self.similar, lengths > 1, lengths <= 1)
+        self._ratios = np.where(is_violated, lengths, 1.0)
         slopes = self.slack * (1 - 1 / self._ratios)
         self._inverse = self._identity + (self.differences.T * slopes) @ self.differences
         self._value = (

@@ -1,4 +1,19 @@
-"""The two convex problems of PLML: each row's weights on the anchors, then the basis metrics."""
+"""The two convex problems of PLML: each row's weights on the anchors, then the basis metrics.
+
+The weights W, with each row on the simplex, reconstruct the rows X from the anchors U:
+
+    minimise  |X - W U|^2 + locality sum W_ib |x_i - u_b|^2 + smoothness tr(W' Laplacian W)
+
+Projecting on the simplex is cheap, so accelerated projected gradient steps (FISTA) solve it.
+
+The basis metrics M_b >= 0 then minimise
+
+    ridge sum_b |M_b|^2 + pull sum d_i(i, j) + sum [1 + d_i(i, j) - d_i(i, l)]_+
+
+where d_i is the squared distance under sum_b W_ib M_b. This is solved in the dual, whose only
+constraint is that each triplet's multiplier lies between 0 and 1. The metrics follow from the
+multipliers by one eigendecomposition each, and the dual value is the lower bound.
+"""
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +28,7 @@ _WEIGHT_STEPS = 3000
 
 
 def graph_laplacian(rows: Array) -> sparse.csr_array:
-    """Of the 6-nearest-neighbour graph, with a Gaussian weight at each row's own scale."""
+    """The Laplacian of the 6-nearest-neighbour graph, with Gaussian weights at each row's scale."""
     distances, found = nearest(rows, rows, _GRAPH_NEIGHBORS, exclude_self=True)
     scales = distances[:, -1:] * distances[found, -1]
     # Among many equal rows the scale is zero, and only equal rows are alike.
@@ -31,7 +46,7 @@ def project_on_simplex(points: Array) -> Array:
 
 
 class WeightProblem:
-    """|X - W U|^2 + locality sum W_ib |x_i - u_b|^2 + smoothness tr(W' Laplacian W)."""
+    """The first problem: each row's weights on the anchors."""
 
     def __init__(self, rows: Array, anchors: Array, locality: float, smoothness: float) -> None:
         self._distances = cdist(rows, anchors, "sqeuclidean")
@@ -63,10 +78,10 @@ class WeightProblem:
 
 
 class BasisProblem:
-    """Minus the dual of ridge sum_b |M_b|^2 + pull sum d_i(i, j) + sum of hinges.
+    """The second problem, as the negative of its dual.
 
-    Row i measures by d_i = sum_b W_ib d_b. A point holds each triplet's multiplier, between 0 and
-    1. With G_b the Lagrangian's slope in M_b, its metrics are P(-G_b) / (2 ridge).
+    A point holds each triplet's multiplier. If G_b is the Lagrangian's slope in M_b, the point's
+    metrics are the positive parts of -G_b / (2 ridge).
     """
 
     def __init__(

@@ -1,4 +1,12 @@
-"""MMC of Xing, Ng, Jordan and Russell (2002), solved to a proven gap."""
+"""MMC (Xing, Ng, Jordan and Russell, 2002), solved to a proven gap.
+
+    minimise  sum_same d(i, j)^2    with  sum_different d(i, j) >= 1
+
+Both sums are homogeneous in the factor L of the metric. So the constraint can be dropped by
+minimising the ratio sum_same d^2 / (sum_different d)^2, and scaling L afterwards. The rows are
+first whitened by the scatter of the same-class pairs, which turns the numerator into |L|^2 and
+makes L-BFGS indifferent to the columns' units. The Cauchy-Schwarz inequality gives the bound.
+"""
 
 import numpy as np
 from scipy.spatial.distance import cdist

@@ -22,7 +22,6 @@ class NCA(MetricClassifier):
     max_iter : int, default=50
         The most L-BFGS steps. The problem is not convex, so there is no certificate.
     n_votes, n_components
-        As in `LMNN`.
     """
 
     max_iter: int = 50

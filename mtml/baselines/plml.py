@@ -1,4 +1,9 @@
-"""Parametric local metric learning of Wang, Woznica and Kalousis (2012)."""
+"""Parametric local metric learning (Wang, Woznica and Kalousis, 2012).
+
+Row i is measured by its own metric, sum_b W_ib M_b. The fit places the anchors by k-means, and then
+solves the two convex problems of `mtml.baselines.local_metrics`: first for the weights W, and then
+for the basis metrics M_b.
+"""
 
 import warnings
 from typing import Any, ClassVar, Self
@@ -132,12 +137,12 @@ class PLML(ClassifierMixin, Estimator):
         queries, _ = self._read_queries(X)
         k = self.n_votes if n_neighbors is None else n_neighbors
         distances, indices = no_neighbors(len(queries), k)
-        lenders = nearest(queries, self.train_rows_, 1)[1][:, 0]
-        for lender in np.unique(lenders):
-            metric = np.tensordot(self.weights_[lender], self.basis_metrics_, axes=1)
+        closest_rows = nearest(queries, self.train_rows_, 1)[1][:, 0]
+        for closest in np.unique(closest_rows):
+            metric = np.tensordot(self.weights_[closest], self.basis_metrics_, axes=1)
             # Under a zero metric all rows tie, and Euclidean distance breaks the tie.
             root = square_root(metric) if metric.any() else np.eye(len(metric))
-            own = lenders == lender
+            own = closest_rows == closest
             near, found = nearest(queries[own] @ root, self.train_rows_ @ root, k)
             distances[own, : found.shape[1]] = near if metric.any() else 0.0
             indices[own, : found.shape[1]] = found

@@ -23,8 +23,7 @@ class LibSVC(OneAgainstOne):
     C : float, default=1.0
         The price of a margin violation.
     kernel : {"rbf", "linear"}, default="rbf"
-    width : float or None, default=None
-        As in `KernelFeatures`.
+    width
     max_iter : int, default=1_000_000
         LIBSVM's limit for one pair of classes, which a large C on overlapping classes reaches.
 
@@ -53,8 +52,10 @@ class LibSVC(OneAgainstOne):
         owners = labels[model.support_]
         # LIBSVM packs a vector's coefficients against the other classes into one column.
         coef = [
-            (owners == first) * model.dual_coef_[second - 1]
-            + (owners == second) * model.dual_coef_[first]
+            np.select(
+                [owners == first, owners == second],
+                [model.dual_coef_[second - 1], model.dual_coef_[first]],
+            )
             for first, second in self._pairs()
         ]
         # scikit-learn's scores favour a pair's first class, unless there is only one pair.

@@ -39,7 +39,8 @@ def predict(forest: Forest, rows: Array) -> Array:
         node = np.full(len(rows), root)
         while len(inner := np.flatnonzero(forest["children"][node, 0] != _LEAF)):
             at = node[inner]
-            right = rows[inner, forest["feature"][at]] > forest["threshold"][at]
-            node[inner] = root + forest["children"][at, right.astype(int)]
+            goes_right = rows[inner, forest["feature"][at]] > forest["threshold"][at]
+            left, right = forest["children"][at].T
+            node[inner] = root + np.where(goes_right, right, left)
         total += forest["value"][node]
     return total

@@ -40,7 +40,7 @@ class Triplets:
     def violations(self, distances: Array) -> Array:
         """1 + d(i, j) - d(i, l), from the squared distances to the `partners`."""
         k = self.targets.shape[1]
-        return (1 + distances[:, :k, None] - distances[:, None, k:]) * self.exists
+        return np.where(self.exists, 1 + distances[:, :k, None] - distances[:, None, k:], 0.0)
 
     def loss(self, distances: Array, pull: float, push: float) -> float:
         """The weighted sum of the target distances and of the hinges."""

@@ -1,4 +1,13 @@
-"""Exact nearest neighbours in blocks, with ties to the lower row index, and their vote."""
+"""Exact nearest neighbours, and their votes.
+
+For a query q, the rows x are ranked by |x|^2 / 2 - q'x, which orders them as |q - x|^2 does and is
+one matrix product for a whole block of queries. That product has rounding errors, which would break
+ties at random. So it only makes a shortlist: every row within the error bound of the kth best. The
+shortlist's distances are then computed from differences, and a tie goes to the lower row index.
+
+Blocks keep the memory linear in the rows. A tree would not help in the dimensions that metrics are
+learned in.
+"""
 
 from numbers import Integral
 
@@ -20,7 +29,7 @@ def nearest(
 
     With `exclude_self`, query i is row i and is not its own neighbour.
     """
-    k = min(k, len(rows) - exclude_self)
+    k = min(k, len(rows) - 1 if exclude_self else len(rows))
     if k < 1 or not len(queries):
         return np.empty((len(queries), k)), np.empty((len(queries), k), dtype=np.intp)
     centre = rows.mean(axis=0)
@@ -50,7 +59,7 @@ def nearest(
 
 
 def squared_distances(first: Array, second: Array) -> Array:
-    """Between all rows of the one and of the other, up to rounding."""
+    """The squared distance from each row of `first` to each row of `second`, up to rounding."""
     centre = second.mean(axis=0)
     first, second = first - centre, second - centre
     distances = (-2 * first) @ second.T
@@ -60,7 +69,7 @@ def squared_distances(first: Array, second: Array) -> Array:
 
 
 def no_neighbors(n: int, k: int) -> tuple[Array, Array]:
-    """Distances and indices (n, k) to fill in: infinity and -1."""
+    """Distances and indices of shape (n, k) that say "no neighbour": infinity and -1."""
     if not isinstance(k, Integral) or k < 1:
         raise InputError(f"The number of neighbours must be at least 1, not {k!r}.")
     return np.full((n, k), np.inf), np.full((n, k), NO_TARGET)
@@ -91,7 +100,10 @@ def target_neighbors(rows: Array, labels: Array, k: int) -> Array:
 
 
 def bridging_targets(rows: Array, labels: Array, tasks: Array, k: int) -> Array:
-    """As `target_neighbors`, but in other tasks, unless no other has the class."""
+    """Indices (n, k) of each row's nearest rows of its class in the other tasks.
+
+    If no other task has the class, they come from the row's own task.
+    """
     targets = np.full((len(rows), k), NO_TARGET, dtype=np.intp)
     for _, positions in positions_by(labels):
         for task, own in positions_by(tasks[positions]):
@@ -105,7 +117,10 @@ def bridging_targets(rows: Array, labels: Array, tasks: Array, k: int) -> Array:
 def vote_shares(
     voters: Array, labels: Array, n_classes: int, weights: Array | None = None
 ) -> Array:
-    """`vote`, from the voters' positions (n, k) in `labels`, with -1 past the last."""
+    """Each class's share of the votes, from the voters' positions (n, k) in `labels`.
+
+    A row with fewer than k voters has -1 in its last places.
+    """
     shares = np.empty((len(voters), n_classes))
     for count, own in positions_by((voters >= 0).sum(axis=1)):
         near = voters[own, :count]

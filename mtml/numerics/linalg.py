@@ -1,4 +1,8 @@
-"""Functions of symmetric matrices, or of stacks of them, over one eigendecomposition each."""
+"""Functions of symmetric matrices, or of stacks of them, over one eigendecomposition each.
+
+If A = V diag(a) V', then f(A) = V diag(f(a)) V'. Forming A = L'L squares the condition number of
+its factor L, so where the small eigenvalues matter they are taken from L's singular values.
+"""
 
 from collections.abc import Callable, Iterable
 from functools import reduce
@@ -30,7 +34,8 @@ def diagonal(values: Array) -> Array:
 
 def multiple_of_identity(matrix: Array) -> float:
     """c if the matrix is c I, else 0."""
-    return float(matrix[0, 0]) * np.array_equal(matrix, matrix[0, 0] * np.eye(len(matrix)))
+    factor = float(matrix[0, 0])
+    return factor if np.array_equal(matrix, factor * np.eye(len(matrix))) else 0.0
 
 
 def symmetric(matrix: Array) -> Array:
@@ -104,7 +109,7 @@ class Spectrum(NamedTuple):
 
     @classmethod
     def of_gram(cls, factor: Array) -> "Spectrum":
-        """Of L'L, from L itself only where that is needed."""
+        """The spectrum of L'L. The slower SVD of L is used only if L'L is ill-conditioned."""
         spectrum = cls.of(gram(factor))
         return cls.of_factor(factor) if ill_conditioned(spectrum.logs) else spectrum
 

@@ -1,4 +1,9 @@
-"""The threads of one fit: our own, over tasks or row blocks, each with a single BLAS thread."""
+"""The threads of one fit.
+
+A fit has a pool of its own, whose threads work on different tasks or blocks of rows, each with a
+single BLAS thread. Its matrices are mostly too small for BLAS to share out well, and two levels of
+threads would compete for the cores. Work that is too small to repay a thread runs in the caller.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,9 @@
-"""scikit-learn's scorers on answers that a model gave before, and why one may have no value."""
+"""Applies scikit-learn's scorers to predictions that a model made before.
+
+A scorer takes an estimator, not predictions. So it is handed a stand-in that returns the stored
+answers, which lets any scorer be computed later without a refit. Where a score is undefined, such
+as recall without positive rows, the reason is given in words in place of a misleading 0.
+"""
 
 from functools import cache
 from typing import Any
@@ -15,6 +20,7 @@ _HUGE = 1e300
 
 
 def if_defined(scorer: Any, held: HeldOut) -> float | str:
+    """The scorer's value on one task's rows, or in words why it has none."""
     if held.n_classes < 2:
         return ONE_CLASS
     value, lacking = replay(scorer, held), np.setdiff1d(np.arange(held.n_classes), held.labels)

@@ -1,7 +1,14 @@
 """How well distances find the rows of a query's class, and tell pairs of one class from others.
 
-Distances are computed in blocks of queries, and compared as 32-bit numbers, so that the rounding
-of inner products breaks no tie.
+A query is ranked against its gallery: the rows that it may find. A match is a gallery row of the
+query's class. If its R matches stand at the ranks r_1 < ... < r_R, its average precision is
+(1 / R) sum_i i / r_i.
+
+For pairs, a threshold accepts those that are nearer than it. The ROC curve is the share of accepted
+pairs of one class against the share of accepted pairs of two, as the threshold rises.
+
+There are too many distances to hold, so they are computed in blocks of queries. They are compared
+as 32-bit numbers, so that the rounding of inner products breaks no tie.
 """
 
 from collections.abc import Iterator
@@ -21,7 +28,11 @@ MOST_THRESHOLDS = 1 << 18
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """Who may find whom: never a row of the own group, and only of the own task or of others."""
+    """Which rows each row may find.
+
+    These are the rows of its own task or, with `across`, those of the other tasks. A row never
+    finds one of its own group.
+    """
 
     tasks: Array
     labels: Array
@@ -39,7 +50,8 @@ class Search:
         return self._count(self.labels)
 
     def gallery(self, task: int) -> Array:
-        return np.flatnonzero((self.tasks == task) != self.across)
+        """The positions of the rows that this task's queries search among."""
+        return np.flatnonzero(self.tasks != task if self.across else self.tasks == task)
 
     def nearest_labels(self, embedded: Array, otherwise: Array) -> Array:
         """The class of each row's first result, if it has one."""
@@ -78,6 +90,8 @@ Blocks = Iterator[tuple[Array, Array]]
 def ranked(blocks: Blocks) -> Iterator[Array]:
     """Whether each query's first, second, ... result is a match. A tie goes to the earlier row."""
     for distances, is_match in blocks:
+        # One sort of 64-bit keys does it all. The bits of a positive float32 order as its value
+        # does; below them stands the row's position, and the last bit says whether it matches.
         keys = distances.view(np.int32).astype(np.int64) << 32
         keys |= 2 * np.arange(keys.shape[1])
         keys |= is_match
@@ -90,7 +104,9 @@ def average_precisions(hits: Array, *, first_r: bool) -> Array:
     query, place = np.nonzero(hits)
     sizes = np.bincount(query)
     earlier = np.arange(len(query)) - (np.cumsum(sizes) - sizes)[query]
-    precisions = (earlier + 1) / (place + 1) * (place < sizes[query] if first_r else 1)
+    precisions = (earlier + 1) / (place + 1)
+    if first_r:
+        precisions[place >= sizes[query]] = 0.0
     return np.bincount(query, precisions) / sizes
 
 

@@ -1,4 +1,10 @@
-"""Folds on which a metric is scored for search or verification."""
+"""Folds on which a metric is scored for search or verification.
+
+The held-out rows of a fold search only among each other, so a fold must be large and must hold
+matches: there are three folds, and the rows of a small class are dealt into them in twos. To score
+search among classes that training never saw, each fold instead holds out a third of the classes,
+and the metric is learned on the others.
+"""
 
 import numpy as np
 
@@ -9,7 +15,7 @@ from mtml.selection import ACROSS
 from mtml.selection.folds import Layout, Split, deal
 from mtml.selection.retrieval import Search
 
-#: One class in so many is held out at a time. Search wants large folds, so there are as few.
+#: A third of the classes, or of the rows, is held out at a time.
 CLASS_TURNS = FOLDS = 3
 MOST_QUERIES = 500
 
@@ -50,13 +56,19 @@ def require_classes_to_hold_out(layout: Layout) -> None:
 def without_classes(
     layout: Layout, train: Array, pool: Array, is_held: Array
 ) -> tuple[Array, Array]:
-    """`train` less the held classes, and their rows in `pool` outside its groups."""
+    """Take the held-out classes out of `train`, and find their test rows in `pool`.
+
+    A test row never shares its group with a training row.
+    """
     train = train[~is_held[train]]
     return train, pool[is_held[pool] & ~np.isin(layout.groups[pool], layout.groups[train])]
 
 
 def fold_of_classes(layout: Layout, fold: Array, is_held: Array) -> tuple[Array, Array]:
-    """As `without_classes`, on all rows. A group that has both kinds is tested if in `fold`."""
+    """Split all rows so that the held-out classes are tested, and the others trained on.
+
+    A group with both kinds of class is tested if it is in `fold`, and otherwise trained on.
+    """
     is_tested = np.isin(layout.groups, layout.groups[fold[is_held[fold]]])
     return without_classes(layout, np.flatnonzero(~is_tested), np.arange(len(is_held)), is_held)
 
@@ -98,7 +110,10 @@ def search_splits(
 
 
 def sample_of_classes(classes: Array, most: int, rng: np.random.RandomState) -> Array:
-    """About so many positions. Classes go before they get too small for their rows to match."""
+    """Draw the positions of at most `most` rows.
+
+    Whole classes are dropped before any gets too small for its rows to find matches.
+    """
     if len(classes) <= most:
         return np.arange(len(classes))
     parts = [rng.permutation(own) for _, own in positions_by(classes)]

@@ -18,9 +18,10 @@ NO_MATCH = "a query's class has no other row to find"
 
 def goal_scores(goal: str, layout: Layout) -> list[str]:
     """The usual scores of one of `GOALS`, the deciding one first: across tasks where they can."""
-    able = [s for s in (ACROSS, "") if Search(*layout, across=bool(s)).matches.any()]
-    able = able[-1:] if not layout.shares_labels else able
-    return [name + scope for scope in able or [""] for name in GOALS[goal]]
+    scopes = [s for s in (ACROSS, "") if Search(*layout, across=s == ACROSS).matches.any()]
+    if not layout.shares_labels:
+        scopes = scopes[-1:]
+    return [name + scope for scope in scopes or [""] for name in GOALS[goal]]
 
 
 def scored_queries(name: str, layout: Layout, asking: Array | None = None) -> dict[int, Any]:
@@ -33,7 +34,8 @@ def scored_queries(name: str, layout: Layout, asking: Array | None = None) -> di
         found[task] = own if are_pairs else own[search.matches[own] > 0]
         if not search.matches[own].any():
             found[task] = f"no row has another of its class {where}, outside its group"
-            found[task] += ", so that all pairs are of one kind" * are_pairs
+            if are_pairs:
+                found[task] += ", so that all pairs are of one kind"
         elif are_pairs and np.array_equal(search.matches[own], search.candidates[own]):
             found[task] = "all pairs are of one kind, since there is one class only"
         elif _depth(name) > (most := search.candidates[found[task]].max()):
@@ -60,7 +62,9 @@ def _searched(name: str, held: HeldOut) -> tuple[Layout, Search, Any]:
 
 
 def search_score(name: str, held: HeldOut) -> dict[int, Any]:
-    (layout, search, embedded), kind = _searched(name, held), name.removesuffix(ACROSS)
+    """Each task's value of a score of search or of pairs, or in words why it has none."""
+    layout, search, embedded = _searched(name, held)
+    kind = name.removesuffix(ACROSS)
     found = scored_queries(name, layout, held.queries)
     asked = np.bincount(held.tasks if held.queries is None else held.tasks[held.queries])
     for task, queries in list(found.items()):

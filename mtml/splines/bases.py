@@ -1,4 +1,14 @@
-"""The two radial bases over anchors: thin-plate splines, and kernel principal components."""
+"""The two radial bases over anchors a_i: thin-plate splines, and kernel principal components.
+
+A thin-plate spline is f(x) = L x + sum_i psi_i G(|x - a_i|), with G(r) = r^2 log r. Its weights
+must meet the side conditions sum(psi_i) = 0 and sum(psi_i a_i) = 0. Writing them in a basis of
+that null space removes the conditions, so that a spline becomes a plain linear map of features and
+the linear solver can learn it. The basis may be scaled so that the squared norm of the
+coefficients is the bending energy psi' G psi.
+
+The kernel features are the leading eigenvectors of the centred Gaussian kernel among the anchors,
+extended to new rows as in kernel PCA.
+"""
 
 import numpy as np
 from scipy.linalg import eigh, null_space

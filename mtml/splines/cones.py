@@ -1,8 +1,16 @@
-"""One predictor-corrector step of a primal-dual interior-point method on a product of cones.
+"""One step of a primal-dual interior-point method for a second-order cone program.
 
-The problem is: minimise c'x with the slack s = Fx + f in the cones. Its dual has multipliers y in
-the cones with F'y = c. A cone object holds the Nesterov-Todd scaling W at one pair (s, y), for
-which W y = W^-1 s.
+The problem is to minimise c'x with the slack s = Fx + f in a product of cones. Its dual has
+multipliers y in the same cones, with F'y = c. At the optimum s and y are orthogonal, and the method
+drives their product to zero while it keeps both inside the cones.
+
+A step is Mehrotra's predictor and corrector. The predictor aims straight at a product of zero. If
+it can go a share a of the way, the corrector aims at (1 - a)^3 times the present mean product, and
+makes up for the predictor's second-order error. Both solve one linear system, which the caller
+supplies, since only the caller knows the structure of F.
+
+A cone object holds the Nesterov-Todd scaling W at one pair (s, y): the matrix with W y = W^-1 s.
+In those scaled coordinates the slack and the multipliers are treated alike.
 """
 
 from collections.abc import Callable, Sequence
@@ -91,7 +99,11 @@ def newton_step(
         step, moves = solve([cone.unscale(aim) for cone, aim in zip(cones, aims, strict=True)])
         slack = [cone.unscale(move) for cone, move in zip(cones, moves, strict=True)]
         dual = [aim - part for aim, part in zip(aims, slack, strict=True)]
-        rates = [c.closing_rate(part) for c, part in zip([*cones] * 2, slack + dual, strict=True)]
+        rates = [
+            cone.closing_rate(part)
+            for parts in (slack, dual)
+            for cone, part in zip(cones, parts, strict=True)
+        ]
         return step, slack, dual, min(1.0, _SHARE_OF_WAY_TO_BOUNDARY / max(*rates, 1e-9))
 
     _, slack, dual, length = direction([-cone.scaled for cone in cones])
@@ -103,12 +115,14 @@ def newton_step(
 
 
 def _mirror(vector: Array) -> Array:
+    """Change the sign of all entries but the first."""
     mirrored = -vector
     mirrored[0] = vector[0]
     return mirrored
 
 
 def _size(vector: Array) -> float:
+    """The hyperbolic norm: the root of the squared first entry less the other squares."""
     rest = np.linalg.norm(vector[1:])
     return np.sqrt((vector[0] - rest) * (vector[0] + rest))
 

@@ -1,4 +1,9 @@
-"""Transformers to nonlinear features, on which a linear metric is a nonlinear one."""
+"""Transformers to nonlinear features, on which a linear metric is a nonlinear one.
+
+Both map a row x to combinations of radial functions of its distances to anchors, which are training
+rows; `mtml.splines.bases` has the formulas. The map is learned without labels and shared by all
+tasks, so any linear estimator can follow it, and keeps its certificate.
+"""
 
 import warnings
 from numbers import Integral

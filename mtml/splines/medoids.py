@@ -1,4 +1,9 @@
-"""Chooses anchors among the rows by k-medoids."""
+"""Chooses a spline's anchors among the rows, by k-medoids.
+
+The medoids locally minimise the sum of the distances from each row to its nearest medoid. Unlike
+k-means centres they are rows of the data, as the spline paper asks. Distances are computed one
+cluster and one block at a time, so no matrix of all pairs is held.
+"""
 
 import numpy as np
 from scipy.spatial.distance import cdist

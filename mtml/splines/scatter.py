@@ -1,4 +1,12 @@
-"""Sums over all pairs of rows without forming the pairs, and TML-NN as printed, made of them."""
+"""Sums over all pairs of rows, and the exact optimum of TML-NN as the paper prints it.
+
+For n rows with mean m, the sum over pairs of (x_i - x_j)(x_i - x_j)' equals
+n sum_i (x_i - m)(x_i - m)'. So the scatter of all pairs of one class, S_same, and that of the other
+pairs, S_different, take time linear in the rows.
+
+The printed TML-NN minimises u'(S_same + P) u with u' S_different u = 1, where the diagonal P holds
+the bending penalty. That is a generalised Rayleigh quotient, and its minimiser is one eigenvector.
+"""
 
 import numpy as np
 

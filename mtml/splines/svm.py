@@ -163,8 +163,9 @@ class _Program:
         _, alpha, above, below = duals[0].reshape(4, -1)
         alpha = alpha.clip(0, self.c1)
         positive = self.signs > 0
-        totals = np.array([alpha[~positive].sum(), alpha[positive].sum()])
-        alpha *= (totals.min() / totals)[positive.astype(int)]
+        # The class with the larger sum of multipliers is scaled down, so that y'alpha = 0.
+        of_positives, of_negatives = alpha[positive].sum(), alpha[~positive].sum()
+        alpha *= min(of_positives, of_negatives) / np.where(positive, of_positives, of_negatives)
         beta = above - below
         beta += self.free @ ((self.signs * alpha - beta) @ self.free) / len(alpha)
         used = np.sum(((self.signs * alpha - beta) @ self.design[:, self.bend]) ** 2)
@@ -200,4 +201,12 @@ def solve(
     linear = whiten @ affine[:-1]
     intercept = float(affine[-1] - rows.mean(axis=0) @ linear)
     squared_norm, objective = float(point[program.t]), program.objective(point)
-    return Separator(linear, bend, intercept, squared_norm, objective, bound, n_iter)
+    return Separator(
+        linear=linear,
+        bend=bend,
+        intercept=intercept,
+        squared_norm=squared_norm,
+        objective=objective,
+        lower_bound=bound,
+        n_iter=n_iter,
+    )

@@ -100,19 +100,49 @@ _CATALOGUE = {
 
 
 def dataset_names() -> list[str]:
-    """The names that `load_dataset` knows."""
+    """List the public data sets that mtml can load.
+
+    Returns
+    -------
+    list of str
+        The names that `load_dataset` and experiment files take.
+    """
     return list(_CATALOGUE)
 
 
 def load_dataset(name: str, data_dir: str | os.PathLike[str] | None = None) -> Dataset:
-    """Read a named data set from `data_dir`, or else from the cache, downloading it once."""
+    """Load a public data set, downloading it into a cache the first time.
+
+    Parameters
+    ----------
+    name : str
+        One of `dataset_names()`.
+    data_dir : str or Path, optional
+        A folder with a copy of the data to read instead. Nothing is then downloaded.
+
+    Returns
+    -------
+    Dataset
+        The rows, with their classes and tasks.
+    """
     entry = _entry(name)
     folder = None if data_dir is None else Path(data_dir).expanduser()
     return entry.load(name, folder)
 
 
 def credit(name: str) -> str:
-    """Who made a named data set, and on what terms it is shared."""
+    """Say who made a data set, and on what terms it is shared.
+
+    Parameters
+    ----------
+    name : str
+        One of `dataset_names()`.
+
+    Returns
+    -------
+    str
+        The credit.
+    """
     return _entry(name).credit
 
 

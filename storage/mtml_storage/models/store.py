@@ -20,7 +20,19 @@ Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]
 
 
 def save_model(model: Any, path: Target, *, force: bool = False) -> None:
-    """Write a fitted estimator, Pipeline or TableModel as a Zarr store, whole or not at all."""
+    """Save a fitted model as a Zarr store of arrays and JSON, without pickle.
+
+    The store is written whole or not at all.
+
+    Parameters
+    ----------
+    model : estimator, Pipeline or TableModel
+        A fitted estimator of mtml, a Pipeline that ends in one, or a model that was loaded.
+    path : str or Path
+        A folder or an ``s3://`` address.
+    force : bool, default=False
+        Whether to replace a model that is there already.
+    """
     parts.check_fitted(model)
     variables = _readable_variables(model)
     packer = Packer({name: values for name, (_, values) in variables.items()})
@@ -33,7 +45,21 @@ def save_model(model: Any, path: Target, *, force: bool = False) -> None:
 
 
 def load_model(path: Target) -> Any:
-    """The model as it was saved: a TableModel if `mtml fit` wrote the store."""
+    """Load a model that `mtml fit` or `save_model` wrote, in this or an earlier release.
+
+    Every file is checked against its checksum, and no code from the store is run.
+
+    Parameters
+    ----------
+    path : str or Path
+        A folder, an ``s3://`` address or a packed zip file.
+
+    Returns
+    -------
+    TableModel, estimator or Pipeline
+        A `TableModel` if `mtml fit` wrote the store, and otherwise the kind of object that was
+        saved.
+    """
     stored = read_store(path, KIND)
     try:
         unpacker = Unpacker(stored.arrays, stored.attributes["format_version"])

@@ -30,7 +30,16 @@ _FIRST_COMMIT_SECONDS = 2.0
 
 
 class Run:
-    """A stored run: its cells as a flat table, their splits, and how they were made."""
+    """A stored run, as `read_run` returns it.
+
+    Attributes
+    ----------
+    config : dict
+        The experiment as it was last run, with every default filled in.
+    attributes : dict
+        The whole record: the experiment, the checksums of its data, and the versions of its
+        software.
+    """
 
     def __init__(self, files: CheckedFiles) -> None:
         self._files = files
@@ -95,9 +104,19 @@ class Run:
         return self.datasets[dataset].get("title") or (files_title(files) if files else dataset)
 
     def cells(self, details: bool = False, scores: Sequence[str] = ()) -> "xr.Dataset":
-        """One row for each cell, over (cell, task), in an order that scheduling cannot change.
+        """List the results, with one row for each cell.
 
-        Further `scores` are computed from the kept predictions.
+        Parameters
+        ----------
+        details : bool, default=False
+            Whether to add the variable "details", with what each fit reported as JSON.
+        scores : sequence of str, optional
+            The names of further scores, to compute from the predictions that the run has kept.
+
+        Returns
+        -------
+        xarray.Dataset
+            Over the dimensions "cell" and "task", in an order that does not depend on scheduling.
         """
         import xarray as xr
 
@@ -126,9 +145,17 @@ class Run:
         return {name: rows[name][kept] for name in names}
 
     def predictions(self, **labels: Any) -> pd.DataFrame:
-        """A row for each cell and test row, of all cells or those with these labels.
+        """List the predictions that the run has kept.
 
-        As in ``predictions(method="forest", repeat=0)``. `row` counts the data set's rows from 0.
+        Parameters
+        ----------
+        **labels
+            Which cells to take, as in ``predictions(method="forest", repeat=0)``. By default all.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for each cell and test row. The column "row" counts the rows of the data from 0.
         """
         self._require_predictions("to read")
         cells = self.cells()
@@ -195,7 +222,22 @@ class Run:
             )
 
     def split(self, dataset: str, ratio: float, repeat: int) -> Split:
-        """The numbers of the training and the test rows."""
+        """Give the rows that one split trained and tested on.
+
+        Parameters
+        ----------
+        dataset : str
+            The name of the data set. A table of your own is called "table".
+        ratio : float
+            The training size, as the experiment gave it: a share of the rows, or their number.
+        repeat : int
+            The repeat, counted from 0.
+
+        Returns
+        -------
+        train, test : ndarray of int
+            The positions of the rows, as a named tuple.
+        """
         roles = self.roles(dataset, ratio, repeat)
         return Split(np.flatnonzero(roles == schema.TRAIN), np.flatnonzero(roles == schema.TEST))
 
@@ -244,7 +286,20 @@ def files_title(files: Sequence[str]) -> str:
 
 
 def read_run(target: Target) -> Run:
-    """Open a run from a folder, an `s3://` address or a packed file, and check its files."""
+    """Open a run as a flat table of cells, with its splits and its record.
+
+    The run may still be going on. Its files are checked against their checksums.
+
+    Parameters
+    ----------
+    target : str or Path
+        A folder, an ``s3://`` address or a packed zip file.
+
+    Returns
+    -------
+    Run
+        The run as of its last commit.
+    """
     location = locate(target)
     try:
         return _read(location)
