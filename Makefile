@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The slow tests of S3 need SeaweedFS. Without micromamba to install it, they look on the PATH.
+SEAWEEDFS := $(if $(shell command -v micromamba),.venv/seaweedfs/bin/weed)
 
 .PHONY: demo install test test-slow lint
 
@@ -11,8 +13,8 @@ install: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile
 
-test-slow: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile -m slow
+test-slow: .venv/installed-dev $(SEAWEEDFS)
+	PATH="$(CURDIR)/.venv/seaweedfs/bin:$$PATH" $(BIN)/pytest -n 2 --dist loadfile -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -22,6 +24,9 @@ lint: .venv/installed-dev
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mtml needs Python 3.11 or later: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
+
+.venv/seaweedfs/bin/weed: | $(BIN)/pip
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/seaweedfs" --channel conda-forge 'seaweedfs>=4.18'
 
 .venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .

@@ -97,6 +97,9 @@ spec:
   backoffLimit: 10
   podFailurePolicy:
     rules:
+      # An eviction, a preemption or a drained node is no fault of the run, and uses up no retry.
+      - action: Ignore
+        onPodConditions: [{type: DisruptionTarget, status: "True"}]
       # The run is complete, but for cells that failed. Starting it again would change nothing.
       - action: FailJob
         onExitCodes: {operator: In, values: [1]}
