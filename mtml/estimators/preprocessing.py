@@ -6,10 +6,11 @@ from typing import Any, Self
 import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import check_array
+from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mtml.data.categories import encode_categories, find_categories
+from mtml.data.examples import codes, positions_by
 from mtml.data.frames import (
     Table,
     as_frame,
@@ -79,7 +80,8 @@ class Preprocessor(TransformerMixin, Estimator):
     l2_normalize : bool, default=False
         Scale each row to length 1, as is usual for embeddings.
     center_tasks : bool, default=False
-        Subtract each task's own mean. A task not seen in `fit` gets the mean of all rows.
+        Subtract each task's own mean. A task not seen in `fit` gets the mean of all rows. A task
+        with one class is not centred on its own mean, which would erase that class: see `fit`.
     standardize : bool, default=True
         Give each column mean 0 and standard deviation 1.
     pca : int, float or None, default=None
@@ -130,8 +132,9 @@ class Preprocessor(TransformerMixin, Estimator):
         ----------
         X : array-like, sparse matrix or data frame of shape (n_rows, n_columns)
             The training rows, with the task column. Values may be missing.
-        y : ignored
-            Present so that this can be a step of a Pipeline.
+        y : array-like of shape (n_rows,), optional
+            The classes, for `center_tasks`. A task that shows one class only is moved to where
+            that class lies in the other tasks, once these are centred.
 
         Returns
         -------
@@ -142,7 +145,7 @@ class Preprocessor(TransformerMixin, Estimator):
         self.mean_ = _column_means(features, 0.0)
         self.tasks_, self.task_means_ = tasks[:0], features[:0].copy()
         self.scale_, self.axes_ = np.ones_like(self.mean_), None
-        self._learn_task_means(features, tasks)
+        self._learn_task_means(features, tasks, y)
         deviations = self._deviations(features, tasks)
         if self.standardize:
             spread = np.sqrt(_column_means(deviations**2, 0.0))
@@ -151,20 +154,23 @@ class Preprocessor(TransformerMixin, Estimator):
             self.axes_ = _principal_axes(np.nan_to_num(deviations / self.scale_), self.pca)
         return self
 
-    def add_task(self, X: Any) -> Self:
+    def add_task(self, X: Any, y: Any = None) -> Self:
         """Learn the means of tasks that `fit` has not seen, and change nothing else.
 
         Parameters
         ----------
         X : array-like, sparse matrix or data frame of shape (n_rows, n_columns)
             Rows of new tasks, with the columns of `fit`. Rows of known tasks have no effect.
+        y : array-like of shape (n_rows,), optional
+            The classes, as in `fit`. If no other of these tasks has the class of a task with one
+            class, that task gets the mean of all training rows.
 
         Returns
         -------
         self : Preprocessor
         """
         check_is_fitted(self)
-        self._learn_task_means(*self._read(X, reset=False))
+        self._learn_task_means(*self._read(X, reset=False), y)
         return self
 
     def transform(self, X: Any) -> Array:
@@ -255,19 +261,43 @@ class Preprocessor(TransformerMixin, Estimator):
                 blocks.append(column_numbers(cells, name, _TEXT_AFTER_NUMBERS))
         return np.column_stack(blocks)
 
-    def _learn_task_means(self, features: Array, tasks: Array) -> None:
-        known = set(self.tasks_.astype(str).tolist())
-        new = [task for task in np.unique(tasks) if str(task) not in known]
-        if self.center_tasks and new:
-            means = [_column_means(features[tasks == task], self.mean_) for task in new]
-            self.tasks_ = np.array([*self.tasks_.tolist(), *new])
-            self.task_means_ = np.vstack([self.task_means_, *means])
+    def _learn_task_means(self, features: Array, tasks: Array, y: Any) -> None:
+        if not self.center_tasks:
+            return
+        names, task_codes = np.unique(tasks, return_inverse=True)
+        means = _task_centres(features, task_codes, y, self.mean_)
+        is_new = ~np.isin(names.astype(str), self.tasks_.astype(str))
+        if is_new.any():
+            self.tasks_ = np.array([*self.tasks_.tolist(), *names[is_new].tolist()])
+            self.task_means_ = np.vstack([self.task_means_, means[is_new]])
 
     def _deviations(self, features: Array, tasks: Array) -> Array:
         if not self.center_tasks:
             return features - self.mean_
         means = np.vstack([self.task_means_, self.mean_])
         return features - means[task_positions(tasks, self.tasks_)]
+
+
+def _task_centres(features: Array, tasks: Array, y: Any, overall: Array) -> Array:
+    """Each task's mean, less the effect of its class if it has only one.
+
+    The mean of a task of ill patients holds the illness as well as the site's offset.
+    """
+    centres = np.array([_column_means(features[own], overall) for _, own in positions_by(tasks)])
+    if y is None or np.ndim(y) != 1:
+        return centres
+    check_consistent_length(features, y)
+    labels = codes(np.asarray(y).astype(str))
+    only_class = {
+        task: labels[own[0]] for task, own in positions_by(tasks) if not np.ptp(labels[own])
+    }
+    is_in_mixed_task = ~np.isin(tasks, list(only_class))
+    for task, label in only_class.items():
+        peers = is_in_mixed_task & (labels == label)
+        effect = _column_means(features[peers] - centres[tasks[peers]], np.nan)
+        is_known = ~np.isnan(effect) & ~np.isnan(features[tasks == task]).all(axis=0)
+        centres[task] = np.where(is_known, centres[task] - effect, overall)
+    return centres
 
 
 def _unit_rows(features: Array) -> Array:

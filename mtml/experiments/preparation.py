@@ -30,7 +30,7 @@ def prepare(
     training: Examples, held_out: Examples, protocol: Protocol
 ) -> tuple[Examples, Examples]:
     """Both parts of a split, preprocessed by what the training rows alone show."""
-    preprocessor = make_preprocessor(protocol).fit(training.with_task_column)
+    preprocessor = make_preprocessor(protocol).fit(training.with_task_column, training.labels)
     return prepared(training, preprocessor), prepared(held_out, preprocessor)
 
 

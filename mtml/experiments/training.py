@@ -113,8 +113,9 @@ class Training:
         base = _bases.get(key, lambda: without_task.fit(method, given))
         if not len(new):
             return base
-        preprocessor = deepcopy(base.preprocessor).add_task(data.examples[new].with_task_column)
-        added, estimator = prepared(data.examples[new], preprocessor), deepcopy(base.estimator)
+        raw = data.examples[new]
+        preprocessor = deepcopy(base.preprocessor).add_task(raw.with_task_column, raw.labels)
+        added, estimator = prepared(raw, preprocessor), deepcopy(base.estimator)
         started = perf_counter()
         estimator.add_task(added.with_task_column, added.labels)
         seconds = perf_counter() - started
@@ -122,9 +123,8 @@ class Training:
 
     @cached_property
     def _preprocessor(self) -> Preprocessor:
-        return make_preprocessor(self.protocol).fit(
-            self.dataset.examples[self.lines].with_task_column
-        )
+        raw = self.dataset.examples[self.lines]
+        return make_preprocessor(self.protocol).fit(raw.with_task_column, raw.labels)
 
     @cached_property
     def _validation(self) -> Validation:

@@ -40,14 +40,14 @@ class _FeatureLMNN(MappedNeighbors):
     n_neighbors: int
     warm_start: bool
 
-    def add_task(self, X: Any, y: Any) -> Self:
+    def add_task(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Learn the metrics of new tasks on the same features, from the common metric."""
         model = self._model()
         rows, tasks = self._read(X, reset=False)
         if not hasattr(model, "add_task") or self.task_column is None:
             raise InputError("This model has no tasks to add to. Fit it with a task_column.")
         self._adopt(
-            model.add_task(self._table(rows, tasks), y), np.vstack([self.train_rows_, rows])
+            model.add_task(self._table(rows, tasks), y, groups), np.vstack([self.train_rows_, rows])
         )
         return self
 

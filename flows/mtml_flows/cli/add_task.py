@@ -25,14 +25,12 @@ def run(args: argparse.Namespace) -> int:
     from mtml_storage.models.view import format_facts, model_facts
     from mtml_storage.store.whole import check_target
     from mtml_storage.tables.names import count, listing
-    from mtml_storage.tables.new_rows import read_new_tasks
 
     out = check_target(args.out, "model", force=args.force)
     model = table_options.load_table_model(args.model)
-    options = ReadOptions.pick(vars(args))
-    data = read_new_tasks(args.tables, model.schema, options, args.task_name)
+    data = model.read_new_tasks(args.tables, ReadOptions.pick(vars(args)), args.task_name)
     table_options.print_notes(data.notes)
-    known = set(getattr(model, "classes_", data.labels).tolist())
+    known = set(model.text_classes.tolist() or data.labels.tolist())
     if new_classes := sorted(set(data.labels.tolist()) - known):
         table_options.print_notes([f"classes that no other task has: {listing(new_classes)}"])
     started = time.perf_counter()

@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     report = _report_path(args, Path(args.tables[0]).resolve().name.partition(".")[0] or "table")
     lists = {"methods": _names(args.methods), "scoring": _names(args.scoring)}
     request = EvaluationOptions.pick(vars(args) | lists)
-    data, title = table_options.read_labelled(args), title_of(args.tables)
+    data, title = table_options.read_labelled(args, request.folds), title_of(args.tables)
     places = {"out": args.out, "workers": args.workers, "scheduler": args.scheduler}
     with (
         table_options.plain_output(),

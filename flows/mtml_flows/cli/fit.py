@@ -28,6 +28,8 @@ _PARAMETER_FLAGS = {
     "n_components": (int, "dimensions of the embedding (default: all)"),
     "tol": (float, "the relative duality gap to stop at (default: 0.001)"),
 }
+# Many methods have these. They say how to compute a model, and nothing about which.
+_SOLVER_SETTINGS = {"tol", "max_iter", "warm_start", "verbose", "n_jobs", "random_state"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--method",
         metavar="NAME",
-        help="default: auto, or search with a --goal, or von_neumann if a flag below needs it. "
+        help="default: auto, or search with a --goal, or von_neumann with a flag such as --gamma. "
         f"One of {names}",
     )
     group.add_argument(
@@ -51,8 +53,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--pooled", action="store_true", help="predict from the rows of all tasks")
     for name, (kind, purpose) in _PARAMETER_FLAGS.items():
-        flag = "--" + name.replace("_", "-")
-        group.add_argument(flag, type=kind, metavar="N" if kind is int else "X", help=purpose)
+        group.add_argument(
+            _as_flag(name), type=kind, metavar="N" if kind is int else "X", help=purpose
+        )
     group.add_argument(
         "--param",
         action="append",
@@ -96,14 +99,15 @@ def run(args: argparse.Namespace) -> int:
     with table_options.plain_output():
         try:
             with solver_progress(), _blaming(args.param):
-                model = fit_table(data, recipe, steps, cluster)
+                fitted = fit_table(data, recipe, steps, cluster)
         except KeyboardInterrupt:
             resume = "; the same command goes on from its checkpoint" if cluster else ""
             print(f"no model was written{resume}", file=sys.stderr)
             raise
         seconds = time.perf_counter() - started
-        save_model(model, args.out, force=args.force)
-    print(format_facts(model_facts(model) | {"time": f"{seconds:.1f} s", "saved to": args.out}))
+        save_model(fitted.model, args.out, force=args.force)
+    facts = model_facts(fitted.model) | fitted.facts
+    print(format_facts(facts | {"time": f"{seconds:.1f} s", "saved to": args.out}))
     return 0
 
 
@@ -131,10 +135,7 @@ def _recipe(args: argparse.Namespace) -> "Recipe":
 
 
 def _method(args: argparse.Namespace, params: dict[str, Any]) -> Method:
-    """A setting that only the nearest-neighbour model has asks for that model."""
-    usual = "search" if args.goal or is_search_score(args.scoring) else "auto"
-    is_usual = not args.pooled and params.keys() <= set(get_method(usual).parameter_names())
-    method = get_method(args.method or args.divergence or (usual if is_usual else DIVERGENCES[0]))
+    method = get_method(args.method or args.divergence or _implied_method(args, params))
     if args.divergence and method.fit_key != args.divergence:
         raise InputError(f"--divergence {args.divergence} and --method {args.method}: give one")
     if not args.pooled:
@@ -142,6 +143,37 @@ def _method(args: argparse.Namespace, params: dict[str, Any]) -> Method:
     if f"{method.fit_key}_pooled" not in method_names():
         raise InputError(f"the method {method.name} has no pooled variant; leave --pooled out")
     return get_method(f"{method.fit_key}_pooled")
+
+
+def _implied_method(args: argparse.Namespace, params: dict[str, Any]) -> str:
+    """The usual method, unless a setting that only the paper's model has asks for that model."""
+    usual = "search" if args.goal or is_search_score(args.scoring) else "auto"
+    lacking = [name for name in params if name not in get_method(usual).parameter_names()]
+    asking = [_as_flag(name) for name in lacking if name not in _SOLVER_SETTINGS]
+    if args.pooled:
+        asking.append("--pooled")
+    paper = DIVERGENCES[0]
+    if asking:
+        get_method(paper).check(lacking)
+        table_options.print_notes(
+            [
+                f"{asking[0]} belongs to the paper's model, so this fits --method {paper} in place "
+                f"of the default, --method {usual}"
+            ]
+        )
+        return paper
+    if lacking:
+        raise InputError(
+            f"the default method, {usual}, does not take {_as_flag(lacking[0])}. Leave it out, or "
+            f"name a method that takes it, as in --method {paper}"
+        )
+    return usual
+
+
+def _as_flag(parameter: str) -> str:
+    if parameter in _PARAMETER_FLAGS:
+        return "--" + parameter.replace("_", "-")
+    return f"--param {parameter}"
 
 
 def _parse_parameter(setting: str) -> tuple[str, Any]:

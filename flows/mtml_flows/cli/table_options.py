@@ -78,10 +78,10 @@ def file_or_stdout(text: str) -> str | None:
     return None if text == "-" else text
 
 
-def read_labelled(args: argparse.Namespace) -> "TableData":
+def read_labelled(args: argparse.Namespace, folds: int | None = None) -> "TableData":
     from mtml_storage.tables import read_table
 
-    data = read_table(args.tables, options=TableOptions.pick(vars(args)))
+    data = read_table(args.tables, options=TableOptions.pick(vars(args)), folds=folds)
     print_notes(data.notes)
     return data
 
@@ -96,7 +96,6 @@ def load_table_model(path: str) -> "TableModel":
             f"{path} was saved from Python and does not know a table's columns; load it with "
             "mtml_storage.load_model, or make a model with `mtml fit`"
         )
-    model.numeric_labels = False  # The commands read and write labels as text.
     return model
 
 
@@ -105,15 +104,13 @@ def start_application(args: argparse.Namespace) -> "Application":
     from mtml_flows.own_data.applying import Application
     from mtml_storage.store.output import check_output
     from mtml_storage.tables.formats import list_files
-    from mtml_storage.tables.new_rows import RowStream
 
     if args.out is not None:
         inputs = [args.model, *list_files(args.tables), *args.labels]
         check_output(args.out, force=args.force, inputs=inputs)
     model = load_table_model(args.model)
     model.unknown_task = args.unknown_task
-    options = ReadOptions.pick(vars(args))
-    stream = RowStream(args.tables, model.schema, model.tasks, options, args.task_name)
+    stream = model.read_rows(args.tables, ReadOptions.pick(vars(args)), args.task_name)
     return Application(model, stream)
 
 

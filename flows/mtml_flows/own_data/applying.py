@@ -8,9 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from mtml.exceptions import InputError
+from mtml_flows.own_data.classes import are_uneven, recall_text
 from mtml_storage.models import TableModel
 from mtml_storage.models.table_model import UnknownTaskError
 from mtml_storage.tables.cells import read_texts
+from mtml_storage.tables.labelled import may_mean_no_label
 from mtml_storage.tables.names import count, listing, match_columns, match_value, quote
 from mtml_storage.tables.new_rows import Rows, RowStream
 from mtml_storage.tables.source import Batch
@@ -30,7 +32,9 @@ class Application:
     stream: RowStream
 
     def __post_init__(self) -> None:
-        self.rows = self._labelled = self._wrong = 0
+        self.rows = 0
+        self._labelled: Counter[str] = Counter()  # by class
+        self._found: Counter[str] = Counter()
         self._blank_rows: list[int] = []
         self._new_tasks: set[str] = set()
         self._notes: dict[str, None] = {}
@@ -39,7 +43,7 @@ class Application:
 
     def predictions(self, *, probabilities: bool, explain: int) -> Callable[[Rows], Columns]:
         model = self.model
-        classes = getattr(model, "classes_", np.empty(0))
+        classes = model.text_classes
         self._row_bytes = _NUMBER_BYTES * (1 + len(classes)) + _widest(classes)
         if explain:
             texts = [classes, model.tasks, *(vars(model.origins).values() if model.origins else ())]
@@ -51,7 +55,7 @@ class Application:
             columns = {"prediction": self.model.classify(prepared, shares)}
             self._score(rows, columns["prediction"])
             if shares is not None:
-                names = [f"probability_{label}" for label in self.model.classes_]
+                names = [f"probability_{label}" for label in classes]
                 columns |= dict(zip(names, shares.round(12).T, strict=True))
             return columns | (self._explanation(prepared, explain) if explain else {})
 
@@ -99,12 +103,15 @@ class Application:
                 f"no result for {count(len(self._blank_rows), 'row')} without any measurement "
                 f"(row {listing(self._blank_rows)})"
             )
-        if self._labelled:
+        if labelled := self._labelled.total():
+            wrong = labelled - self._found.total()
             notes.append(
-                f"{self._wrong:,} of the {count(self._labelled, 'row')} with a label in "
+                f"{wrong:,} of the {count(labelled, 'row')} with a label in "
                 f"{quote(self.model.schema.label)} got another prediction: error "
-                f"{self._wrong / self._labelled:.1%}"
+                f"{wrong / labelled:.1%}"
             )
+        if are_uneven(self._labelled.values()):
+            notes.append(f"recall of each class: {recall_text(self._labelled, self._found)}")
         return notes
 
     def _blocks(self) -> Iterator[Rows]:
@@ -136,24 +143,34 @@ class Application:
 
     def _score(self, rows: Rows, predicted: np.ndarray) -> None:
         schema = self.model.schema
-        if schema.label in rows.positions:
-            labels = read_texts(rows.batch.columns[rows.positions[schema.label]], schema.missing)
-            is_scored = (labels != "") & ~_is_blank(rows)
-            self._labelled += int(is_scored.sum())
-            classes = self.model.classes_.tolist()
-            pairs = Counter(zip(labels[is_scored], predicted[is_scored], strict=True))
-            for label in {label for label, _ in pairs} - self._meant.keys():
-                code = classes.index(label) if label in classes else match_value(label, classes)
-                self._meant[label] = None if code is None else classes[code]
-            self._wrong += sum(
-                times for (label, guess), times in pairs.items() if self._meant[label] != guess
-            )
+        if schema.label not in rows.positions:
+            return
+        labels = read_texts(rows.cells(schema.label), rows.source.options.missing)
+        is_scored = (labels != "") & ~_is_blank(rows)
+        pairs = Counter(zip(labels[is_scored], predicted[is_scored], strict=True))
+        for (label, guess), times in pairs.items():
+            if label not in self._meant:
+                self._meant[label] = self._class_meant_by(label)
+            if (meant := self._meant[label]) is not None:
+                self._labelled[meant] += times
+                self._found[meant] += times if meant == guess else 0
+
+    def _class_meant_by(self, label: str) -> str | None:
+        """In the model's spelling. None for a word such as NA that is none of its classes."""
+        classes = self.model.text_classes.tolist()
+        code = classes.index(label) if label in classes else match_value(label, classes)
+        if code is not None:
+            return classes[code]
+        if may_mean_no_label(label):
+            self._notes[f"rows with the label {quote(label)} count as unlabelled"] = None
+            return None
+        return label
 
     def _explanation(self, prepared: np.ndarray, neighbors: int) -> Columns:
         model = self.model
         distances, found = model.neighbors(prepared, neighbors)
         facts = {
-            "label": model.classes_.astype(object)[model.train_labels_[found]],
+            "label": model.text_classes.astype(object)[model.train_labels_[found]],
             "distance": distances,
         }
         may_be_of_other_task = (

@@ -148,5 +148,7 @@ def choose_folds(dataset: Dataset, asked: int | None, usual: int = _MOST_FOLDS) 
 
 def choose_repeats(dataset: Dataset, folds: int) -> int:
     """Small tables need more shuffles to settle, and can afford them."""
+    if dataset.group_codes.max() < folds:
+        return 1  # Each fold is one group, such as a block of time, in every shuffle.
     splits = 10 if dataset.X.size <= 20_000 else 5
     return -(-splits // folds)

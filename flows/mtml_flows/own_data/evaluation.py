@@ -10,6 +10,7 @@ from typing import Any
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml_flows.own_data import comparison
+from mtml_flows.own_data.classes import one_class_fact
 from mtml_flows.own_data.options import EvaluationOptions
 from mtml_flows.report import verdict
 from mtml_flows.report.results import Results, read_results
@@ -63,7 +64,7 @@ def evaluating(
 
         run, results = finished(sweeps[0], first)
         curve = finished(sweeps[1], stores[1])[1] if sweeps[1:] else None
-        facts = _facts(run, dataset, data.schema.group)
+        facts = _facts(run, dataset, data)
         yield Findings(run, results, curve, facts, data.notes, failures, stores * bool(out))
 
 
@@ -85,17 +86,22 @@ def _read(
     return run, verdict.judged(run, all_results[0].without(reasons))
 
 
-def _facts(run: Any, dataset: Dataset, group: str | None) -> dict[str, str]:
+def _facts(run: Any, dataset: Dataset, data: TableData) -> dict[str, str]:
     rows, features = dataset.X.shape
     sizes = {"row": rows, "feature": features, "task": len(dataset.tasks)}
     sizes["class"] = len(dataset.classes)
     folds = run.config["protocol"]["folds"]
     splits = f"{folds} folds, {count(run.config['repeats'] // folds, 'repeat')}"
-    if group is not None:
-        splits += f", each of the {dataset.group_codes.max() + 1:,} groups of {group!r} kept whole"
+    if data.time_column is not None:
+        splits += f", each testing a contiguous block of the time in {data.time_column!r}"
+    if data.people is not None:
+        people = len(set(data.people))
+        splits += f", each of the {people:,} groups of {data.schema.group!r} kept whole"
     if run.config["protocol"]["unseen_classes"]:
         splits += f"; {UNSEEN_CLASSES}"
-    return {
+    facts = {
         "Data": ", ".join(count(size, noun) for noun, size in sizes.items()),
         "Splits": f"{splits}; preprocessing and tuning see training rows only",
     }
+    one_class = one_class_fact(data.tasks, data.labels)
+    return facts | {name.capitalize(): text for name, text in one_class.items()}

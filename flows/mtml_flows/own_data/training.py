@@ -1,6 +1,7 @@
 """Fits a table's rows, in this process or on a cluster, and wraps the result as a TableModel."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -11,13 +12,16 @@ from sklearn.base import clone
 from mtml.data.examples import Examples, group_codes
 from mtml.estimators.preprocessing import Preprocessor
 from mtml.experiments.preparation import estimator_input, fit_arguments, prepared
-from mtml.experiments.refits import RawTable
+from mtml.experiments.refits import RawTable, Refits
 from mtml.experiments.tuning import Recipe
+from mtml.selection import is_search_score
 from mtml.solver import solving
 from mtml.solver.progress import Progress
+from mtml_flows.own_data.classes import are_uneven, one_class_fact, recall_text
 from mtml_flows.runtime.progress import Bar, progress_bar
 from mtml_storage.models import TableModel
 from mtml_storage.tables import TableData
+from mtml_storage.tables.ranges import Ranges
 
 QUIET_SECONDS = 3.0
 
@@ -29,9 +33,17 @@ class Cluster:
     checkpoint: str
 
 
+@dataclass(frozen=True)
+class FittedTable:
+    """A model, and the facts about its table that `fit` prints beside the model's own."""
+
+    model: TableModel
+    facts: dict[str, str]
+
+
 def fit_table(
     data: TableData, recipe: Recipe, steps: Preprocessor, cluster: Cluster | None = None
-) -> TableModel:
+) -> FittedTable:
     """Preprocess, tune, fit and check on held-out rows, all on the cluster if there is one."""
     tasks, codes = np.unique(data.tasks, return_inverse=True)
     classes, labels = np.unique(data.labels, return_inverse=True)
@@ -44,15 +56,15 @@ def fit_table(
         groups=group_codes(data.groups, data.X),
     )
     preprocessor = clone(steps).set_params(task_column=-1).set_output(transform="default")
-    examples = prepared(raw, preprocessor.fit(raw.with_task_column))
+    examples = prepared(raw, preprocessor.fit(raw.with_task_column, labels))
     recipe.check_scoring(examples)
 
-    def fit() -> TableModel:
+    def fit() -> FittedTable:
         estimator, _ = recipe.configure(examples)
         extra = fit_arguments(estimator, examples.groups)
         estimator.fit(estimator_input(examples, recipe.method), data.labels, **extra)
         refits = recipe.refits(estimator, examples, RawTable(raw.with_task_column, preprocessor))
-        return TableModel(
+        model = TableModel(
             method=recipe.method.name,
             schema=data.schema,
             tasks=tasks.tolist(),
@@ -63,7 +75,12 @@ def fit_table(
             distance_power=refits.distance_power,
             notes=data.notes,
             importance=refits.importance,
+            ranges=np.array(Ranges.of(data.X)),
         )
+        facts = one_class_fact(data.tasks, data.labels)
+        if are_uneven(np.bincount(labels)) and not is_search_score(recipe.scoring):
+            facts |= _recall_fact(refits, data.labels, classes)
+        return FittedTable(model, facts)
 
     if cluster is None:
         return fit()
@@ -71,6 +88,13 @@ def fit_table(
 
     parameters = {"estimator": recipe.method.name, "rows": len(examples)}
     return run_on_cluster(fit, parameters, **vars(cluster))
+
+
+def _recall_fact(refits: Refits, labels: np.ndarray, classes: np.ndarray) -> dict[str, str]:
+    held_out = refits.predictions
+    truth = labels[held_out.positions]
+    found = Counter(truth[classes[held_out.classes] == truth])
+    return {"held-out recall": recall_text(Counter(truth), found)} if len(truth) else {}
 
 
 @contextmanager
@@ -97,5 +121,7 @@ def solver_progress() -> Iterator[None]:
 
 def _spread(preprocessor: Preprocessor, raw: Examples, examples: Examples) -> np.ndarray:
     if preprocessor.pca is not None:
-        examples = prepared(raw, clone(preprocessor).set_params(pca=None).fit(raw.with_task_column))
+        examples = prepared(
+            raw, clone(preprocessor).set_params(pca=None).fit(raw.with_task_column, raw.labels)
+        )
     return examples.rows.std(axis=0)

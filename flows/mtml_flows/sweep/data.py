@@ -16,10 +16,10 @@ from mtml_storage.tables import read_table
 from mtml_storage.tables.source import path_text
 
 
-def load_data(data: Data, note: Callable[[str], None]) -> list[Dataset]:
+def load_data(data: Data, note: Callable[[str], None], folds: int | None = None) -> list[Dataset]:
     if data.names:
         return [load_dataset(name, data.dir) for name in data.names]
-    table = read_table(data.table, options=TableOptions.pick(dict(data)))
+    table = read_table(data.table, options=TableOptions.pick(dict(data)), folds=folds)
     for text in table.notes:
         note(text)
     # One name for every table, so that a file may be renamed or moved between two runs.

@@ -55,7 +55,7 @@ def find_dataset(
     problems = []
     for source in sources:
         try:
-            (dataset,) = load_data(source, lambda note: None)
+            (dataset,) = load_data(source, lambda note: None, run.config["protocol"]["folds"])
         except (InputError, OSError) as error:
             problems.append(f"{error} (if the run's data has moved, give --data)")
             continue

@@ -110,7 +110,9 @@ class Sweep:
                 'an experiment needs one source of data: a [data] section, such as name = "digits"'
                 ", or else `datasets` in Python"
             )
-        found = load_data(experiment.data, self._note) if experiment.data else datasets or ()
+        found = datasets or ()
+        if experiment.data:
+            found = load_data(experiment.data, self._note, experiment.protocol.folds)
         self.datasets = {dataset.name: dataset for dataset in found}
         if len(self.datasets) != len(found) or not found:
             raise InputError("give at least one data set, and each under its own name")

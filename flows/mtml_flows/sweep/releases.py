@@ -38,6 +38,9 @@ def changes_since(stored: Record, new: Record) -> Iterator[str]:
             yield f"whose splits let copies of a row of {name} fall on both sides"
     if new["settings"]["protocol"]["set_aside"]:
         yield "which set no rows aside to score the best setting"
+    settings = [stored["settings"]["protocol"], *stored["settings"].get("by_dataset", {}).values()]
+    if any(keys.get("center_tasks") for keys in settings):
+        yield "which centred a task on its own mean even where a split gave it one class only"
     is_tuned = stored["settings"]["protocol"]["tuning"] != "none"
     for name, rules in stored["settings"]["methods"].items():
         if "estimator" in rules:  # Its record names the code and the versions that it rests on.

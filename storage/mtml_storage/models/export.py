@@ -28,7 +28,15 @@ def metric_only(model: Any) -> Any:
         _check_task_means(model)
         estimator = _metric_only_estimator(model.estimator, model.method)
         schema = replace(model.schema, group=None)
-        return replace(model, estimator=estimator, schema=schema, origins=None, notes=[])
+        return replace(
+            model,
+            estimator=estimator,
+            schema=schema,
+            origins=None,
+            notes=[],
+            ranges=None,
+            added_ranges={},
+        )
     if isinstance(model, Pipeline):
         for _, step in model.steps[:-1]:
             _check_step(step)

@@ -35,7 +35,7 @@ def _form(home: str, *fields: str) -> Form:
 
 
 def _estimator(home: str, *fields: str) -> Form:
-    common = "n_features_in_ feature_names_in_ classes_ tasks_ certificate_ steps_"
+    common = "n_features_in_ feature_names_in_ task_position_ classes_ tasks_ certificate_ steps_"
     return _form(home, common, "_sklearn_output_config", *fields)
 
 
@@ -129,16 +129,17 @@ FORMS = {
     ),
     "Votes": _form("mtml.ensemble.votes:Votes"),
     # Models of tables.
-    "Column": _form(f"{_TABLES}:Column", "name levels unit optional"),
+    "Column": _form(f"{_TABLES}:Column", "name levels unit optional codes"),
     "Origins": _form(f"{_TABLES}:Origins", "files rows ids"),
     "Schema": _form(
         f"{_TABLES}:Schema",
         "label task group identifier columns missing numbered_columns single_quotes",
+        "as_is group_within_task",
     ),
     "TableModel": _form(
         "mtml_storage.models.table_model:TableModel",
         "method schema tasks preprocessor estimator spread origins distance_power notes",
-        "unknown_task importance numeric_labels threshold_",
+        "unknown_task importance numeric_labels threshold_ ranges added_ranges",
     ),
 }
 _SKLEARN = re.compile(r"sklearn(\.(?!tests|conftest)[a-z]\w*)+")

@@ -14,6 +14,7 @@ from mtml.metrics import DenseMetrics
 from mtml.metrics.dense import leading_map
 from mtml.solver.certificate import Certificate
 from mtml_storage.models.forms import OURS
+from mtml_storage.tables.ranges import Ranges
 
 #: The first format with explicit stored forms.
 FORMS_SINCE = 3
@@ -56,10 +57,11 @@ def upgrade_tree(tree: dict[str, Any]) -> dict[str, Any]:
 
     fields, schema = dict(tree["fields"]), tree["schema"]
     columns = [
-        node("Column", own | {"levels": as_tuple(own["levels"])}) for own in schema["columns"]
+        node("Column", own | {"levels": as_tuple(own["levels"]), "codes": as_tuple([])})
+        for own in schema["columns"]
     ]
     # At first, single quotes were part of a cell, and so of the names that a model holds.
-    schema = {"single_quotes": False} | schema
+    schema = {"single_quotes": False, "as_is": as_tuple([]), "group_within_task": False} | schema
     schema |= {"columns": as_tuple(columns), "missing": as_tuple(schema["missing"])}
     fields["schema"] = node("Schema", schema)
     if fields["origins"]:
@@ -74,11 +76,31 @@ def upgrade_object(stored: StoredObject) -> StoredObject:
     name = _RENAMED_CLASSES.get(stored.name, stored.name)
     renamed = _RENAMED_FIELDS.get(name, {})
     state = {renamed.get(field, field): value for field, value in stored.state.items()}
+    if name == "TableModel":
+        # False was the default then, and not a choice.
+        state["numeric_labels"] = state.get("numeric_labels") or None
+        state |= {"ranges": _training_ranges(state), "added_ranges": {}}
     if stored.params is not None:
         _gather_metrics(state)
         _gather_certificate(state)
         _fill_in(name, stored.params, state)
     return StoredObject(OURS, name, stored.params, state)
+
+
+def _training_ranges(model: dict[str, Any]) -> np.ndarray | None:
+    """The columns' ranges, if the model holds every task's rows and its steps can be undone."""
+    steps, estimator = model["preprocessor"], model["estimator"]
+    tasks = getattr(estimator, "train_tasks_", None)
+    has_all_rows = tasks is not None and len(np.unique(tasks)) == len(model["tasks"])
+    if not has_all_rows or steps.l2_normalize or steps.axes_ is not None:
+        return None
+    rows = estimator.train_rows_
+    if steps.center_tasks:
+        rows = rows * steps.scale_ + steps.task_means_[tasks]
+    elif steps.standardize:
+        rows = rows * steps.scale_ + steps.mean_
+    # A zero must come back as a zero, and not as a negative rounding error.
+    return np.array(Ranges.of(np.where(abs(rows) < 1e-12 * steps.scale_, 0.0, rows)))
 
 
 def _gather_metrics(state: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """A model fitted on a table: it reads new tables by column name, and knows its tasks by name."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from copy import copy, deepcopy
@@ -14,10 +15,13 @@ from mtml.ensemble.ensemble import Ensemble
 from mtml.estimators.pairs import PairDecisions
 from mtml.estimators.preprocessing import Preprocessor
 from mtml.exceptions import InputError
-from mtml_storage.tables.names import listing, match_value, suggestion
-from mtml_storage.tables.new_rows import RowStream
-from mtml_storage.tables.reading import DETECT, Origins, TableData
-from mtml_storage.tables.schema import Schema
+from mtml_storage.options import ReadOptions
+from mtml_storage.tables.names import listing, match_value, select_columns, suggestion
+from mtml_storage.tables.new_rows import RowStream, read_new_tasks
+from mtml_storage.tables.ranges import Ranges, TrainingRanges
+from mtml_storage.tables.schema import Origins, Schema, TableData
+
+_PLAIN_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 @dataclass(eq=False, repr=False)
@@ -35,8 +39,15 @@ class TableModel(PairDecisions):
         Whether rows of any other task are refused, or classified with the common metric.
     importance : ndarray of shape (2, tasks, features), optional
         The rise of the held-out Brier score when a feature is shuffled, and its standard error.
-    numeric_labels : bool
-        Whether `predict` and `classes_` give whole numbers, in place of their text.
+    numeric_labels : bool or None
+        Whether `predict` and `classes_` give whole numbers, in place of their text. By default
+        they do if every label is a plain whole number.
+    as_is : tuple of str
+        The columns that are taken as written. At first, those that `fit` was given.
+    ranges : ndarray of shape (4, features), optional
+        The training columns' minima, maxima, means and standard deviations. An export has none.
+    added_ranges : dict of str to ndarray
+        The same for each task that was added later.
     """
 
     method: str
@@ -50,8 +61,10 @@ class TableModel(PairDecisions):
     notes: list[str] = field(default_factory=list)
     unknown_task: str = "error"
     importance: np.ndarray | None = None
-    numeric_labels: bool = False
+    numeric_labels: bool | None = None
     threshold_: float | None = None
+    ranges: np.ndarray | None = None
+    added_ranges: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"TableModel({self.method!r}, label={self.schema.label!r}, tasks={self.tasks})"
@@ -68,23 +81,74 @@ class TableModel(PairDecisions):
     @property
     def classes_(self) -> np.ndarray:
         classes = self.estimator.classes_
-        return np.sort(self._as_numbers(classes)) if self.numeric_labels else classes
+        return np.sort(self._as_numbers(classes)) if self._gives_numbers else classes
 
-    def predict(self, table: Any, *, task: str | None = None) -> np.ndarray:
-        """Each row's class. `task` stands in for a task column."""
-        classes = self.classify(self._prepared(table, task))
-        return self._as_numbers(classes) if self.numeric_labels else classes
+    @property
+    def as_is(self) -> tuple[str, ...]:
+        return self.schema.as_is
 
-    def predict_proba(self, table: Any, *, task: str | None = None) -> np.ndarray:
-        """Each row's probabilities, in the order of `classes_`."""
-        shares = self.probabilities(self._prepared(table, task))
-        if self.numeric_labels:
+    @as_is.setter
+    def as_is(self, columns: Sequence[str]) -> None:
+        known = [*(column.name for column in self.schema.columns), self.schema.label]
+        known += [name for name in self.as_is if name not in known]
+        names = select_columns(ReadOptions(as_is=columns).as_is, known, "the model", "as_is", known)
+        self.schema = replace(self.schema, as_is=tuple(names))
+
+    def predict(self, table: Any, *, task: str | None = None, **options: Any) -> np.ndarray:
+        """Classify the rows of a table.
+
+        Parameters
+        ----------
+        table : DataFrame, path or array
+            An array has the feature columns alone, in their order.
+        task : str, optional
+            The task of all rows, in place of a task column.
+        **options
+            Fields of `ReadOptions`, such as `as_is` and `missing`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Whole numbers or text, as `numeric_labels` says.
+        """
+        classes = self.classify(self._prepared(table, task, options))
+        return self._as_numbers(classes) if self._gives_numbers else classes
+
+    def predict_proba(self, table: Any, *, task: str | None = None, **options: Any) -> np.ndarray:
+        """Give each row's class probabilities.
+
+        Parameters
+        ----------
+        table, task, **options
+            As in `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            In the order of `classes_`.
+        """
+        shares = self.probabilities(self._prepared(table, task, options))
+        if self._gives_numbers:
             return shares[:, np.argsort(self._as_numbers(self.estimator.classes_))]
         return shares
 
-    def transform(self, table: Any, *, task: str | None = None, common: bool = False) -> np.ndarray:
-        """Embeddings whose Euclidean distances are the learned ones: in a task, or `common`."""
-        return self.embed(self._prepared(table, task), common=common)
+    def transform(
+        self, table: Any, *, task: str | None = None, common: bool = False, **options: Any
+    ) -> np.ndarray:
+        """Embed the rows, so that their Euclidean distances are the learned ones.
+
+        Parameters
+        ----------
+        table, task, **options
+            As in `predict`.
+        common : bool, default=False
+            Embed all rows by the common metric, in place of their tasks' own.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_components)
+        """
+        return self.embed(self._prepared(table, task, options), common=common)
 
     def kneighbors(
         self,
@@ -93,22 +157,47 @@ class TableModel(PairDecisions):
         *,
         task: str | None = None,
         common: bool = False,
+        **options: Any,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Distances to the nearest training rows, and their positions in `origins`.
+        """Find each row's nearest training rows.
 
-        With `common`, of all tasks. Without a table, each training row asks for the others.
+        Parameters
+        ----------
+        table, task, **options
+            As in `predict`. Without a table, each training row asks for the others.
+        n_neighbors : int, default=3
+        common : bool, default=False
+            Search the rows of all tasks, by the common metric.
+
+        Returns
+        -------
+        distances, positions : ndarray of shape (n_rows, n_neighbors)
+            The positions are those in `origins`.
         """
-        if table is not None and not common:
-            return self.neighbors(self._prepared(table, task), n_neighbors)
-        estimator = self._embedder()
-        rows = None if table is None else self.estimator_input(self._prepared(table, task))
-        return estimator.kneighbors(rows, n_neighbors, common=common)
+        prepared = None if table is None else self._prepared(table, task, options)
+        if prepared is not None and not common:
+            return self.neighbors(prepared, n_neighbors)
+        rows = None if prepared is None else self.estimator_input(prepared)
+        return self._embedder().kneighbors(rows, n_neighbors, common=common)
 
     def pair_distance(self, pairs: Any, task: Any = None, *, common: bool = False) -> np.ndarray:
-        """Between the rows of two tables, first with first. Two tasks have the common metric."""
+        """Measure the distance between the rows of two tables, first with first.
+
+        Parameters
+        ----------
+        pairs : tuple of two tables
+        task : str, optional
+            The task of all rows, in place of a task column.
+        common : bool, default=False
+            Use the common metric, as rows of two tasks always do.
+
+        Returns
+        -------
+        ndarray of shape (n_pairs,)
+        """
         if not isinstance(pairs, tuple | list) or len(pairs) != 2:
             raise InputError("give the pairs as two tables, (first, second), with a row for each")
-        sides = [self.estimator_input(self._prepared(table, task)) for table in pairs]
+        sides = [self.estimator_input(self._prepared(table, task, {})) for table in pairs]
         if len(sides[0]) != len(sides[1]):
             raise InputError(
                 f"the pairs' two tables have {len(sides[0]):,} and {len(sides[1]):,} rows; give "
@@ -117,11 +206,53 @@ class TableModel(PairDecisions):
         return self._embedder().pair_distance(np.stack(sides, axis=1), common=common)
 
     def get_mahalanobis_matrix(self, task: str | None = None) -> np.ndarray:
-        """A task's metric, over the preprocessed features."""
+        """Give a task's metric, over the preprocessed features.
+
+        Parameters
+        ----------
+        task : str, optional
+            It may be left out if the model has only one.
+
+        Returns
+        -------
+        ndarray of shape (n_features, n_features)
+        """
         if task is None and len(self.tasks) > 1:
             raise InputError(f"name a task: the model has {listing(self.tasks)}")
         code = 0 if task is None else self.task_codes(np.array([str(task)]))[0]
         return self._able("get_mahalanobis_matrix", "a metric").get_mahalanobis_matrix(code)
+
+    # The commands read tables through the next two methods, to stream them and print notes.
+
+    def read_rows(self, tables: Any, options: ReadOptions, task: str | None = None) -> RowStream:
+        # An unknown task that the model refuses is to be refused as that, and not for its values.
+        exempt = self.preprocessor.center_tasks or self.unknown_task != "common"
+        return RowStream(
+            tables,
+            schema=self.schema,
+            tasks=self.tasks,
+            ranges=self._training_ranges(exempts_new_tasks=exempt),
+            options=options,
+            task_name=task,
+        )
+
+    def read_new_tasks(
+        self, tables: Any, options: ReadOptions, task: str | None = None
+    ) -> TableData:
+        return read_new_tasks(
+            tables,
+            schema=self.schema,
+            tasks=self.tasks,
+            classes=self.text_classes.tolist(),
+            ranges=self._training_ranges(exempts_new_tasks=self.preprocessor.center_tasks),
+            options=options,
+            task_name=task,
+        )
+
+    @property
+    def text_classes(self) -> np.ndarray:
+        """The classes as they are written, in the order of `probabilities`."""
+        return getattr(self.estimator, "classes_", np.empty(0, object))
 
     # The methods below take prepared rows: the preprocessed features, then the task's code.
 
@@ -184,10 +315,14 @@ class TableModel(PairDecisions):
         grown.tasks += names
         grown.notes += data.notes
         coded = np.column_stack([data.X, grown.task_codes(data.tasks)])
-        prepared = np.asarray(grown.preprocessor.add_task(coded).transform(coded))
+        prepared = np.asarray(grown.preprocessor.add_task(coded, data.labels).transform(coded))
+        fitted = self._training_ranges().fitted
         order = np.argsort(coded[:, -1], kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(coded[order, -1])) + 1):
-            grown.estimator.add_task(prepared[rows], data.labels[rows])
+            groups = None if data.groups is None else data.groups[rows]
+            grown.estimator.add_task(prepared[rows], data.labels[rows], groups=groups)
+            own = fitted.including(data.X[rows], recenter=self.preprocessor.center_tasks)
+            grown.added_ranges[str(data.tasks[rows[0]])] = np.array(own)
         grown.origins = _joined(self.origins, data.origins, order)
         return grown
 
@@ -195,13 +330,35 @@ class TableModel(PairDecisions):
     def _can_fall_back(self) -> bool:
         return hasattr(self.estimator, "unknown_task") or not getattr(self.estimator, "per_task", 1)
 
-    def _prepared(self, table: Any, task: str | None) -> np.ndarray:
+    @property
+    def _gives_numbers(self) -> bool:
+        if self.numeric_labels is None:
+            return all(map(_PLAIN_WHOLE_NUMBER.fullmatch, self.estimator.classes_.tolist()))
+        return self.numeric_labels
+
+    def _training_ranges(self, *, exempts_new_tasks: bool = False) -> TrainingRanges:
+        """Where the model holds no ranges, its preprocessing still tells their size and place."""
+        steps = self.preprocessor
+        if self.ranges is not None:
+            fitted = Ranges(*self.ranges)
+        else:
+            means = steps.task_means_ if steps.center_tasks else steps.mean_[None]
+            # After rows are scaled to length 1, the steps know nothing of the columns as written.
+            spread = np.full_like(self.spread, np.nan) if steps.l2_normalize else self.spread
+            fitted = Ranges.estimated(means, spread * steps.scale_)
+        return TrainingRanges(
+            fitted=fitted,
+            added={task: Ranges(*own) for task, own in self.added_ranges.items()},
+            exempts_new_tasks=exempts_new_tasks,
+            scales_rows=steps.l2_normalize,
+        )
+
+    def _prepared(self, table: Any, task: str | None, options: dict[str, Any]) -> np.ndarray:
         if isinstance(table, np.ndarray):
             table = self._named(table)
-        task = None if task is None else str(task)
-        stream = RowStream(table, self.schema, self.tasks, DETECT, task)
+        stream = self.read_rows(table, ReadOptions(**options), None if task is None else str(task))
         prepared = np.concatenate([self.prepare(rows.X, rows.tasks) for rows in stream])
-        for note in stream.encoder.notes():
+        for note in stream.value_notes():
             warnings.warn(note, stacklevel=3)
         return prepared
 

@@ -1,15 +1,23 @@
 """Reads whole tables into memory, lines up their columns, and picks the labelled rows."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+import shlex
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mtml.exceptions import InputError
-from mtml_storage.tables.cells import cell_text, read_texts
+from mtml_storage.tables.cells import MISSING_WORDS, cell_text, is_text, read_numbers, read_texts
+from mtml_storage.tables.missing_codes import Evidence, looks_like_a_code
 from mtml_storage.tables.names import count, fold, listing, match_columns, quote
 from mtml_storage.tables.source import Batch, Source, check_size, join_batches
+
+# Words for no value that are also ordinary answers, such as a severity or a test's result.
+_USUAL_ANSWERS = {"none", "-", "--", "\u2013"}
+_ELEMENTS_AND_NAMES = {"Na", "Nan"}
 
 
 @dataclass
@@ -18,6 +26,7 @@ class Part:
 
     source: Source
     batch: Batch
+    task_name: str = field(default="", kw_only=True)  # of its rows, where no column tells it
 
     @property
     def positions(self) -> dict[str, int]:
@@ -85,24 +94,79 @@ def load(sources: Sequence[Source]) -> list[Part]:
     return parts
 
 
-def load_labelled(sources: Sequence[Source], label: str) -> list[Part]:
+def load_labelled(
+    sources: Sequence[Source],
+    task_names: Sequence[str],
+    label: str,
+    classes: Collection[str] | None,
+) -> list[Part]:
+    """Read the rows that have a label.
+
+    A label such as `NA` may mean none. It is a class if it is among the known `classes`, or if
+    these are None, which takes the column as written.
+    """
     parts = load(sources)
-    for part in parts:
+    for part, name in zip(parts, task_names, strict=True):
+        part.task_name = name
         part.drop_rows(part.values(label) == "", f"without a label in {quote(label)}")
+    if classes is not None:
+        _settle_missing_words(parts, label, classes)
     if not any(part.batch for part in parts):
         raise InputError(f"the label column {label!r} is empty in every row; label some rows")
     return [part for part in parts if part.batch]
 
 
-def column_of_names(parts: list[Part], columns: list[str], names: list[str]) -> str | None:
+def may_mean_no_label(text: str) -> bool:
+    """Whether a label is a word or a code that usually stands for no value."""
+    if re.fullmatch(r"-\d+(\.\d+)?", text):
+        return looks_like_a_code(float(text)) is Evidence.STRONG
+    return text.casefold() in MISSING_WORDS - _USUAL_ANSWERS and text not in _ELEMENTS_AND_NAMES
+
+
+def _settle_missing_words(parts: list[Part], label: str, classes: Collection[str]) -> None:
+    """Leave out the rows labelled `NA` if missing numbers are written so too, and else stop."""
+    found = {cell_text(value) for part in parts for value in part.cells(label).unique().to_pylist()}
+    for word in sorted(found - {"", *classes}):
+        is_answer = word.casefold() in _USUAL_ANSWERS
+        if not (is_answer or may_mean_no_label(word)):
+            continue
+        is_written_for_numbers = any(_marks_missing_numbers(part, word, label) for part in parts)
+        if is_written_for_numbers and not is_answer:
+            reason = f"with {quote(word)} for a label, as the file writes missing numbers that way"
+            for part in parts:
+                part.drop_rows(part.texts(label) == word, reason)
+        elif is_written_for_numbers or not is_answer:
+            for part in parts:
+                for row in part.batch.rows[part.texts(label) == word][:1]:
+                    raise InputError(
+                        f"{part.source.cell(row, label)}: {quote(word)} may be a class or mean "
+                        f"'no label'. To leave its rows out, pass --missing={shlex.quote(word)}; "
+                        f"to keep it as a class, pass --as-is {quote(label)}"
+                    )
+
+
+def _marks_missing_numbers(part: Part, word: str, label: str) -> bool:
+    for column in part.positions.keys() - {label}:
+        cells = part.cells(column)
+        if is_text(cells):
+            has_word = pc.any(pc.equal(cells, word)).as_py()
+        else:
+            has_word = word[-1].isdecimal() and float(word) in cells.to_numpy(zero_copy_only=False)
+        if has_word:
+            numbers = read_numbers(cells, part.source)
+            if np.count_nonzero(~np.isnan(numbers.values)) > len(numbers.text):
+                return True
+    return False
+
+
+def column_of_names(parts: list[Part], columns: list[str]) -> str | None:
     """The column that only repeats each file's name: tables split by site often keep it."""
 
     def repeats(cells: pa.Array, name: str) -> bool:
         return fold(cell_text(cells[0].as_py())) == fold(name) and len(cells.unique()) == 1
 
     for column in columns:
-        pairs = zip(parts, names, strict=True)
-        if all(column in p.positions and repeats(p.cells(column), name) for p, name in pairs):
+        if all(column in p.positions and repeats(p.cells(column), p.task_name) for p in parts):
             parts[0].source.note(f"{quote(column)} holds the tables' names, so it is the task")
             return column
     return None

@@ -1,22 +1,34 @@
 """Reads further tables the way a model's training table was read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from mtml.exceptions import InputError
+from mtml_storage.options import ReadOptions
 from mtml_storage.tables.formats import open_sources, task_names
+from mtml_storage.tables.groups import GroupSearch
 from mtml_storage.tables.label_files import attach_labels
 from mtml_storage.tables.labelled import Part, load_labelled
-from mtml_storage.tables.names import column_key, listing, match_columns, match_value, suggestion
+from mtml_storage.tables.names import (
+    column_key,
+    listing,
+    match_columns,
+    match_value,
+    select_columns,
+    suggestion,
+)
+from mtml_storage.tables.ranges import TrainingRanges
 from mtml_storage.tables.reading import gather
 from mtml_storage.tables.schema import Encoder, Schema, TableData
-from mtml_storage.tables.source import ReadOptions, Source
+from mtml_storage.tables.source import Source
 from mtml_storage.tables.typed import spread_vectors
+from mtml_storage.tables.values import NewValues
 
 TASK_OF_FILES = "task"  # the column that can stand in where each training file was a task
+_FEWEST_NEW_GROUPS = 3  # A new task has few rows, and its folds shrink to fit them.
 
 
 @dataclass
@@ -26,9 +38,24 @@ class Rows(Part):
     X: np.ndarray
     tasks: np.ndarray
 
+    def locate(self, position: int, column: str) -> str:
+        return self.source.cell(self.batch.rows[position], column)
+
 
 class RowStream:
-    """The rows of some tables in batches, for a model with this schema and these tasks."""
+    """The rows of some tables in batches, read and checked for a model.
+
+    Parameters
+    ----------
+    tables : path, list of paths or DataFrame
+    schema, tasks
+        The model's.
+    options : ReadOptions
+    ranges : TrainingRanges, optional
+        What the values are checked against.
+    task_name : str, optional
+        The task of all rows, in place of a column.
+    """
 
     def __init__(
         self,
@@ -36,27 +63,49 @@ class RowStream:
         schema: Schema,
         tasks: Sequence[str],
         options: ReadOptions,
+        *,
+        ranges: TrainingRanges | None = None,
         task_name: str | None = None,
     ) -> None:
-        self._schema, self._tasks, self._task_name = schema, tasks, task_name
         self.sources = _open(tables, schema, options)
-        self.encoder = Encoder(schema.columns, learning=False)
         for source in self.sources:
             _require(source, [column.name for column in schema.columns if not column.optional])
+        self._schema = _with_as_is(schema, options, self.sources)
+        self._tasks, self._task_name = tasks, task_name
+        self._encoder = Encoder(schema.columns, learning=False)
+        self._values = NewValues(
+            self._schema, ranges or TrainingRanges.unknown(len(schema.feature_names)), tasks
+        )
 
     def __iter__(self) -> Iterator[Rows]:
-        for source, name in zip(self.sources, task_names(self.sources), strict=True):
-            part = None
-            for part in (Part(source, batch) for batch in source.batches):
-                yield Rows(
-                    source, part.batch, self.encoder.encode(part), self._tasks_of(part, name)
-                )
-            if part is None:
-                raise InputError(f"{source} has a header but no rows")
+        # The last batch waits for the verdict on all, so that a short table gives no output.
+        batches = self._batches()
+        held = next(batches)
+        for rows in batches:
+            yield held
+            held = rows
+        self._values.stop_if_far()
+        yield held
 
     def notes(self) -> list[str]:
         """The rules that applied to the rows read so far."""
-        return [note for source in self.sources for note in source.notes] + self.encoder.notes()
+        return [note for source in self.sources for note in source.notes] + self.value_notes()
+
+    def value_notes(self) -> list[str]:
+        """Those of the notes that are about missing and unusual values."""
+        return self._encoder.notes() + self._values.notes()
+
+    def _batches(self) -> Iterator[Rows]:
+        for source, name in zip(self.sources, task_names(self.sources), strict=True):
+            part = None
+            for part in (Part(source, batch) for batch in source.batches):
+                rows = Rows(
+                    source, part.batch, self._encoder.encode(part), self._tasks_of(part, name)
+                )
+                self._values.clean(rows.X, rows.tasks, rows.locate)
+                yield rows
+            if part is None:
+                raise InputError(f"{source} has a header but no rows")
 
     def _tasks_of(self, part: Part, file_name: str) -> np.ndarray:
         column = _task_column(self._schema)
@@ -81,24 +130,79 @@ class RowStream:
 
 
 def read_new_tasks(
-    tables: Any, schema: Schema, options: ReadOptions, task_name: str | None = None
+    tables: Any,
+    *,
+    schema: Schema,
+    tasks: Sequence[str],
+    classes: Collection[str],
+    ranges: TrainingRanges,
+    options: ReadOptions,
+    task_name: str | None = None,
 ) -> TableData:
-    """Labelled rows of further tasks, which may lack up to half of the model's columns."""
-    schema = replace(schema, group=None, task=None if task_name else _task_column(schema))
+    """Labelled rows of further tasks, which may lack up to half of the model's columns.
+
+    The arguments are those of `RowStream`, and the model's `classes`. The rows are grouped by the
+    model's group column, or else by an id that repeats.
+    """
+    schema = replace(schema, task=None if task_name else _task_column(schema))
     sources = _open(tables, schema, options)
     names = [column.name for column in schema.columns]
     for source in sources:
         has_few = 2 * len(source.positions.keys() & names) < len(names)
-        _require(source, [schema.label, *names * has_few])
-    tasks = [task_name] * len(sources) if task_name else task_names(sources)
-    return gather(sources, load_labelled(sources, schema.label), schema, tasks, [])
+        _require(source, [schema.label, *(names if has_few else ())])
+    schema = _with_as_is(schema, options, sources)
+    file_tasks = [task_name] * len(sources) if task_name else task_names(sources)
+    known_classes = None if schema.label in schema.as_is else classes
+    parts = load_labelled(sources, file_tasks, schema.label, known_classes)
+
+    notes: list[str] = []
+    if not all(schema.group in source.positions for source in sources):
+        unused = dict.fromkeys(name for source in sources for name in _place_other_columns(source))
+        settled = {*names, schema.label, schema.task, *schema.as_is}
+        candidates = dict.fromkeys(
+            name
+            for name in (schema.identifier, *unused)
+            if name and name not in settled and any(name in p.positions for p in parts)
+        )
+        ungrouped = replace(schema, group=None, group_within_task=False)
+        schema = GroupSearch(parts, ungrouped, _FEWEST_NEW_GROUPS, notes).apply(candidates)
+    data = gather(sources, parts, schema, notes, ranges.fitted)
+    values = NewValues(data.schema, ranges, tasks)
+    values.count_far(data.X, data.tasks)
+    values.stop_if_far()
+    if not ranges.exempts_new_tasks:
+        data.notes.extend(values.notes())
+    return data
+
+
+def _place_other_columns(source: Source) -> list[str]:
+    """Add the columns that the model does not know to the table's positions, and name them."""
+    taken = set(source.positions.values())
+    others = {name: at for at, name in enumerate(source.header) if at not in taken}
+    source.positions = others | source.positions
+    return list(others)
+
+
+def _with_as_is(schema: Schema, options: ReadOptions, sources: Sequence[Source]) -> Schema:
+    """Add the columns that the options take as written, under the model's names for them."""
+    header = list(dict.fromkeys(name for source in sources for name in source.header))
+    given = select_columns(options.as_is, header, sources[0], "--as-is", header)
+    named = list(schema.as_is)
+    for source in sources:
+        places = set(match_columns(given, source.header, source).values())
+        named += [name for name, at in source.positions.items() if at in places]
+    return replace(schema, as_is=tuple(dict.fromkeys([*named, *given])))
 
 
 def _open(tables: Any, schema: Schema, options: ReadOptions) -> list[Source]:
-    options = replace(options, missing=(*schema.missing, *options.missing))
+    options = replace(
+        options, missing=(*schema.missing, *options.missing), as_is=(*schema.as_is, *options.as_is)
+    )
     roles = filter(None, [schema.label, _task_column(schema), schema.identifier])
     names = list(dict.fromkeys([*(column.name for column in schema.columns), *roles]))
-    wanted = [] if schema.numbered_columns else names
+    wanted = [] if schema.numbered_columns else list(names)
+    if schema.group and schema.group not in names:
+        names.append(schema.group)
     levels = {column.name: column.levels for column in schema.columns}
     sources = open_sources(
         tables, wanted, options, single_quotes=schema.single_quotes, known_levels=levels

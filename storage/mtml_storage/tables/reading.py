@@ -1,7 +1,8 @@
 """Reads a user's labelled table into arrays, by rules that it reports."""
 
 from collections import Counter, defaultdict
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -11,6 +12,7 @@ from mtml.exceptions import InputError
 from mtml_storage.options import ReadOptions, TableOptions
 from mtml_storage.tables import slips
 from mtml_storage.tables.formats import open_sources, task_names
+from mtml_storage.tables.groups import USUAL_FOLDS, GroupSearch, group_names, read_ids
 from mtml_storage.tables.label_files import attach_labels
 from mtml_storage.tables.labelled import Part, column_of_names, joint_header, load_labelled
 from mtml_storage.tables.names import (
@@ -21,99 +23,189 @@ from mtml_storage.tables.names import (
     respellings,
     select_columns,
 )
+from mtml_storage.tables.ranges import Ranges
 from mtml_storage.tables.rules import MAX_LEVELS, Reason, best_identifier, classify
 from mtml_storage.tables.schema import Column, Encoder, Origins, Schema, TableData
 from mtml_storage.tables.source import Source, check_size
+from mtml_storage.tables.time_blocks import with_time_blocks
 from mtml_storage.tables.typed import spread_vectors
+from mtml_storage.tables.values import clean_training_values
 
 ONE_TASK = "all"
 DETECT = ReadOptions()
 
 
-def read_table(paths: Any, *, options: ReadOptions = DETECT, **keywords: Any) -> TableData:
-    """Read a file, a folder, a list of files or a DataFrame."""
-    options = TableOptions(**vars(options) | keywords)
-    label, task, group = options.label, options.task, options.group
-    features, ignore, categorical = options.features, options.ignore, options.categorical
+@dataclass(frozen=True)
+class _Roles:
+    """The columns that the options name, in the header's own spelling."""
+
+    label: str
+    task: str | None
+    group: str | None
+    features: list[str]
+    ignore: Collection[str]
+    categorical: Collection[str]
+    as_is: Collection[str]
+
+
+def read_table(
+    paths: Any, *, options: ReadOptions = DETECT, folds: int | None = None, **keywords: Any
+) -> TableData:
+    """Read a labelled table by the rules of the commands.
+
+    Parameters
+    ----------
+    paths : path, list of paths or DataFrame
+        A path may be a folder.
+    options : ReadOptions, optional
+    folds : int, default=5
+        Into how many folds the rows will be split. An id needs as many values to be grouped by,
+        and it is the number of any blocks of time.
+    **keywords
+        Any field of `TableOptions`, such as `label`, `task`, `group`, `ignore` and `as_is`.
+
+    Returns
+    -------
+    TableData
+    """
+    options, folds = TableOptions(**vars(options) | keywords), folds or USUAL_FOLDS
+    sources, roles = _open_with_roles(paths, options)
+    label, first, header = roles.label, sources[0], joint_header(sources)
+    names = task_names(sources) if len(sources) > 1 else [ONE_TASK]
+    parts = load_labelled(sources, names, label, None if label in roles.as_is else ())
+    task = roles.task
+    if task is None and len(parts) == len(sources) > 1:
+        task = column_of_names(parts, [name for name in header if name != label])
+    taken = {label, task, roles.group, first.roles.get("--task")}
+    others = [name for name in header if name not in taken]
+
+    verdicts = {
+        name: classify(
+            name,
+            parts,
+            chosen=bool(roles.features),
+            categorical=name in roles.categorical,
+            as_is=name in roles.as_is,
+        )
+        for name in roles.features or others
+        if name not in taken and name not in roles.ignore
+    }
+    schema = Schema(
+        label=label,
+        task=task,
+        group=roles.group,
+        identifier=None,
+        columns=(),
+        missing=tuple(options.missing),
+        single_quotes=True,
+        as_is=tuple(roles.as_is),
+    )
+    group_notes: list[str] = []
+    if roles.group is None:
+        settled = {*roles.features, *roles.categorical, *roles.as_is}
+        candidates = {name: verdicts.get(name) for name in others if name not in settled}
+        schema = GroupSearch(parts, schema, folds, group_notes).apply(candidates, roles.ignore)
+        if schema.group in verdicts:
+            verdicts[schema.group] = Reason.IDENTIFIER
+    schema, notes = _with_columns(schema, verdicts, sources)
+
+    data = gather(sources, parts, schema, notes + group_notes)
+    slips.check_labels(data, first)
+    slips.check_columns_against_label(data, first)
+    data.notes.extend(islice(slips.id_notes(data, [*roles.features, *roles.as_is]), 5))
+    dated = [name for name in others if name not in roles.as_is]
+    return with_time_blocks(data, parts, dated, folds, keep_groups=roles.group is not None)
+
+
+def gather(
+    sources: list[Source],
+    parts: list[Part],
+    schema: Schema,
+    notes: list[str],
+    earlier: Ranges | None = None,
+) -> TableData:
+    """Encode labelled rows.
+
+    `earlier` are the ranges of a model's training rows, if these rows are to be added to it.
+    """
+    check_size(sources[0], sum(len(part.batch) for part in parts), len(schema.feature_names))
+    encoder = Encoder(schema.columns, learning=True)
+    X = np.concatenate([encoder.encode(part) for part in parts])
+    starts = np.cumsum([0, *(len(part.batch) for part in parts)])
+
+    def locate(row: int, column: str) -> str:
+        at = int(np.searchsorted(starts, row, side="right")) - 1
+        return parts[at].source.cell(parts[at].batch.rows[row - starts[at]], column)
+
+    schema, code_notes = clean_training_values(X, schema, locate, earlier)
+    is_blank = np.isnan(X).all(axis=1)
+    for part, own in zip(parts, np.split(is_blank, starts[1:-1]), strict=True):
+        part.drop_rows(own, "without any measurement")
+    if not len(X := X[~is_blank] if is_blank.any() else X):
+        raise InputError(f"{sources[0]}: no labelled row has a value in the model's columns")
+
+    tasks = np.concatenate([part.texts(schema.task, part.task_name, "task") for part in parts])
+    tasks, groups = _unified(tasks, schema.task, notes) if schema.task else tasks, None
+    if schema.group:
+        ids = _unified(read_ids(parts, schema.group), schema.group, notes)
+        groups = group_names(ids, tasks if schema.group_within_task else None)
+    origins = Origins(
+        files=np.concatenate([part.texts(None, part.source.name) for part in parts]),
+        rows=np.concatenate([part.batch.rows for part in parts]),
+        ids=np.concatenate([part.texts(schema.identifier) for part in parts]),
+    )
+    labels = np.concatenate([part.texts(schema.label) for part in parts])
+    schema, absences = _mark_absent_columns(schema, X, tasks)
+    notes = [*(note for source in sources for note in source.notes), *notes, *absences]
+    notes += [*encoder.notes(), *code_notes, *slips.spelling_notes(parts, labels, schema.label)]
+    return TableData(X, labels, tasks, groups, schema, origins, notes, people=groups)
+
+
+def _open_with_roles(paths: Any, options: TableOptions) -> tuple[list[Source], _Roles]:
+    """Open the tables, and find the columns that the options name."""
+    label = options.label
     if options.labels and (label is None or str(label).isdecimal()):
         label = "label"
-    roles = {"--label": label, "--task": task, "--group": group}
-    given = {flag: str(name) for flag, name in roles.items() if name is not None}
+    flags = {"--label": label, "--task": options.task, "--group": options.group}
+    given = {flag: str(name) for flag, name in flags.items() if name is not None}
     sources = open_sources(paths, list(given.values()), options)
     attach_labels(sources, given.get("--label", ""))
     first, places = sources[0], joint_header(sources)
     found = _find_roles(first.roles | given, places, sources)
-    label, task, group = found["--label"], found.get("--task"), found.get("--group")
-    coded = set(select_columns(categorical, places, first, "--categorical", places))
+    categorical = select_columns(options.categorical, places, first, "--categorical", places)
     for source in sources:
         check_size(source, source.least_rows, len(source.header))
-        spread_vectors(
-            source, source.positions.keys() - {label, task, group, *coded, *ignore}, MAX_LEVELS
-        )
+        kept_whole = {*found.values(), *categorical, *options.ignore}
+        spread_vectors(source, source.positions.keys() - kept_whole, MAX_LEVELS)
     header = joint_header(sources)
-    chosen = select_columns(features, header, first, "--features", places)
-    ignored = set(select_columns(ignore, header, first, "--ignore", places))
+    return sources, _Roles(
+        label=found["--label"],
+        task=found.get("--task"),
+        group=found.get("--group"),
+        features=select_columns(options.features, header, first, "--features", places),
+        ignore=set(select_columns(options.ignore, header, first, "--ignore", places)),
+        categorical=set(categorical),
+        as_is=dict.fromkeys(select_columns(options.as_is, header, first, "--as-is", places)),
+    )
 
-    parts = load_labelled(sources, label)
-    names = task_names(sources) if len(sources) > 1 else [ONE_TASK]
-    if task is None and len(parts) == len(sources) > 1:
-        task = column_of_names(parts, [name for name in header if name != label], names)
-    ignored.update(filter(None, [label, task, group, first.roles.get("--task")]))
-    verdicts = {
-        name: classify(name, parts, chosen=bool(chosen), categorical=name in coded)
-        for name in chosen or header
-        if name not in ignored
-    }
+
+def _with_columns(
+    schema: Schema, verdicts: dict[str, Column | Reason], sources: list[Source]
+) -> tuple[Schema, list[str]]:
+    """Complete the schema from the rule for each column, and say what was done."""
     columns = tuple(verdict for verdict in verdicts.values() if isinstance(verdict, Column))
     numbered = max(source.numbered for source in sources)
     if numbered:  # Columns past the last with a value are only spare separators.
-        used = [label, task, group, *(column.name for column in columns)]
+        used = [schema.label, schema.task, schema.group, *(column.name for column in columns)]
         numbered = max([numbered, *(int(name) for name in used if name and name.isdecimal())])
         verdicts = {n: v for n, v in verdicts.items() if not n.isdecimal() or int(n) <= numbered}
     notes = _column_notes(verdicts)
     if not columns:
         reasons = "; ".join(notes) or "add columns of measurements"
-        raise InputError(f"{first} has no column to learn from: {reasons}")
-    identifier = best_identifier([n for n, v in verdicts.items() if v is Reason.IDENTIFIER])
-    missing = tuple(options.missing)
-    schema = Schema(label, task, group, identifier or group, columns, missing, numbered, True)
-    data = gather(sources, parts, schema, names, notes)
-    data.notes.extend(islice(slips.class_notes(data, first), 5))
-    data.notes.extend(islice(slips.id_notes(data, chosen), 5))
-    return data
-
-
-def gather(
-    sources: list[Source], parts: list[Part], schema: Schema, names: list[str], notes: list[str]
-) -> TableData:
-    """Encode labelled rows. Those of a table without the task column get its entry in `names`."""
-    check_size(sources[0], sum(len(part.batch) for part in parts), len(schema.feature_names))
-    encoder, blocks = Encoder(schema.columns, learning=True), []
-    for part in parts:
-        block = encoder.encode(part)
-        is_blank = np.isnan(block).all(axis=1)
-        part.drop_rows(is_blank, "without any measurement")
-        blocks.append(block[~is_blank])
-    X = np.concatenate(blocks)
-    if not len(X):
-        raise InputError(f"{sources[0]}: no labelled row has a value in the model's columns")
-    name_of = dict(zip(map(id, sources), names, strict=True))
-    tasks = np.concatenate([p.texts(schema.task, name_of[id(p.source)], "task") for p in parts])
-    tasks, groups = _unified(tasks, schema.task, notes) if schema.task else tasks, None
-    if schema.group:
-        groups = np.concatenate([part.texts(schema.group, role="group") for part in parts])
-        groups = _unified(groups, schema.group, notes)
-    origins = Origins(
-        np.concatenate([part.texts(None, part.source.name) for part in parts]),
-        np.concatenate([part.batch.rows for part in parts]),
-        np.concatenate([part.texts(schema.identifier) for part in parts]),
-    )
-    labels = np.concatenate([part.texts(schema.label) for part in parts])
-    schema, absences = _mark_absent_columns(schema, X, tasks)
-    notes = [*(note for source in sources for note in source.notes), *notes, *absences]
-    notes += [*encoder.notes(), *slips.code_notes(schema, X)]
-    notes += slips.spelling_notes(parts, labels, schema.label)
-    return TableData(X, labels, tasks, groups, schema, origins, notes)
+        raise InputError(f"{sources[0]} has no column to learn from: {reasons}")
+    ids = [name for name, verdict in verdicts.items() if verdict is Reason.IDENTIFIER]
+    identifier = best_identifier(ids) or schema.group
+    return replace(schema, columns=columns, identifier=identifier, numbered_columns=numbered), notes
 
 
 def _find_roles(roles: dict[str, str], header: list[str], sources: list[Source]) -> dict[str, str]:

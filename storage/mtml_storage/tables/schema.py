@@ -24,6 +24,7 @@ class Column:
     levels: tuple[str, ...] = ()
     unit: str = ""
     optional: bool = False  # one of the training tasks had no value in it
+    codes: tuple[float, ...] = ()  # numbers such as -999 that meant "no value" in training
 
     @property
     def indicated(self) -> tuple[str, ...]:
@@ -47,6 +48,13 @@ class Schema:
     missing: tuple[str, ...] = ()
     numbered_columns: int = 0  # how many there were, if the training table had no header
     single_quotes: bool = True  # whether they enclose a cell, or else belong to its text
+    as_is: tuple[str, ...] = ()  # the columns that are taken as written
+    group_within_task: bool = False  # whether each task numbers its groups afresh
+
+    @property
+    def codes(self) -> set[float]:
+        """The numbers that meant "no value" in any training column."""
+        return {code for column in self.columns for code in column.codes}
 
     @property
     def feature_names(self) -> list[str]:
@@ -69,7 +77,24 @@ class Origins:
 
 @dataclass(frozen=True)
 class TableData:
-    """Labelled rows as arrays. `X` is NaN where a value is missing; `notes` list the rules used."""
+    """Labelled rows as arrays.
+
+    Attributes
+    ----------
+    X : ndarray of shape (n_rows, n_features)
+        NaN where a value is missing.
+    labels, tasks : ndarray of str
+    groups : ndarray of str or None
+        Rows with one value must stay on one side of a split: a patient's, or a block of time.
+    schema : Schema
+    origins : Origins
+    notes : list of str
+        The rules that were used.
+    people : ndarray of str or None
+        The groups that the schema's group column gives, whether or not blocks of time join them.
+    time_column : str or None
+        The column by whose dates the groups were cut, if they are blocks of time.
+    """
 
     X: np.ndarray
     labels: np.ndarray
@@ -78,6 +103,8 @@ class TableData:
     schema: Schema
     origins: Origins
     notes: list[str]
+    people: np.ndarray | None = None
+    time_column: str | None = None
 
     @property
     def feature_names(self) -> list[str]:

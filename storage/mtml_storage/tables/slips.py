@@ -1,4 +1,4 @@
-"""Points at likely mistakes in a table that was read as it stands."""
+"""Stops at labels and columns that would give a false result, and points at likely slips."""
 
 import re
 from collections import Counter
@@ -6,15 +6,19 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from mtml.data.examples import codes, joint_codes, positions_by
 from mtml.exceptions import InputError
-from mtml_storage.tables.cells import MISSING_WORDS, cell_text, parse_number
+from mtml_storage.tables.cells import parse_number
+from mtml_storage.tables.column_names import names_an_id, names_an_individual
 from mtml_storage.tables.labelled import Part
-from mtml_storage.tables.names import count, listing, number_texts, quote, respellings
-from mtml_storage.tables.schema import Schema, TableData
+from mtml_storage.tables.names import count, number_texts, quote, respellings
+from mtml_storage.tables.schema import TableData
 
-_CODES = [sign * float(digit * n) for sign in (1, -1) for digit in "89" for n in range(2, 10)]
-_CODES += [-9, -99.9, -999.9, -999.25, 99.9, 99.99, 999.9, 999.99, 9999.9]
 _QUOTED = re.compile(r"b?(['\"]).*\1|[\u2018\u201c\u201e].*[\u2019\u201c\u201d]")
+_MOST_NUMBERED_CLASSES = 20
+_FEWEST_ROWS_PER_CLASS = 5
+# A column repeats the label if all the table's columns together have less than this chance to.
+_BY_CHANCE = 0.01
 
 
 def spelling_notes(parts: Sequence[Part], labels: np.ndarray, label: str) -> Iterator[str]:
@@ -26,69 +30,113 @@ def spelling_notes(parts: Sequence[Part], labels: np.ndarray, label: str) -> Ite
     }
     for text in list(filter(_QUOTED.fullmatch, counts))[:1]:
         problems[text] = "is kept as a class with its quotes; remove them if they are no part of it"
-    for text in sorted(t for t in counts if t.casefold() in MISSING_WORDS - {"none", "-"}):
-        problems[text] = f"is kept as a class; if it means 'no label', pass --missing {quote(text)}"
     for text, problem in problems.items():
         part = next(part for part in parts if text in part.texts(label))
         row = part.batch.rows[(part.texts(label) == text).argmax()]
         yield f"{part.source.name}, row {row}, column {quote(label)}: {quote(text)} {problem}"
 
 
-def code_notes(schema: Schema, X: np.ndarray) -> Iterator[str]:
-    """Codes for "no value", such as -9 or 999, that lie far outside a column's other values."""
-    found: dict[float, list[str]] = {}
-    ends = np.array([np.fmin.reduce(X), np.fmax.reduce(X)])
-    for at in np.flatnonzero(np.isin(ends, _CODES).any(axis=0)):
-        is_code = np.isin(X[:, at], _CODES)
-        others = X[~is_code & ~np.isnan(X[:, at]), at]
-        low, high = (others.min(), others.max()) if len(others) else (-np.inf, np.inf)
-        for code in np.unique(X[is_code, at]).tolist():
-            if max(low - code, code - high) > high - low or code < 0 <= low:
-                found.setdefault(code, []).append(schema.feature_names[at])
-    for code, names in found.items():
-        yield (
-            f"{cell_text(code)} lies far outside the other values of {listing(names)}; if it means "
-            f"'no value', pass --missing={cell_text(code)}"
-        )
-
-
-def class_notes(data: TableData, where: object) -> Iterator[str]:
-    """Refuse labels with nothing to learn, and point at measurements and at leaks."""
-    (classes, codes), label = number_texts(data.labels), quote(data.schema.label)
+def check_labels(data: TableData, where: object) -> None:
+    """Refuse labels with nothing to learn, and labels that are measurements."""
+    (classes, rows), label = number_texts(data.labels), quote(data.schema.label)
     if len(classes) == 1:
         raise InputError(
             f"{where}: every label in {label} is {quote(classes[0])}, so there is nothing to "
             "learn; add rows of another class"
         )
-    numbers, sizes = [parse_number(name) for name in classes[:100]], np.bincount(codes)
-    is_numeric, usual = all(numbers), sizes.mean()
-    found = f"{label} has {count(len(classes), 'different value')} in {count(len(codes), 'row')}"
-    if usual == 1 or (is_numeric and len(classes) > 20 and usual < 2):
+    is_numeric = all(map(parse_number, classes[:100]))
+    found = f"{label} has {count(len(classes), 'different value')} in {count(len(rows), 'row')}"
+    if len(classes) == len(rows):
+        cause = "it looks continuous and there" if is_numeric else "there"
         raise InputError(
-            f"{where}: {found}, so {'it looks continuous and ' * is_numeric}there is nothing to "
-            "learn; give --label a column of classes with several rows each"
+            f"{where}: {found}, so {cause} is nothing to learn; give --label a column of classes "
+            "with several rows each"
         )
-    # Numbered classes are whole and of like sizes; measurements thin out towards their ends.
-    has_fractions = len(classes) > 5 and any(n and n.value(".") % 1 for n in numbers)
-    thins_out = len(classes) > 20 and np.mean(sizes < max(3, usual / 5)) > 0.1
-    if is_numeric and (has_fractions or thins_out):
-        yield (
-            f"{found} and looks continuous, but each value is learned as a class of its own; "
-            "sort the values into a few classes, or give --label another column"
-        )
-    first = np.unique(codes, return_index=True)[1]
-    for column, start in zip(data.schema.columns, data.schema.starts, strict=True):
-        block = data.X[:, start : start + len(column.feature_names)]
-        follows = usual >= 5 and np.array_equal(block[first][codes], block)
-        if follows and (block != block[0]).any():
-            yield (
-                f"{quote(column.name)} follows from the label in every row; unless new rows will "
-                f"have it too, leave it out with --ignore {quote(column.name)}"
+    if is_numeric and data.schema.label not in data.schema.as_is:
+        is_id = names_an_id(data.schema.label) or names_an_individual(data.schema.label)
+        if not is_id and _look_continuous(classes, np.bincount(rows)):
+            raise InputError(
+                f"{where}: {found} and looks continuous, like a measurement, but each value would "
+                "be learned as a class of its own. Sort the values into a few classes, or give "
+                f"--label another column; if they are classes, pass --as-is {label}"
             )
 
 
+def _look_continuous(classes: list[str], sizes: np.ndarray) -> bool:
+    """Numbered classes are whole and of like sizes. Measurements thin out towards their ends."""
+    numbers = [parse_number(name) for name in classes]
+    values = np.array([number.value(".") if number else np.nan for number in numbers])
+    if len(classes) > 5 and np.any(values[np.isfinite(values)] % 1):
+        return True
+    if len(classes) <= _MOST_NUMBERED_CLASSES:
+        return False
+    if np.mean(sizes < max(3, sizes.mean() / 5)) <= 0.1:
+        return False
+    # Classes numbered 1, 2, 3, ... may be uneven too, but their sizes jump from one to the next.
+    by_value = np.log(sizes[np.argsort(values)])
+    is_numbering = values.min() in (0, 1) and np.ptp(values) == len(values) - 1
+    return not (is_numbering and np.mean(np.diff(by_value) ** 2) >= by_value.var())
+
+
+def check_columns_against_label(data: TableData, where: object) -> None:
+    """Refuse a column that repeats the label: new rows will hardly have it.
+
+    Such a column has one value in each class, at least within a task, and differs between classes.
+    """
+    tasks, classes = number_texts(data.tasks)[1], number_texts(data.labels)[1]
+    if len(classes) < _FEWEST_ROWS_PER_CLASS * (classes.max() + 1):
+        return
+    strata = joint_codes(tasks, classes)
+    units = np.arange(len(tasks)) if data.people is None else number_texts(data.people)[1]
+    suspects = _constant_within(strata, data.X)
+    for column, start in zip(data.schema.columns, data.schema.starts, strict=True):
+        features = slice(start, start + len(column.feature_names))
+        if column.name in data.schema.as_is or not suspects[features].all():
+            continue
+        block = data.X[:, features]
+        rows = np.flatnonzero(~np.isnan(block[:, 0]))
+        if not len(rows):
+            continue
+        values = block[rows].argmax(axis=1) if block.shape[1] > 1 else block[rows, 0]
+        chance = _chance_to_follow(values, tasks[rows], classes[rows], units[rows])
+        if chance * len(data.schema.columns) < _BY_CHANCE:
+            name = quote(column.name)
+            raise InputError(
+                f"{where}: {name} follows from the label in every row, so a model would only read "
+                f"the label off it. Leave it out with --ignore {name}; if new rows will have it "
+                f"before their label is known, pass --as-is {name}"
+            )
+
+
+def _constant_within(strata: np.ndarray, X: np.ndarray) -> np.ndarray:
+    """Which features have at most one value in each stratum. Most drop out in the first."""
+    suspects = np.arange(X.shape[1])
+    for _, rows in positions_by(strata):
+        for part in (rows[:50], rows):
+            block = X[np.ix_(part, suspects)]
+            suspects = suspects[~(np.fmax.reduce(block) > np.fmin.reduce(block))]
+    return np.isin(np.arange(X.shape[1]), suspects)
+
+
+def _chance_to_follow(
+    values: np.ndarray, tasks: np.ndarray, classes: np.ndarray, units: np.ndarray
+) -> float:
+    """How likely values drawn at their frequencies in each task would be constant in each class.
+
+    A column that only tells the task has the chance 1. A patient's rows count once.
+    """
+    once = np.unique(joint_codes(joint_codes(tasks, classes), units), return_index=True)[1]
+    values, tasks, classes = codes(values[once]), tasks[once], classes[once]
+    pairs = joint_codes(tasks, values)
+    shares = np.bincount(pairs)[pairs] / np.bincount(tasks)[tasks]
+    # The first row of a class may have any value, and the others must match it.
+    is_same_in_all_tasks = joint_codes(classes, values).max() == codes(classes).max()
+    strata = classes if is_same_in_all_tasks else joint_codes(tasks, classes)
+    return float(np.prod(np.delete(shares, np.unique(strata, return_index=True)[1])))
+
+
 def id_notes(data: TableData, chosen: Sequence[str]) -> Iterator[str]:
-    """An id among the features, or one patient on both sides of a split, flatters a model."""
+    """An id among the features flatters a model."""
     for name, values in zip(data.feature_names, data.X.T, strict=True):
         values = values[:1000][~np.isnan(values[:1000])]
         is_long = np.sum(values >= 1e6) > 0.6 * len(values) > 3 and not (values % 1).any()
@@ -97,8 +145,3 @@ def id_notes(data: TableData, chosen: Sequence[str]) -> Iterator[str]:
                 f"{quote(name)} is a feature, but its long, distinct numbers look like ids or "
                 f"phone numbers; if so, leave it out with --ignore {quote(name)}"
             )
-    if data.schema.identifier and not data.schema.group:
-        named = [pair for pair in zip(data.tasks, data.origins.ids, strict=True) if pair[1]]
-        if len(set(named)) < len(named):
-            name = quote(data.schema.identifier)
-            yield f"values of {name} repeat; --group {name} keeps their rows on one side of a split"

@@ -1,5 +1,6 @@
 """Tells a value with line breaks from two stray quotes that swallow the rows between them."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,6 +8,8 @@ from mtml.exceptions import InputError
 from mtml_storage.tables.cells import is_number
 from mtml_storage.tables.names import matching_columns, quote
 from mtml_storage.tables.source import Batch, Source
+
+_BRACKETED = re.compile(r"\w*\(?[\[{].*[\]})]", re.DOTALL)  # a long vector, or JSON
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,15 @@ class JoinedRows:
 
 def swallows_rows(cells: list[str], separator: str) -> bool:
     """Whether a row's later lines are laid out like its first: as wide, with numbers alike."""
+    if all(_BRACKETED.fullmatch(cell.strip()) for cell in cells if "\n" in cell):
+        return False
     first, *others = (line.split(separator) for line in separator.join(cells).split("\n"))
+    if len(first) < len(cells) and (len(others) < 2 or len(others[0]) != len(first)):
+        return False  # The line break is in the middle of one row.
     width = min(len(first), len(cells))
     numbers = [at for at, cell in enumerate(first) if is_number(cell.strip())]
     rows = [line for line in others if len(line) >= max(width, 2)]
-    if not numbers or len(rows) > 2:
+    if not numbers:
         return bool(rows)
     return any(is_number(row[at].strip()) for row in rows for at in numbers if at < len(row))
 

@@ -49,7 +49,7 @@ def draw_visits(seed, sites=("north", "south", "west"), per_class=6):
             "a": (drift + classes + 0.2 * rng.normal(size=n)).round(4),
             "b": (drift - classes + 0.2 * rng.normal(size=n)).round(4),
             "noise": (1000 * rng.normal(size=n)).round(2),
-            "dx": np.array(["007", "NA", "flu"])[classes],
+            "dx": np.array(["007", "None", "flu"])[classes],
         }
     )
 

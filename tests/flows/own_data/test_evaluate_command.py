@@ -177,7 +177,8 @@ def test_groups_take_away_the_flattery_of_repeated_visits():
     rows = pd.DataFrame(rng.normal(size=(60, 3))[patient], columns=list("abc"))
     rows = rows.assign(patient=patient, site=patient // 30, dx=patient % 2)
     settings = {"task": "site", "methods": "euclidean", "folds": 3, "features": [*"abc"]}
-    assert means(rows, **settings)[0][0] > 0.95
+    assert means(rows, **settings, as_is="patient")[0][0] > 0.95
+    assert means(rows, **settings)[0][0] < 0.7
     assert means(rows, **settings, group="patient")[0][0] < 0.7
 
 

@@ -193,9 +193,10 @@ def test_a_table_model_gives_pairs_neighbours_and_numbers(mtml, table):
     same = new["item"].to_numpy() == other["item"].to_numpy()
     model.calibrate_threshold((new, other), same)
 
+    model.numeric_labels = False
     text, shares = model.predict(new), model.predict_proba(new)
     assert set(text) == set(map(str, range(7, 13)))
-    model.numeric_labels = True
+    model.numeric_labels = None
     assert accuracy_score(new["item"], model.predict(new)) > 0.9
     assert np.array_equal(model.predict(new), text.astype(int))
     assert model.classes_.tolist() == [*range(7, 13)]

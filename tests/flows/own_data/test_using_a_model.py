@@ -59,7 +59,7 @@ def test_columns_are_found_in_any_order_case_and_format(mtml, test):
 
 def test_probabilities_are_graded_and_agree_with_the_prediction(mtml):
     table = mtml("predict model.zarr test.csv --probabilities").table
-    shares = table[["probability_007", "probability_NA", "probability_flu"]]
+    shares = table[["probability_007", "probability_None", "probability_flu"]]
     np.testing.assert_allclose(shares.sum(axis=1), 1)
     assert shares.idxmax(axis=1).tolist() == ("probability_" + table["prediction"]).tolist()
     assert shares.max(axis=1).between(0.4, 0.99).any()

@@ -12,7 +12,7 @@ def frame():
             "weight": rng.normal(75, 10, 150).round(1),
             "shift": rng.normal(0, 2, 150).round(3),
             "count": rng.integers(0, 5000, 150),
-            "diagnosis": np.tile(["007", "NA", "sévère"], 50),
+            "diagnosis": np.tile(["007", "none", "sévère"], 50),
         }
     )
 

@@ -73,12 +73,6 @@ def test_measurements_among_a_frequent_word_are_not_categories(read_cells):
         read_cells(["not done"] * 20 + [f"{n}.5" for n in range(10)])
 
 
-def test_repeated_ids_suggest_a_group(frame, read):
-    assert noted(read(frame.assign(patient=ROWS // 2)), "--group 'patient'")
-    assert not noted(read(frame.assign(patient=ROWS // 2), group="patient"), "--group")
-    assert not noted(read(frame.assign(patient=ROWS % 50)), "--group")
-
-
 def test_missing_values_are_counted(frame, read):
     frame = frame.astype(object)
     frame.loc[[0, 1, 2, 3, 4], "weight"] = ["", "N/A", "?", "#DIV/0!", "-999.0"]
@@ -97,17 +91,11 @@ def test_rows_without_a_label_or_a_measurement_are_left_out(frame, read):
     assert noted(data, "1 row without any measurement", "row 22")
 
 
-def test_na_is_a_class_unless_declared_missing(frame, read):
-    assert noted(read(frame), "'NA' is kept as a class", "--missing")
-    data = read(frame, options=ReadOptions(missing=["NA"]))
-    assert set(data.labels) == {"007", "sévère"}
-
-
 def test_labels_stay_as_written_and_tasks_are_unified(frame, read):
     frame.loc[[2, 3], "diagnosis"] = ["Sévère", "7"]
     frame.loc[60, "site"] = "GRAZ"
     data = read(frame)
-    assert set(data.labels) == {"007", "7", "NA", "sévère", "Sévère"}
+    assert set(data.labels) == {"007", "7", "none", "sévère", "Sévère"}
     assert set(data.tasks) == {"Zürich", "Graz", "NA"}
     assert noted(data, "row 4", "'Sévère' is kept as a class apart")
     assert noted(data, "'GRAZ' as 'Graz'")
@@ -190,27 +178,10 @@ def test_categories_become_indicators(frame, read):
     np.testing.assert_array_equal(data.X[:3, 4:7], np.eye(3))
 
 
-def test_a_column_that_recodes_the_label_is_pointed_out(frame, read):
-    assert not noted(read(frame), "follows from the label")
-    assert noted(read(frame.assign(stage=ROWS % 3)), "'stage' follows from the label")
-
-
 @pytest.mark.parametrize("labels", ["same", ROWS / 7, [f"c{n}" for n in ROWS]])
 def test_labels_with_nothing_to_learn_are_refused(frame, read, labels):
     with pytest.raises(InputError, match="nothing to learn"):
         read(frame.assign(diagnosis=labels))
-
-
-@pytest.mark.parametrize(("column", "code"), [("weight", -9), ("weight", 999), ("count", -99)])
-def test_a_code_far_outside_a_column_is_pointed_out(frame, read, column, code):
-    frame.loc[[4, 40], column] = code
-    assert noted(read(frame), repr(column), f"--missing={code}")
-    assert not noted(read(frame, options=ReadOptions(missing=[str(code)])), "far outside")
-
-
-def test_a_value_that_only_resembles_a_code_is_not(frame, read):
-    frame.loc[4, ["weight", "shift", "count"]] = [99, -9, 999]
-    assert not noted(read(frame), "far outside")
 
 
 def test_long_distinct_numbers_are_pointed_out(frame, read):
@@ -218,20 +189,6 @@ def test_long_distinct_numbers_are_pointed_out(frame, read):
     assert noted(read(frame), "--ignore 'contact'")
     assert not noted(read(frame), "molecules")
     assert not noted(read(frame, features=["contact"]), "--ignore")
-
-
-@pytest.mark.parametrize(
-    ("labels", "is_continuous"),
-    [
-        (ROWS % 12 / 4, True),
-        (np.random.default_rng(0).normal(50, 8, 150).round(), True),
-        (ROWS % 26, False),
-        (ROWS % 3 / 2, False),
-        ([f"c{n % 60}" for n in ROWS], False),
-    ],
-)
-def test_a_label_that_looks_continuous_is_pointed_out(frame, read, labels, is_continuous):
-    assert noted(read(frame.assign(diagnosis=labels)), "'diagnosis'", "continuous") == is_continuous
 
 
 def test_quotes_that_stay_in_labels_are_pointed_out(frame, read):

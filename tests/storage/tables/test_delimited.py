@@ -110,7 +110,7 @@ def test_rows_are_numbered_as_in_an_editor(frame, write):
 
 
 def test_an_encoding_that_shows_only_late_is_noticed(write):
-    text = "site,x,diagnosis\n" + "a,1.5,p\na,2.5,q\n" * 3000 + "a,3.5,é\n"
+    text = "site,x,diagnosis\n" + "a,1.5,p\na,1.5,q\n" * 3000 + "a,3.5,é\n"
     data = read(write(text.encode("cp1252")))
     assert data.labels[-1] == "é"
     assert any("Windows-1252, which gives 'é'" in note for note in data.notes)
@@ -236,7 +236,7 @@ def test_a_header_that_was_not_asked_for_by_name_is_noted(frame, write, assert_r
 @pytest.mark.parametrize("line", ["p,{},,7", "p,{},7,", "p,{},7,,"])
 def test_without_a_header_a_column_that_starts_empty_is_kept(write, line):
     rows = [line.format(n % 7) for n in range(120)] + ["q,1,2,3" + "," * line.endswith(",,")] * 2
-    data = read_table(write("\n".join(rows)), label="1")
+    data = read_table(write("\n".join(rows)), label="1", as_is="3,4")
     assert (data.X[-1].tolist(), data.schema.numbered_columns) == ([1, 2, 3], 4)
 
 
@@ -287,7 +287,7 @@ def test_too_many_rows_are_refused_before_they_are_read(write, monkeypatch):
 
 def test_the_row_limit_is_exact(write, monkeypatch):
     monkeypatch.setattr(source, "MAX_ROWS", 1000)
-    text = "site,x,diagnosis\n" + "a,1.5,p\na,2.5,q\n" * 500
+    text = "site,x,diagnosis\n" + "a,1.5,p\na,1.5,q\n" * 500
     assert len(read(write(text)).X) == 1000
     with pytest.raises(InputError, match="limit"):
         read(write(text + "a,1.5,p\n"))

@@ -10,6 +10,7 @@ import pytest
 from mtml import InputError
 from mtml_storage.tables import ReadOptions, read_table
 from mtml_storage.tables.new_rows import RowStream, read_new_tasks
+from mtml_storage.tables.ranges import TrainingRanges
 
 ROWS = "1.5,7,p\n2.5,3,q\n3.5,9,p\n0.5,1,q\n"
 
@@ -53,10 +54,12 @@ def test_new_rows_without_a_header_may_lack_the_label_unless_that_is_unclear(wri
 def test_a_model_that_kept_single_quotes_still_matches_them(write):
     path = write("'x','y'\n1.5,'p'\n2.5,'q'\n3.5,'p'\n")
     schema = read_table(path, label="y").schema
-    assert read_new_tasks(path, schema, ReadOptions()).labels.tolist() == ["p", "q", "p"]
+    model = {"tasks": [], "classes": [], "options": ReadOptions()}
+    model["ranges"] = TrainingRanges.unknown(1)
+    assert read_new_tasks(path, schema=schema, **model).labels.tolist() == ["p", "q", "p"]
     columns = (replace(schema.columns[0], name="'x'"),)
     stored = replace(schema, label="'y'", columns=columns, single_quotes=False)
-    data = read_new_tasks(path, stored, ReadOptions())
+    data = read_new_tasks(path, schema=stored, **model)
     assert data.labels.tolist() == ["'p'", "'q'", "'p'"]
 
 
