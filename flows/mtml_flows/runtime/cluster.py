@@ -1,4 +1,4 @@
-"""A quiet Dask client: on a local cluster that stays on loopback, or on an existing scheduler."""
+"""A quiet Dask client: on a local cluster that only it can use, or on an existing scheduler."""
 
 import logging
 import multiprocessing
@@ -21,6 +21,12 @@ CONNECT_SECONDS = 15
 # Dask sets this so that glibc hands every large array back to the kernel, which slows fits down.
 TRIM_VARIABLE = "MALLOC_TRIM_THRESHOLD_"
 _ONE_THREAD = {"NUMBA_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
+_LOCAL_SETTINGS = {
+    f"distributed.nanny.pre-spawn-environ.{TRIM_VARIABLE}": None,
+    # Dask's status pages ask for no key, and show logs and tasks to any account on the machine.
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+}
 _LOGGERS = ("distributed", "distributed.client", "distributed.gc", "tornado.application", "asyncio")
 
 
@@ -84,7 +90,7 @@ def _start_local(workers: int | None) -> Iterator["Client"]:
     with (
         tempfile.TemporaryDirectory(prefix="mtml-dask-", ignore_cleanup_errors=True) as scratch,
         _main_module_hidden(),
-        dask.config.set({f"distributed.nanny.pre-spawn-environ.{TRIM_VARIABLE}": None}),
+        dask.config.set(_LOCAL_SETTINGS),
         ExitStack() as stack,
     ):
         # A half-started cluster cannot be closed. A terminal sends Ctrl-C to the workers too.
@@ -93,8 +99,9 @@ def _start_local(workers: int | None) -> Iterator["Client"]:
                 n_workers=workers or CPU_COUNT,
                 threads_per_worker=1,  # Dask itself sets one BLAS thread in each.
                 host="127.0.0.1",
+                security=True,  # Throwaway TLS keys, since every account can reach loopback.
                 dashboard_address=None,
-                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Its health pages remain.
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # It always listens.
                 memory_limit=0,  # An even share would stop one large fit that the machine can hold.
                 silence_logs=logging.CRITICAL + 1,
                 local_directory=scratch,

@@ -7,6 +7,7 @@ This is the only module that reaches into Prefect's server package.
 
 import gc
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -33,10 +34,15 @@ _LOG = "server.log"
 
 
 class EmbeddedServer:
-    """Starts at once and in the background, with a home and database that are its alone."""
+    """Starts at once and in the background, with a home and database that are its alone.
+
+    Every account on the machine can reach loopback, so it asks for a random `password`.
+    """
 
     def __init__(self) -> None:
         self.home = Path(tempfile.mkdtemp(prefix="mtml-prefect-"))
+        self.password = f"mtml:{secrets.token_hex(32)}"
+        own = {"PREFECT_HOME": str(self.home), "PREFECT_SERVER_API_AUTH_STRING": self.password}
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")}
         with (self.home / _LOG).open("wb") as log:
             self._process = subprocess.Popen(
@@ -45,7 +51,7 @@ class EmbeddedServer:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 cwd=self.home,  # Prefect reads settings from files in the current folder.
-                env={**inherited, **_SETTINGS, "PREFECT_HOME": str(self.home)},
+                env={**inherited, **_SETTINGS, **own},
                 start_new_session=True,  # It must outlast a Ctrl-C, to record it.
             )
         self._url = ""

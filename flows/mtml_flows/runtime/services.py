@@ -110,10 +110,13 @@ def _prefect(server: EmbeddedServer | None) -> Iterator[None]:
     settings = {name: value for name, value in _QUIET.items() if name not in os.environ}
     with _environment(settings | ({"PREFECT_HOME": str(server.home)} if server else {})):
         from prefect import flow  # noqa: F401  (reads the settings and sets up logging)
-        from prefect.settings import PREFECT_API_URL, temporary_settings
+        from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
-        url = server.api_url() if server else PREFECT_API_URL.value()
-        with temporary_settings({PREFECT_API_URL: url or os.environ["PREFECT_API_URL"]}):
+        if server:
+            api = {PREFECT_API_URL: server.api_url(), PREFECT_API_AUTH_STRING: server.password}
+        else:
+            api = {PREFECT_API_URL: PREFECT_API_URL.value() or os.environ["PREFECT_API_URL"]}
+        with temporary_settings(api):
             if server is None:
                 _check_server()
             yield

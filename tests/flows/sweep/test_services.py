@@ -33,6 +33,30 @@ try:
 except ValueError as error:
     sys.exit(str(error))
 """
+LOCKED = """
+import httpx
+from distributed import Client
+from mtml_flows.runtime.services import run_flow
+
+def body(client):
+    from prefect.client.orchestration import get_client
+
+    assert client.submit(abs, -1).result() == 1
+    nannies = [nanny.address for nanny in client.cluster.workers.values()]
+    addresses = [client.scheduler.address, *client.nthreads(), *nannies]
+    print("schemes:", {address.partition(":")[0] for address in addresses})
+    try:
+        Client(client.scheduler.address.replace("tls", "tcp"), timeout=3, set_as_default=False)
+    except OSError:
+        print("without keys: refused")
+    page = f"http://127.0.0.1:{client.cluster.scheduler.http_server.port}/json/identity.json"
+    print("status page:", httpx.get(page, trust_env=False).status_code)
+    with get_client(sync_client=True) as prefect:
+        print("with the password:", prefect.hello().status_code)
+        print("without:", httpx.get(f"{prefect.api_url}hello", trust_env=False).status_code)
+
+run_flow("probe", body, workers=1)
+"""
 with_affinity = pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
 
 
@@ -92,6 +116,20 @@ def test_a_prefect_server_that_wants_a_password_is_named(processes, tmp_path, wa
         script = processes.start("script.py")
         script.wait()
         assert last_words in script.log.read_text().splitlines()[1]
+
+
+@pytest.mark.slow
+def test_the_local_cluster_and_server_ask_for_keys(processes, tmp_path):
+    (tmp_path / "script.py").write_text(LOCKED)
+    script = processes.start("script.py")
+    script.wait()
+    assert script.log.read_text().splitlines() == [
+        "schemes: {'tls'}",
+        "without keys: refused",
+        "status page: 404",
+        "with the password: 200",
+        "without: 401",
+    ]
 
 
 def test_a_log_gets_few_plain_lines(capsys, monkeypatch):
