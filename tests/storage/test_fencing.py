@@ -19,7 +19,7 @@ from mtml_storage.store.staging import replace_files
 from mtml_storage.store.whole import encode_store, read_store, write_store
 
 OLD = {"old": ((), np.array(1)), "turned": ((), np.array(1))}
-NEW = {"new": ((), np.array(2)), "turned": (("row",), np.arange(2))}
+NEW = {"turned": (("row",), np.arange(2))}
 CHANGES = ("replace", "unlink", "rmdir", "mkdir", "touch")
 
 
@@ -96,8 +96,7 @@ def test_a_paused_writer_leaves_its_successors_model(tmp_path, before_each_step,
         replace(store, old)
 
     def writer(store):
-        with suppress(FileNotFoundError):
-            write_store(store, "model", NEW, {}, force=True)
+        write_store(store, "model", NEW, {}, force=True)
 
     for store, left, has_succeeded in pause_at_every_step(
         before_each_step, tmp_path / "start", writer, successor
@@ -115,6 +114,7 @@ def test_a_paused_writer_leaves_its_successors_model(tmp_path, before_each_step,
     assert set(outcomes[last:]) <= {"overtaken"} and len(outcomes) - last < 20
 
 
+@pytest.mark.slow
 def test_a_paused_writer_leaves_its_successors_rows(tmp_path, before_each_step):
     """As a run commits: both rewrite one chunk, and the writer also drops one that is needed."""
 

@@ -47,8 +47,9 @@ def replace_files(held: lease.Lease, files: Mapping[str, bytes]) -> None:
             raise
         if not (is_published or held.is_lost):
             warnings.warn(
-                f"{store} is written and mtml reads it, but not all its files could be moved into "
-                f"place ({error}). Write it again before you open it with plain Zarr.",
+                f"{store} is written and mtml reads it, but its files are not all in place, and "
+                f"earlier ones may remain ({error}). Write it again before you share it or open it "
+                "with plain Zarr.",
                 stacklevel=2,
             )
     finally:

@@ -173,20 +173,21 @@ def trial(command, outputs, mishap, rng, work, reference):
     assert code in {"KILL": (0, -9), "TERM": (0, 143, -15), "full": (0, 2)}[mishap], (code, errors)
     assert "Traceback" not in errors, errors
     assert code != 2 or "No space left" in errors.splitlines()[-1], errors
-    assert code == -9 or not drafts(work), drafts(work)
+    assert code == -9 or "not all in place" in errors or not drafts(work), drafts(work)
     assert others.items() <= files(work, but=outputs).items()
     left = []
     for name in outputs:
         try:
             now = meaning(work / name)
         except InputError as error:
-            # It was not there before. Only a run may show its first commit half done.
-            assert old[name] is None and code != 0, error
-            assert isinstance(new[name], set) or "no store" in str(error), error
+            assert old[name] is None and code != 0 and "no store" in str(error), error
             now = None
         is_growing = isinstance(now, set) and (old[name] or set()) <= now <= new[name]
         assert now == new[name] or (code != 0 and (now == old[name] or is_growing)), name
         left.append("new" if now == new[name] else "old" if now == old[name] else "partly grown")
+
+    is_one_file = len(outputs) == 1 and not isinstance(new[outputs[0]], set)
+    assert not (is_one_file and code == 2 and left == ["new"]), errors
 
     code, errors, *_ = run(command, work)
     # What has been done cannot always be done again.

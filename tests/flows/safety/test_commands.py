@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import signal
+from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -71,6 +72,14 @@ def test_two_add_task_commands_lose_no_task(mtml, monkeypatch):
     assert code == 2 and "run it again" in message
     assert mtml(f"{command} second")[0] == 0
     assert load_model("model.zarr").tasks[-2:] == ["first", "second"]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_log_fails_only_a_command_that_prints_its_result(mtml):
+    for command, code in (("export model.zarr --out shared.zarr", 0), ("show shared.zarr", 2)):
+        with suppress(OSError), Path("/dev/full").open("w") as full, redirect_stdout(full):
+            found = mtml(command)[0]
+        assert found == code
 
 
 def test_sigterm_leaves_no_draft(mtml, monkeypatch):

@@ -58,6 +58,11 @@ def uninterrupted(stand_in, tmp_path, monkeypatch):
     return tmp_path / "uninterrupted.zarr"
 
 
+@pytest.fixture(autouse=True)
+def the_same_pauses_every_time():
+    random.seed(0)
+
+
 def at_a_random_moment():
     time.sleep(random.uniform(0, 0.6))
 

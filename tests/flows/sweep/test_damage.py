@@ -3,6 +3,8 @@
 import errno
 import json
 import shutil
+from contextlib import suppress
+from itertools import count
 
 import numpy as np
 import pytest
@@ -113,6 +115,41 @@ def test_writes_may_stop_anywhere_twice_in_a_row(
         disk.left = np.inf
         assert stand_in.sweep(out, grid=GRID).kept >= committed
         assert_same_run(whole, out)
+
+
+@pytest.mark.parametrize("stride", [40, pytest.param(3, marks=pytest.mark.slow)])
+def test_a_full_disk_leaves_the_committed_cells_readable(
+    stand_in, tmp_path, monkeypatch, stored_cells, stride
+):
+    """The disk fills at any write of a new run, and stays full until the next attempt."""
+    disk = Disk(monkeypatch)
+    for room in count(0, stride):
+        out, disk.left = tmp_path / f"{room}.zarr", room
+        with suppress(OSError):
+            stand_in.sweep(out, repeats=1)
+        if disk.left > 0:
+            break
+        assert stored_cells(out) in (0, 1)  # It raises for a store that reads as damaged.
+    assert room > 50 and stored_cells(out) == 1
+
+
+def test_a_commit_that_broke_off_does_not_spoil_the_next(stand_in, whole, monkeypatch):
+    """A folder for a new chunk needs room too, when other chunks are already replaced."""
+    cell = {"dataset": "blobs", "method": "von_neumann", "status": "ok", "error": [0.1, 0.2]}
+    publish = locations.Folder.publish
+
+    def publish_half(folder, drafts):
+        publish(folder, dict(list(drafts.items())[: (len(drafts) + 1) // 2]))
+        if len(drafts) > 1:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with write_run(whole, lambda stored: stored, (), ()) as writer:
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+            patch.setattr(locations.Folder, "publish", publish_half)
+            writer.add_cells([{"key": "lost", **cell}])
+        assert read_run(whole).cells().sizes["cell"] == 12
+        writer.set_attributes(writer.attributes)
+    assert read_run(whole).cells().sizes["cell"] == 12
 
 
 def test_a_reader_keeps_its_view_while_the_run_grows(stand_in, whole):

@@ -8,11 +8,13 @@ import subprocess
 import sys
 import threading
 import time
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -26,10 +28,15 @@ from mtml_storage.store.whole import read_store, write_store
 
 s3fs = pytest.importorskip("s3fs")
 GRID = {"gamma": [1, 10, 100]}
+EXAMPLES = Path(__file__).parents[3] / "examples"
+LEARN = "--label diagnosis --task site --group patient"
+OLD = {"old": ((), np.array(1)), "array_1": (("row", "column"), np.ones((1, 1)))}
+NEW = {"array_1": (("row",), np.arange(2))}
+BUCKET_NUMBERS = count()
 
 
-def free_ports(count):
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+def free_ports(number):
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(number)]
     ports = [each.getsockname()[1] for each in sockets]
     for each in sockets:
         each.close()
@@ -74,7 +81,7 @@ def server(request, tmp_path_factory):
         with subprocess.Popen(command, stdout=log, stderr=log, cwd=folder) as process:
             try:
                 wait_until_listening(port, process)
-                yield
+                yield s3fs.S3FileSystem(use_listings_cache=False, skip_instance_cache=True)
             finally:
                 process.kill()
 
@@ -90,8 +97,8 @@ def wait_until_listening(port, process):
 
 @pytest.fixture
 def bucket(server):
-    name = f"test-{uuid.uuid4().hex}"
-    s3fs.S3FileSystem(skip_instance_cache=True).mkdir(name)
+    name = f"test-{next(BUCKET_NUMBERS)}"
+    server.mkdir(name)
     return f"s3://{name}"
 
 
@@ -160,18 +167,28 @@ def faults(bucket, monkeypatch):
             connection = http.client.HTTPConnection(upstream)
             connection.request(self.command, self.path, self.body, dict(self.headers))
             with connection.getresponse() as reply:
+                self.reply_headers = {name: reply.getheader(name) for name in self.reply_headers}
                 return reply.status, reply.read()
 
         def answer(self):
             self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.reply_headers = {"Content-Length": None, "Content-Type": None, "ETag": None}
             status, body = (faults and faults[0](self)) or self.forward()
             self.close_connection = True
             if status:
                 self.send_response(status)
-                self.send_header("Content-Length", len(body))
+                self.reply_headers["Content-Length"] = self.reply_headers["Content-Length"] or len(
+                    body
+                )
+                for name, value in self.reply_headers.items():
+                    if value is not None:
+                        self.send_header(name, value)
                 self.send_header("Connection", "close")
                 self.end_headers()
                 self.wfile.write(body)
+
+        def log_message(self, *arguments):
+            pass
 
         do_GET = do_HEAD = do_PUT = do_DELETE = answer
 
@@ -226,6 +243,7 @@ def test_a_server_without_conditional_writes_is_named(bucket, faults):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*plain Zarr")
 @pytest.mark.parametrize("writes", range(3, 18, 2))
 def test_a_replacement_that_breaks_off_leaves_one_whole_store(bucket, faults, writes):
     model, left = f"{bucket}/model.zarr", iter(range(writes))
@@ -237,12 +255,177 @@ def test_a_replacement_that_breaks_off_leaves_one_whole_store(bucket, faults, wr
         return refusal(403, "AccessDenied") if is_write and next(left, None) is None else None
 
     faults.append(break_off)
-    with pytest.raises(OSError, match="AccessDenied"):
+    try:
         write_store(model, "model", new, {}, force=True)
-    assert read_store(model, "model").arrays in ({"a": 1, "b": 1}, {"a": 2, "b": 2})
+        expected = 2
+    except OSError as error:
+        assert "AccessDenied" in str(error)
+        expected = 1
+    assert read_store(model, "model").arrays == {"a": expected, "b": expected}
     faults.clear()
     write_store(model, "model", new, {}, force=True)
     assert read_store(model, "model").arrays == {"a": 2, "b": 2}
+
+
+def overtake(model, faults, monkeypatch, is_the_moment):
+    """Hold one of a writer's requests back while its successor writes the old model again.
+
+    Return whether the writer succeeded, or None if that moment never came.
+    """
+    monkeypatch.setattr(lease, "_live_holder", lambda location, number: None)
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 1e6)
+    write_store(model, "model", OLD, {})
+    location, overtaken, one_at_a_time = locate(model), [], threading.Lock()
+
+    def files():
+        keys = [key for key in location.find() if not key.startswith(("lease", "manifest/staged"))]
+        return dict(zip(keys, location.get_many(keys), strict=True))
+
+    def pause(request):
+        with one_at_a_time:
+            if not (faults and is_the_moment(request)):
+                return
+            faults.clear()
+        write_store(model, "model", OLD, {}, force=True)
+        overtaken.append(True)
+
+    before = files()
+    faults.append(pause)
+    try:
+        write_store(model, "model", NEW, {}, force=True)
+        has_succeeded = True
+    except InputError as error:
+        assert "another" in str(error)
+        has_succeeded = False
+    faults.clear()
+    if not overtaken:
+        return None
+    assert files() == before
+    assert read_store(model, "model").arrays.keys() == OLD.keys()
+    return has_succeeded
+
+
+@pytest.mark.parametrize(
+    ("method", "key"), [("PUT", "model.zarr/array_1/zarr.json"), ("DELETE", "model.zarr/old/c")]
+)
+def test_a_late_request_changes_nothing(bucket, faults, monkeypatch, method, key):
+    def is_the_moment(request):
+        return request.command == method and request.path.endswith(key)
+
+    assert overtake(f"{bucket}/model.zarr", faults, monkeypatch, is_the_moment) is False
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_a_writer_may_be_paused_at_every_write(bucket, faults, monkeypatch):
+    outcomes = []
+    while None not in outcomes:
+        writes = count(-1)  # The first takes the lease.
+
+        def is_the_moment(request, writes=writes):
+            return request.command in ("PUT", "DELETE") and next(writes) == len(outcomes)
+
+        model = f"{bucket}/{len(outcomes)}.zarr"
+        outcomes.append(overtake(model, faults, monkeypatch, is_the_moment))
+    # Only the last two, which give the lease back, come after its last check.
+    assert len(outcomes) > 25 and not any(outcomes[:-3])
+
+
+@pytest.mark.slow
+def test_a_reply_that_is_cut_off_is_one_line(bucket, faults, capsys):
+    def cut_off(request):
+        status, body = request.forward()
+        return status, body[: len(body) // 2] if status == 200 else body
+
+    write_store(f"{bucket}/model.zarr", "model", OLD, {})
+    faults.append(lambda request: cut_off(request) if "zarr.json" in request.path else None)
+    assert main(["verify", f"{bucket}/model.zarr"]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "cannot read" in line and "payload is not completed" in line
+
+
+def test_an_endpoint_without_a_scheme_is_one_line(bucket, monkeypatch, capsys):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", os.environ["AWS_ENDPOINT_URL"].removeprefix("http://"))
+    assert main(["show", f"{bucket}/model.zarr"]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "Invalid endpoint" in line and "begins with http://" in line
+
+
+def test_a_stores_files_are_fetched_together_and_once(bucket, faults):
+    write_store(f"{bucket}/model.zarr", "model", {name: ((), np.array(1)) for name in "abc"}, {})
+    together, chunks = threading.Barrier(3, timeout=120), []
+
+    def wait_for_the_others(request):
+        if request.path.endswith("/c"):
+            chunks.append(request.command)
+            together.wait()
+
+    faults.append(wait_for_the_others)
+    assert read_store(f"{bucket}/model.zarr", "model").arrays == {"a": 1, "b": 1, "c": 1}
+    assert chunks == ["GET"] * 3
+
+
+@pytest.fixture
+def mtml(server, bucket, tmp_path, monkeypatch, capsys):
+    """Runs a command in an empty folder. `@` stands for the bucket, which has the examples."""
+    for name in ("clinics.csv", "new_patients.csv", "new_site.csv"):
+        server.put_file(str(EXAMPLES / name), f"{bucket}/{name}")
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, code=0):
+        found = main(command.replace("@", bucket).split())
+        printed = capsys.readouterr()
+        assert found == code, printed.err
+        return printed.out + printed.err
+
+    return run
+
+
+def test_a_job_needs_nothing_but_s3(mtml, server, bucket):
+    mtml(f"fit @/clinics.csv {LEARN} --method euclidean --out @/model.zarr")
+    assert f"{bucket}/model.zip" in mtml("pack @/model.zarr --out @/model.zip")
+    predict = "predict @/model.zip @/new_patients.csv"
+    mtml(f"{predict} --out @/p.csv")
+    assert mtml(predict).startswith(server.cat_file(f"{bucket}/p.csv").decode())
+    assert "--force" in mtml(f"{predict} --out @/p.csv", code=2)
+    assert "replace the input" in mtml(f"{predict} --out @/new_patients.csv --force", code=2)
+    mtml("transform @/model.zip @/new_patients.csv --out @/p.csv --force")
+    assert server.cat_file(f"{bucket}/p.csv").count(b"\n") == 25
+    assert f"{bucket}/absent.csv does not exist" in mtml("predict @/model.zip @/absent.csv", code=2)
+    assert f"{bucket}/clinics.csv" in mtml("fit @/clinics.csv --label y --out @/m.zarr", code=2)
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.slow
+def test_folders_experiments_and_reports_on_s3(mtml, server, bucket):
+    rng = np.random.default_rng(0)
+    for site in "ab":
+        table = pd.DataFrame({"x": rng.normal(size=40), "y": ["p", "q"] * 20})
+        server.pipe_file(f"{bucket}/sites/{site}.csv", table.to_csv(index=False).encode())
+    data = f'data = {{ table = "{bucket}/sites", label = "y" }}'
+    Path("study.toml").write_text(f'methods = ["euclidean"]\nratios = [0.5]\nrepeats = 1\n{data}')
+    mtml("sweep study.toml --workers 0 --out @/run.zarr")
+    assert open_run(f"{bucket}/run.zarr").task.values.tolist() == ["a", "b"]
+    mtml("verify @/run.zarr --refit 1")
+    assert f"{bucket}/run.html" in mtml("report @/run.zarr --out @/run.html --export @/tables")
+    assert server.info(f"{bucket}/run.html")["ContentType"] == "text/html"
+    assert server.glob(f"{bucket}/tables/*.csv")
+    mtml("evaluate @/sites --label y --methods euclidean --repeats 1 --report @/page.html")
+    assert server.cat_file(f"{bucket}/page.html").rstrip().endswith(b"</html>")
+    assert [path.name for path in Path().iterdir()] == ["study.toml"]
+    mtml("report @/run.zarr")
+    assert Path("run.html").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.slow
+def test_add_task_on_s3_prints_no_traceback(mtml, bucket):
+    mtml(f"fit @/clinics.csv {LEARN} --method von_neumann --gamma 1 --gamma0 1 --out @/m.zarr")
+    command = f"add-task {bucket}/m.zarr {bucket}/new_site.csv --out {bucket}/m.zarr --force"
+    done = subprocess.run(
+        [sys.executable, "-m", "mtml_flows", *command.split()], capture_output=True, text=True
+    )
+    assert done.returncode == 0
+    assert all(line.startswith("note: ") for line in done.stderr.splitlines()), done.stderr
 
 
 def test_a_wrong_bucket_or_endpoint_is_one_line(stand_in, bucket, monkeypatch, capsys):
