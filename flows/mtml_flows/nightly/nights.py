@@ -7,18 +7,24 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
+import pandas as pd
 
 from mtml.exceptions import InputError
-from mtml_flows.report.results import read_results
+from mtml.experiments.protocol import SHARE
+from mtml_flows.report.formats import share
 from mtml_flows.sweep.changes import Conditions
 from mtml_flows.sweep.compare import cell_work
 from mtml_flows.sweep.plan import Schedule
 from mtml_storage.runs.reader import Run, read_run
+from mtml_storage.runs.schema import OK
 from mtml_storage.store import lease
 from mtml_storage.store.locations import Target, locate
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_COLUMNS = (
+    *("key", "status", "dataset", "method", "ratio"),
+    *("error", "cpu_seconds", "reference_seconds", "machine"),
+)
 _NIGHTS_AT_ONCE = 4  # On S3, one night's requests are answered while another is summarised.
 
 
@@ -31,7 +37,7 @@ class Series(NamedTuple):
 
 
 class Point(NamedTuple):
-    """`work` is a cell's mean CPU time, in units of the fixed work."""
+    """Means over the cells of every setting. `work` is CPU time in units of the fixed work."""
 
     error: float
     work: float
@@ -90,30 +96,33 @@ def _read_night(name: str, store: Target) -> Night:
     if lease.current_writer(location):
         raise InputError("unfinished: it is still being written")
     run = read_run(location)
-    all_results, failed = read_results(run)
-    finished = {key for results in all_results for key in results.cells["key"]}
-    _check_finished(run, finished | set(failed["key"]))
-    if not all_results:
+    # The summary of a report takes ten times as long, which is too much for a year of nights.
+    columns = run.columns(*(name for name in _COLUMNS if name in run.column_names))
+    error = pd.DataFrame(columns.pop("error")).mean(axis=1)
+    cells = pd.DataFrame(columns)
+    _check_finished(run, set(cells["key"]))
+    cells = cells.assign(error=error, work=cell_work(cells), failed=cells["status"] != OK)
+    if cells["failed"].all():
         raise InputError("no cell has a result")
-    # A mean over fewer splits would look like a step.
-    spoiled = set(failed[["dataset", "method", "ratio"]].itertuples(index=False, name=None))
-    points, references = {}, list[float]()
-    for results in all_results:
-        cells = results.cells.assign(work=cell_work(results.cells))
-        references += list(cells.get("reference_seconds", ()))
-        for (method, ratio), work in (
-            cells.groupby(["method", "ratio"], sort=False)["work"].mean().items()
-        ):
-            if (results.dataset, method, ratio) not in spoiled:
-                series = Series(results.dataset, method, results.training(ratio))
-                points[series] = Point(results.scores(method, ratio, "error").mean(), work)
+    means = cells.groupby(["dataset", "method", "ratio"])[["error", "work", "failed"]].mean()
+    place = {method: at for at, method in enumerate(run.methods)}
+    points = {}
+    for row in sorted(means.reset_index().itertuples(), key=lambda row: place[row.method]):
+        if not row.failed:  # A mean over fewer splits would look like a step.
+            series = Series(row.dataset, row.method, _size(run, row.ratio))
+            points[series] = Point(row.error, row.work)
     return Night(
         name=name.removesuffix(".zip").removesuffix(".zarr"),
-        conditions=Conditions.of(run),
+        conditions=Conditions.of(run, columns),
         points=points,
-        reference_seconds=float(np.median(references)) if references else np.nan,
-        failed=list(failed["method"].unique()),
+        reference_seconds=cells.reindex(columns=["reference_seconds"]).median().item(),
+        failed=sorted(set(cells["method"][cells["failed"]])),
     )
+
+
+def _size(run: Run, ratio: float) -> str:
+    unit = run.config["protocol"].get("unit", SHARE)
+    return f"{share(ratio)} training" if unit == SHARE else f"{unit.replace('_', ' ')}: {ratio:g}"
 
 
 def _check_finished(run: Run, settled: set[str]) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mtml_flows.sweep.record import differences
 from mtml_storage.runs.reader import Run
 from mtml_storage.runs.schema import OK
@@ -19,10 +21,11 @@ class Conditions:
     machines: list[str]
 
     @classmethod
-    def of(cls, run: Run) -> "Conditions":
+    def of(cls, run: Run, cells: Mapping[str, np.ndarray] | None = None) -> "Conditions":
+        """`cells` are the columns `machine` and `status`, if they have been read already."""
         if "machine" not in run.column_names:
             return cls(run.attributes, [])
-        cells = run.columns("machine", "status")
+        cells = cells or run.columns("machine", "status")
         return cls(run.attributes, sorted(set(cells["machine"][cells["status"] == OK]) - {""}))
 
     @property
