@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The slow tests of S3 need SeaweedFS. Without micromamba to install it, they look on the PATH.
 SEAWEEDFS := $(if $(shell command -v micromamba),.venv/seaweedfs/bin/weed)
 
-.PHONY: demo install test test-slow lint
+.PHONY: docs demo install test test-slow lint
 
 demo: install
 	$(BIN)/mtml demo
@@ -20,6 +20,11 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Any warning, such as a link that leads nowhere, fails the build.
+docs: .venv/installed-dev
+	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet docs docs/_build
+	@echo "The manual is at docs/_build/index.html"
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mtml needs Python 3.11 or later: make PYTHON=python3.12")'

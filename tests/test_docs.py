@@ -2,13 +2,24 @@
 
 import doctest
 import re
+import shlex
+import subprocess
+import sys
 from importlib import import_module
 from pathlib import Path
 
 import pytest
+from generated import filled
+
+from mtml_flows.cli import main
+from mtml_flows.cli.commands import COMMANDS, JOBS, command_parser
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("docs/reference/*.md")),
+]
 WITH_EXAMPLES = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts)
     for path in sorted(ROOT.glob("mtml/**/*.py"))
@@ -17,7 +28,7 @@ WITH_EXAMPLES = [
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", filled(page.read_text(encoding="utf-8")), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
@@ -47,3 +58,36 @@ def test_links(page):
         target = page.parent / path if path else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_commands_help_describes_every_argument_and_its_example_parses(name):
+    parser, example = command_parser(name), COMMANDS[name].example
+    assert example in parser.format_help()
+    assert [action.dest for action in parser._actions if not action.help] == []
+    assert shlex.split(example)[:2] == ["mtml", name]
+    parser.parse_args(shlex.split(example)[2:])
+
+
+def test_the_overview_groups_the_commands_by_job(capsys):
+    with pytest.raises(SystemExit):
+        main(["--help"])
+    groups = [group.splitlines() for group in capsys.readouterr().out.split("\n\n")]
+    shown = {title: [line.split()[0] for line in lines] for title, *lines in groups}
+    assert all(shown[f"{job}:"] == list(members) for job, members in JOBS.items())
+
+
+def test_a_missing_input_is_reported_before_any_heavy_library_loads(tmp_path):
+    examples = [shlex.split(command.example)[1:] for command in COMMANDS.values()]
+    examples = [words for words in examples if words[0] not in ("demo", "benchmark")]
+    code = f"""
+import sys
+from mtml_flows.cli import main
+print({{main(words) for words in {examples!r}}})
+print([name for name in ("sklearn", "pandas", "zarr", "dask", "prefect") if name in sys.modules])
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stdout.splitlines() == ["{2}", "[]"], done.stderr
+    assert len(re.findall("does not exist|no store at", done.stderr)) == len(examples)

@@ -83,7 +83,17 @@ class _Section(BaseModel):
 
 
 class Data(_Section):
-    """Named data sets, or a table with the options of `mtml fit`."""
+    """The data: either named public data sets, or a table with the options of `mtml fit`.
+
+    Attributes
+    ----------
+    names : str or list of str
+        The public data sets to use. For one, the key may be spelled `name`.
+    dir : path
+        A folder with a copy of those data sets, so that nothing is downloaded.
+    table : path or list of paths
+        Your own table, or one table for each task. The results call this data set "table".
+    """
 
     model_config = ConfigDict(coerce_numbers_to_str=True)  # as in label = 14, missing = [-9]
     names: Words = []
@@ -121,7 +131,19 @@ class Data(_Section):
 
 
 class Distribution(_Section):
-    """Uniform between `low` and `high`, or in their logarithms, or over `choices`."""
+    """The values that one parameter may take, as in `gamma = { low = 1, high = 1e5, log = true }`.
+
+    Attributes
+    ----------
+    low, high : float
+        The ends of the range.
+    log : bool
+        Whether the values are spread evenly in their logarithm.
+    integer : bool
+        Whether the values are whole numbers.
+    choices : list
+        The values themselves, in place of a range.
+    """
 
     low: float | None = None
     high: float | None = None
@@ -171,13 +193,29 @@ class _Varied(BaseModel):
 
 
 class Random(_Varied):
-    """The number of random `draws`, and what they are drawn from."""
+    """Random settings, which are crossed with the grid. Every other key names a parameter.
+
+    Attributes
+    ----------
+    draws : int
+        The number of settings to draw. They are the same for every method and data set.
+    """
 
     draws: Count
 
 
 class Optimize(_Varied):
-    """An adaptive search, with a budget for each method, data set and size."""
+    """An adaptive search for the best setting. Every other key names a parameter.
+
+    Attributes
+    ----------
+    fits : int
+        The number of fits to spend on each method, data set and training size.
+    seconds : float
+        A budget in seconds of fitting, in place of `fits`.
+    generation : int
+        The number of fits that are planned together. By default it grows as the search goes on.
+    """
 
     fits: Count | None = None
     seconds: Seconds | None = None
@@ -202,14 +240,36 @@ class Optimize(_Varied):
 
 
 class Limits(_Section):
-    """What one cell may take before it is stopped and recorded as failed."""
+    """What one cell may take before it is stopped and recorded as failed.
+
+    Attributes
+    ----------
+    seconds : float
+        The longest that a cell may run. This includes its tuning, but not compilation.
+    memory : str or int
+        The most memory that a cell's process may hold, as in "4GB". The libraries take about 0.3 GB
+        of it. By default it is a Dask worker's memory, divided by its threads.
+    """
 
     seconds: Seconds | None = None
     memory: Annotated[ByteSize, Field(gt=0)] | None = None
 
 
 class Sizes(_Section):
-    """How many rows to train on, in one of three units."""
+    """How many rows to train on, in one of three units.
+
+    Attributes
+    ----------
+    ratios : list of float
+        The training sizes, as shares of the rows.
+    rows_per_class : list of int
+        The training sizes as rows of each class in each task, in place of `ratios`. A class that
+        cannot spare so many gives fewer.
+    rows_per_task : list of int
+        The training sizes as rows of each task, in place of `ratios`. Each task gets two rows of
+        every class, and the rest are drawn in proportion to its class sizes. Rows that are given as
+        a number come from half of the groups, if those have enough.
+    """
 
     ratios: Ratios = []
     rows_per_task: Rows = []
@@ -225,7 +285,17 @@ class Sizes(_Section):
 
 
 class DatasetKeys(Sizes):
-    """What one data set has in place of the experiment's sizes and protocol."""
+    """The settings in which the data set NAME differs from the rest of the experiment.
+
+    Attributes
+    ----------
+    scoring : str
+        In place of the same key under `[protocol]`.
+    standardize, center_tasks, normalize : bool
+        In place of the same key under `[protocol]`.
+    pca : int or float
+        In place of the same key under `[protocol]`.
+    """
 
     scoring: str | None = None
     standardize: bool | None = None
@@ -244,9 +314,49 @@ class _File(NamedTuple):
 
 
 class Experiment(Sizes):
-    """Data sets, crossed with methods, their parameters, training sizes and repeats.
+    """An experiment crosses data with methods, their parameters, training sizes and repeats.
 
-    The arguments are the keys of an experiment's TOML file. A mistake raises `InputError`.
+    Its arguments are the keys of an experiment file. `methods` and `estimators` may also hold
+    estimators or their classes. A mistake raises `InputError`.
+
+    Parameters
+    ----------
+    name : str
+        The title in reports. That of a file is by default the file's name.
+    data : section
+        The rows to learn from.
+    methods : list of str
+        The built-in methods to compare, by name. Everything under `estimators` runs too.
+    estimators : sections
+        Your own estimators, each under its name.
+    partly_scored : list of str
+        Methods that may run although they cannot give every score, for lack of probabilities.
+    repeats : int
+        The number of random splits at each training size. They are the same for every method. With
+        `folds` or `leave_out`, the default tests each fold or task once.
+    protocol : section
+        How the rows are split, prepared and scored, and how methods are tuned.
+    by_dataset : sections
+        Settings that apply to one data set only.
+    parameters : section
+        Fixed values of parameters. Each goes to every method that has a parameter of that name.
+    method_parameters : sections
+        Fixed values for one method, as in `method_parameters.frobenius.gamma = 1000`. They take the
+        place of any other value.
+    grid : section
+        A list of values for each parameter. Every combination is fitted.
+    random : section
+        Parameters to draw at random.
+    optimize : section
+        Parameters to search for adaptively.
+    warm_start : bool
+        Whether fits that differ only in `gamma` and `gamma0` start from each other.
+    checkpoint_seconds : float
+        How often a running fit is saved.
+    limits : section
+        The time and memory that one cell may take.
+    code_dir : path
+        The folder of the modules that `estimators` names. By default it is the file's own folder.
     """
 
     name: str = "sweep"
@@ -393,11 +503,19 @@ _KEYS: dict[str, Iterable[str]] = {
 
 
 def load_experiment(path: str | os.PathLike[str], data_dir: str | None = None) -> Experiment:
-    """Read an experiment's TOML file, and import any estimators that it names.
+    """Read an experiment file, and import any estimators that it names.
 
-    Paths in it are relative to the file.
+    Parameters
+    ----------
+    path : str or Path
+        The TOML file. Paths in it are relative to it.
+    data_dir : str, optional
+        A folder with a copy of the public data sets, in place of the file's ``data.dir``.
 
-    `data_dir` takes the place of the file's `data.dir`.
+    Returns
+    -------
+    Experiment
+        The checked experiment, for `run_experiment`.
     """
     from mtml_storage.tables.source import path_text
 

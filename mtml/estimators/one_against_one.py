@@ -40,7 +40,10 @@ class OneAgainstOne(ClassifierMixin, Estimator):
             return scores[:, 0]
         first, second = np.eye(len(self.classes_))[np.array(self._pairs()).T]
         sums = scores @ (second - first)
-        return (scores > 0) @ second + (scores <= 0) @ first + sums / (3 * (1 + abs(sums)))
+        second_wins = np.where(scores > 0, 1.0, 0.0)
+        votes = second_wins @ second + (1 - second_wins) @ first
+        # The last term lies between -1/3 and 1/3, so it only breaks ties.
+        return votes + sums / (3 * (1 + abs(sums)))
 
     def predict(self, X: Any) -> Array:
         """Predict the class with most votes. A tie goes to the larger sum of scores.
@@ -56,9 +59,8 @@ class OneAgainstOne(ClassifierMixin, Estimator):
             The predicted classes.
         """
         scores = self.decision_function(X)
-        return self.classes_[
-            (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
-        ]
+        winners = np.where(scores > 0, 1, 0) if scores.ndim == 1 else scores.argmax(axis=1)
+        return self.classes_[winners]
 
     def _read_training(self, X: Any, y: Any) -> tuple[Array, Array]:
         """Check everything; return the rows, and their labels as indices into `classes_`."""

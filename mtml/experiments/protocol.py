@@ -15,7 +15,7 @@ USUAL_SET_ASIDE, MOST_SET_ASIDE = 0.25, 0.5
 
 @dataclass(frozen=True)
 class Protocol:
-    """Everything but the data, the method and its parameters that decides a result.
+    """How the rows are split, prepared and scored, and how methods are tuned.
 
     Attributes
     ----------
@@ -53,11 +53,19 @@ class Protocol:
         What tuning maximises, averaged over tasks. The default is accuracy, or with "fit" the
         method's own.
     scores : sequence of str
-        Further scores of the test rows, by their names in `mtml.selection.scores`.
+        The names of further scores to store.
     keep_predictions : bool
-        Keep each test row's label, prediction and probabilities.
-    standardize, center_tasks, normalize, pca
-        Preprocessing, fitted on training rows alone. `pca` is a count or a share of the variance.
+        Store each test row's label, prediction and probabilities, so that a new score needs no
+        refit. The limit is 20,000,000 rows times classes.
+    normalize : bool
+        Scale each row to length 1.
+    center_tasks : bool
+        Subtract each task's mean. Like all preprocessing, it is learned from training rows alone.
+    standardize : bool
+        Give each column mean 0 and standard deviation 1. In a file that names a `table`, the
+        default is true.
+    pca : int or float, optional
+        Keep this many principal components, or as many as hold this share of the variance.
     """
 
     seed: int = 0

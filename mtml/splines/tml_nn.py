@@ -41,7 +41,22 @@ class _FeatureLMNN(MappedNeighbors):
     warm_start: bool
 
     def add_task(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Learn the metrics of new tasks on the same features, from the common metric."""
+        """Learn the metrics of new tasks, on the same features and beside the common metric.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns)
+            The rows of one or more new tasks, with their task column.
+        y : array-like of shape (n_rows,)
+            Each row's class.
+        groups : array-like of shape (n_rows,), optional
+            Rows with the same value, such as one patient's, are held out together.
+
+        Returns
+        -------
+        self
+            The model, with the new tasks.
+        """
         model = self._model()
         rows, tasks = self._read(X, reset=False)
         if not hasattr(model, "add_task") or self.task_column is None:
@@ -73,41 +88,44 @@ class _FeatureLMNN(MappedNeighbors):
 
 @with_parameters
 class TMLNN(_FeatureLMNN):
-    """Nearest neighbours after a learned thin-plate spline ``f(x) = L x + Psi g(x)``.
+    """Classify by nearest neighbours after a learned thin-plate spline.
 
-    By default f minimises the LMNN loss near a prior: `MultiTaskLMNN` on the features of
-    `ThinPlateSpline`, to a proven gap. With a task column, each task has its own spline on the
+    The spline is ``f(x) = L x + Psi g(x)``, as in Shi and Liu's TML-NN. By default it minimises the
+    LMNN loss near a prior: this is `MultiTaskLMNN` on the features of `ThinPlateSpline`, and the
+    fit proves how near the optimum it is. With a task column, each task has its own spline on the
     same anchors.
 
     Parameters
     ----------
     loss : {"lmnn", "printed"}, default="lmnn"
-        "printed" is TML-NN as Shi and Liu state it: minimise the squared distances within classes
-        plus ``bend_penalty * |Psi|_F^2``, while those between classes sum to at least 1. Its
-        exact optimum maps all rows onto a line, and often loses to Euclidean distance.
-    n_anchors : int, float or None, default=None
-        As in `ThinPlateSpline`.
+        "printed" is the loss as the paper states it: minimise the squared distances within classes
+        plus ``bend_penalty * |Psi|_F^2``, while those between classes sum to at least 1. Its exact
+        optimum maps all rows onto a line, and often loses to Euclidean distance.
+    n_anchors
     bend_penalty : float, default=2.0
-        The paper's lambda. With "lmnn" it sets the prior, in which x has `bend_penalty` times the
-        variance of the spline features.
-    gamma, gamma0 : float, default=100.0 and 2.0
-        As in `MultiTaskLMNN`, but independent of the units of X. Raise both to stay nearer the
-        prior.
-    n_neighbors, mu, task_column, tol, max_iter, warm_start
-        As in `MultiTaskLMNN`.
-    n_votes, pooled, unknown_task, n_components
-        Likewise.
+        The price of bending, the paper's lambda. With the loss "lmnn" it sets the prior, in which x
+        has `bend_penalty` times the variance of the spline features.
+    gamma : float, default=100.0
+        How strongly each task's metric is tied to the common one. It does not depend on the unit of
+        X.
+    gamma0 : float, default=2.0
+        How strongly the common metric is tied to the prior. It does not depend on the unit of X.
+    task_column, n_neighbors, mu, tol, max_iter, n_votes, pooled, unknown_task
+    n_components, warm_start
     random_state : int, RandomState or None, default=0
         Seeds the choice of anchors.
 
     Attributes
     ----------
     features_ : ThinPlateSpline
-    model_ : MultiTaskLMNN
-        With "lmnn": fitted on the features divided by `unit_`.
+        The fitted spline features.
     direction_ : ndarray
-        With "printed": f is the features times this vector.
-    objective_, lower_bound_, duality_gap_ : float
+        With the loss "printed", f is the product of the features and this vector.
+    model_ : MultiTaskLMNN
+        The linear model, fitted on the new features divided by `unit_`.
+    unit_ : float
+        The typical distance to a target neighbour, among the new features.
+    classes_, tasks_, objective_, lower_bound_, duality_gap_, n_iter_
 
     Examples
     --------
@@ -135,7 +153,20 @@ class TMLNN(_FeatureLMNN):
     random_state: Any = 0
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Choose the anchors, and learn the spline."""
+        """Choose the anchors, and learn the spline.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns)
+            The rows, with their task column if the model has one.
+        y : array-like of shape (n_rows,)
+            Each row's class.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         rows, labels, tasks = self._read_training(X, y)
         spline = ThinPlateSpline(n_anchors=self.n_anchors, random_state=self.random_state)
         if self.loss == "printed":
@@ -156,7 +187,8 @@ class TMLNN(_FeatureLMNN):
         require_classes(self, classes, rows)
         self.features_ = spline.fit(rows)
         features = spline._apply(rows)
-        penalties = self.bend_penalty * (np.arange(features.shape[1]) >= rows.shape[1])
+        penalties = np.zeros(features.shape[1])
+        penalties[rows.shape[1] :] = self.bend_penalty  # The linear part is free.
         self.direction_, least = least_ratio(features, classes, penalties)
         self.certificate_ = Certificate(least, least, 0.0, 1)
         self._fit_model(EuclideanNeighbors(), rows, labels, tasks)
@@ -169,27 +201,34 @@ class TMLNN(_FeatureLMNN):
 
 @with_parameters
 class KernelLMNN(_FeatureLMNN):
-    """`MultiTaskLMNN` on the principal components of a Gaussian kernel.
+    """Fit `MultiTaskLMNN` on the principal components of a Gaussian kernel.
+
+    The learned distance is nonlinear in X. The fit proves how near the optimum it is.
 
     Parameters
     ----------
-    n_kernel_components, width
-        `n_components` and `width` of `KernelFeatures`.
-    gamma, gamma0 : float, default=100.0 and 2.0
-        As in `TMLNN`.
-    n_neighbors, mu, task_column, tol, max_iter, warm_start
-        As in `MultiTaskLMNN`.
-    n_votes, pooled, unknown_task, n_components
-        Likewise.
+    n_kernel_components : int or None, default=None
+        The most kernel components. None is 30% of the rows, kept between 30 and 200.
+    width
+    gamma : float, default=100.0
+        How strongly each task's metric is tied to the common one. It does not depend on the unit of
+        X.
+    gamma0 : float, default=2.0
+        How strongly the common metric is tied to the prior. It does not depend on the unit of X.
+    task_column, n_neighbors, mu, tol, max_iter, n_votes, pooled, unknown_task
+    n_components, warm_start
     random_state : int, RandomState or None, default=0
-        As in `KernelFeatures`.
+        Seeds the choice of anchors.
 
     Attributes
     ----------
     features_ : KernelFeatures
+        The fitted kernel features.
     model_ : MultiTaskLMNN
-        Fitted on the features divided by `unit_`.
-    objective_, lower_bound_, duality_gap_ : float
+        The linear model, fitted on the new features divided by `unit_`.
+    unit_ : float
+        The typical distance to a target neighbour, among the new features.
+    classes_, tasks_, objective_, lower_bound_, duality_gap_, n_iter_
 
     Examples
     --------
@@ -216,7 +255,20 @@ class KernelLMNN(_FeatureLMNN):
     random_state: Any = 0
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Find the kernel's components, and learn the metrics on them."""
+        """Find the kernel's components, and learn the metrics on them.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns)
+            The rows, with their task column if the model has one.
+        y : array-like of shape (n_rows,)
+            Each row's class.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         rows, labels, tasks = self._read_training(X, y)
         self.features_ = KernelFeatures(
             n_components=self.n_kernel_components, width=self.width, random_state=self.random_state

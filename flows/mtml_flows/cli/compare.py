@@ -7,7 +7,7 @@ from mtml_flows.cli.options import EXIT_FAILED
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("baseline", metavar="FIRST.zarr", help="the run to compare with")
-    parser.add_argument("run", metavar="SECOND.zarr")
+    parser.add_argument("run", metavar="SECOND.zarr", help="the run to judge")
     parser.add_argument(
         "--tolerance",
         type=float,

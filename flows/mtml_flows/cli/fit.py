@@ -10,12 +10,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from mtml.exceptions import InputError
-from mtml.experiments.methods import Method, get_method, method_names
 from mtml.selection import check_goal, is_search_score
 from mtml_flows.cli import table_options
 from mtml_flows.cli.options import add_cluster_options
 
 if TYPE_CHECKING:
+    from mtml.experiments.method import Method
     from mtml.experiments.tuning import Recipe
 
 DIVERGENCES = ("von_neumann", "frobenius")
@@ -32,19 +32,28 @@ _PARAMETER_FLAGS = {
 _SOLVER_SETTINGS = {"tol", "max_iter", "warm_start", "verbose", "n_jobs", "random_state"}
 
 
+class _MethodNames:
+    """Lists the methods only when the help is shown, since their libraries take seconds to load."""
+
+    def __str__(self) -> str:
+        from mtml.experiments.methods import method_names
+
+        return ", ".join(name for name in method_names() if not name.endswith("_pooled"))
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     table_options.add_tables(parser)
     parser.add_argument("--out", required=True, metavar="MODEL.zarr", help="the model store")
     table_options.add_force(parser)
     table_options.add_learning_options(parser)
     group = parser.add_argument_group("model")
-    names = ", ".join(name for name in method_names() if not name.endswith("_pooled"))
-    group.add_argument(
+    method = group.add_argument(
         "--method",
         metavar="NAME",
         help="default: auto, or search with a --goal, or von_neumann with a flag such as --gamma. "
-        f"One of {names}",
+        "One of %(names)s",
     )
+    vars(method)["names"] = _MethodNames()
     group.add_argument(
         "--divergence",
         type=lambda name: name.lower().replace("-", "_"),
@@ -134,7 +143,9 @@ def _recipe(args: argparse.Namespace) -> "Recipe":
     return Recipe(method, params, args.scoring, args.seed, args.unseen_classes)
 
 
-def _method(args: argparse.Namespace, params: dict[str, Any]) -> Method:
+def _method(args: argparse.Namespace, params: dict[str, Any]) -> "Method":
+    from mtml.experiments.methods import get_method, method_names
+
     method = get_method(args.method or args.divergence or _implied_method(args, params))
     if args.divergence and method.fit_key != args.divergence:
         raise InputError(f"--divergence {args.divergence} and --method {args.method}: give one")
@@ -147,6 +158,8 @@ def _method(args: argparse.Namespace, params: dict[str, Any]) -> Method:
 
 def _implied_method(args: argparse.Namespace, params: dict[str, Any]) -> str:
     """The usual method, unless a setting that only the paper's model has asks for that model."""
+    from mtml.experiments.methods import get_method
+
     usual = "search" if args.goal or is_search_score(args.scoring) else "auto"
     lacking = [name for name in params if name not in get_method(usual).parameter_names()]
     asking = [_as_flag(name) for name in lacking if name not in _SOLVER_SETTINGS]

@@ -11,6 +11,7 @@ from mtml.data.frames import as_frame
 from mtml.exceptions import InputError
 from mtml_storage.options import ReadOptions
 from mtml_storage.store.access import remember_input
+from mtml_storage.store.addresses import require_local
 from mtml_storage.store.downloads import local_path
 from mtml_storage.tables import (
     arff_libsvm,
@@ -28,7 +29,7 @@ from mtml_storage.tables import (
 from mtml_storage.tables.folders import list_files, task_names
 from mtml_storage.tables.header import header_matches
 from mtml_storage.tables.layout import HEAD_ROWS
-from mtml_storage.tables.names import listing, suggestion
+from mtml_storage.tables.names import listing
 from mtml_storage.tables.signatures import START_BYTES, Format, conversion_advice, find_format
 from mtml_storage.tables.source import Source, path_text, refusing
 from mtml_storage.tables.text import read_lines, take_lines, unpacked
@@ -129,9 +130,7 @@ def _open_paths(
 def open_file(source: Source) -> list[Source]:
     """The tables of one file: one, unless several sheets are asked for."""
     path = source.path
-    if not path.exists():
-        beside = [file.name for file in path.parent.glob("*")]
-        raise InputError(f"{source} does not exist{suggestion(path.name, beside)}")
+    require_local(path)
     if not path.is_file():
         raise InputError(f"{source} is a pipe, a device or a folder; save the table to a file")
     remember_input(path)

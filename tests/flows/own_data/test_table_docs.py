@@ -1,11 +1,9 @@
 """The pages on users' tables, and the examples, say only what runs."""
 
-import argparse
 import re
 import runpy
 import shlex
 import shutil
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -47,13 +45,3 @@ def test_the_tutorial_and_the_python_examples_run(mtml, more):
 def test_an_example_script_runs(mtml, capsys, script):
     runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
     assert capsys.readouterr().out or list(Path().iterdir())
-
-
-@pytest.mark.parametrize("name", ["evaluate", "fit", "predict", "transform", "add_task", "export"])
-def test_every_flag_is_documented(name):
-    parser = argparse.ArgumentParser(add_help=False)
-    import_module(f"mtml_flows.cli.{name}").add_arguments(parser)
-    flags = {flag for action in parser._actions for flag in action.option_strings}
-    pages = ("commands", "tables", "search")
-    page = "".join((ROOT / f"docs/{name}.md").read_text("utf-8") for name in pages)
-    assert flags <= set(re.findall(r"--[a-z][a-z0-9-]*", page))
