@@ -1,5 +1,6 @@
 """The one container of training rows, with their classes, tasks and groups as codes from 0."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -123,11 +124,17 @@ class Examples:
         return is_present
 
     def sample(self, most: int) -> Array:
-        """At most so many positions, always the same. Tasks go before they get too small."""
+        """The positions of `most` rows, or of all if they are fewer. They are always the same.
+
+        Tasks give equal numbers of rows, and what small tasks cannot give comes from the large
+        ones. Rather than give fewer than a twentieth of `most` each, whole tasks are left out.
+        """
         if len(self) <= most:
             return np.arange(len(self))
         rng, tasks = np.random.default_rng(0), [own for _, own in positions_by(self.tasks)]
-        per_task = max(most // len(tasks), most // 20)
+        sizes = np.array([len(own) for own in tasks])
+        enough = bisect_left(range(most), most, key=lambda cap: np.minimum(sizes, cap).sum())
+        per_task = max(enough, most // 20)
         chosen = [rng.permutation(tasks[task])[:per_task] for task in rng.permutation(len(tasks))]
         return np.sort(np.concatenate(chosen)[:most])
 
@@ -192,7 +199,15 @@ def count_rows(tasks: Array, labels: Array, shape: tuple[int, ...], weights: Any
 
 
 def share_labels(class_sizes: Array) -> bool:
-    """Whether the tasks share their classes: a row's class is in most other tasks too."""
-    other_tasks = np.count_nonzero(class_sizes, axis=0) - 1
-    n_tasks = np.count_nonzero(class_sizes.any(axis=1))
-    return bool(np.average(other_tasks, weights=class_sizes.sum(axis=0)) >= (n_tasks - 1) / 2)
+    """Whether the tasks share their classes, from their rows (T, C) in each class.
+
+    It counts in how many other tasks a row's class appears. The tasks share their classes if that
+    is at least half of what it would be if the labels were dealt to them at random. Five rows
+    cannot show ten classes, so small tasks overlap little even when they share all.
+    """
+    task_sizes, totals = class_sizes.sum(axis=1), class_sizes.sum(axis=0)
+    observed = totals @ (np.count_nonzero(class_sizes, axis=0) - 1)
+    share_of_others = np.maximum(totals - 1, 0) / max(totals.sum() - 1, 1)
+    is_there_by_chance = 1 - (1 - share_of_others) ** task_sizes[:, None]
+    expected = np.vdot(totals - class_sizes, is_there_by_chance)
+    return bool(observed >= expected / 2)

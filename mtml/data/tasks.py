@@ -50,6 +50,14 @@ def feature_positions(table: Any, task_column: TaskColumn) -> list[int]:
     return positions
 
 
+def feature_labels(model: Any) -> list[Any]:
+    """What a message calls each feature of a fitted model: its name, or else its position in X."""
+    labels = np.asarray(getattr(model, "feature_names_in_", range(model.n_features_in_))).tolist()
+    if (column := model.task_column) is not None:
+        del labels[labels.index(column) if isinstance(column, str) else column]
+    return labels
+
+
 def read_tasks(X: Any, task_column: TaskColumn) -> Array:
     """Each row's task, whatever the other columns hold."""
     if task_column is None:

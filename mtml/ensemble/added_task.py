@@ -62,15 +62,11 @@ class AddedTask:
     weights: Array
 
     @classmethod
-    def fit(
-        cls, gallery: Gallery, task: int, before: Array, old_classes: Array, *, shared: bool
-    ) -> Self:
-        """`before` is p for the task's rows, and `shared` whether the old tasks share classes."""
+    def fit(cls, gallery: Gallery, task: int, before: Array, old_classes: Array) -> Self:
+        """`before` is p for the task's rows, which may also be of `old_classes`."""
         own = _embedded_rows(gallery, task)
-        is_new = ~np.isin(own.labels, old_classes)
-        classes = np.unique(own.labels)
-        if shared and is_new.mean() < 0.5:
-            classes = np.union1d(classes, old_classes)
+        classes = np.union1d(own.labels, old_classes)
+        is_new = ~before.any(axis=0)[own.labels]
         labels = np.searchsorted(classes, own.labels)
         own = Examples(
             own.rows,
@@ -81,7 +77,9 @@ class AddedTask:
             weights=own.weights,
             groups=own.groups,
         )
-        floors = np.bincount(labels, is_new, len(classes)) / len(own) + SMOOTHING / len(classes)
+        # Each old class counts as two rows, so that a few rows of a new class do not drown them.
+        new_shares = np.bincount(labels, is_new, len(classes)) / (len(own) + 2 * len(old_classes))
+        floors = new_shares + SMOOTHING / len(classes)
         log_p = _smoothed_logs(before[:, classes], floors)
         priors = np.array([correction.prior for correction in CORRECTIONS])
         return cls(
@@ -139,7 +137,7 @@ def _held_out_losses(examples: Examples, log_p: Array) -> Array:
     with solving(on_progress=None, checkpoint=None):
         found = cross_fit(examples, [partial(_held_out_answers, log_p)], FOLDS, stage="new task")
     held_out = examples[found.positions]
-    return brier_losses(found.joined("answers", axis=1), held_out.labels, held_out.row_weights)
+    return brier_losses(found.joined("answers", axis=1), held_out.labels, held_out)
 
 
 def _held_out_answers(log_p: Array, training: Examples, held_out: Examples) -> Outputs:

@@ -54,6 +54,8 @@ class Ensemble:
     inverse_temperature: float
     #: Which classes (T, C) a task's rows may be given.
     allowed_classes: Array
+    #: Whether they share their classes, if the user has said so.
+    shared_classes: bool | None = None
     #: Where the gallery now has the rows of the fit, and the codes of its classes and tasks there.
     rows: Array
     classes: Array
@@ -69,6 +71,7 @@ class Ensemble:
         *,
         rows: Array,
         scales: Array,
+        shared_classes: bool | None = None,
     ) -> Self:
         """Fit the members that have a weight on these `rows` of the gallery."""
         examples = gallery.examples[rows].scaled(scales)
@@ -100,6 +103,7 @@ class Ensemble:
             scales=scales,
             inverse_temperature=weighted.inverse_temperature,
             allowed_classes=examples.allowed_classes,
+            shared_classes=shared_classes,
             rows=rows,
             classes=np.arange(examples.n_classes),
             tasks=np.arange(examples.n_tasks),
@@ -140,12 +144,11 @@ class Ensemble:
         """For a gallery with new tasks, in which the old classes and tasks have these codes."""
         added = [task.recoded(classes, tasks) for task in self.added_tasks]
         base = replace(self, classes=classes[self.classes], tasks=tasks[self.tasks], added_tasks=())
-        all_alike = (self.allowed_classes == self.allowed_classes[0]).all()
-        shared = bool(all_alike and self.unknown_task_weights.any())
         for task in np.setdiff1d(np.arange(gallery.examples.n_tasks), tasks).tolist():
             own = gallery.examples[gallery.own_rows(task)]
             before = base.probabilities(gallery, own.rows, own.tasks)
-            added.append(AddedTask.fit(gallery, task, before, base.classes, shared=shared))
+            old_classes = base.classes if base._shares_with(own.labels) else base.classes[:0]
+            added.append(AddedTask.fit(gallery, task, before, old_classes))
         return replace(base, added_tasks=tuple(added))
 
     def without_rows(self) -> Self:
@@ -164,6 +167,18 @@ class Ensemble:
             rows=self.rows[:0],
             added_tasks=(),
         )
+
+    def _shares_with(self, labels: Array) -> bool:
+        """Whether the rows of a new task with these labels may also be of the old classes.
+
+        Where the old tasks share theirs, only several classes that are all new speak against it.
+        """
+        if not self.unknown_task_weights.any():
+            return False
+        if self.shared_classes is not None:
+            return self.shared_classes
+        has_own_classes = len(np.unique(labels)) > 1 and not np.isin(labels, self.classes).any()
+        return bool((self.allowed_classes == self.allowed_classes[0]).all()) and not has_own_classes
 
     def _average(
         self, gallery: Gallery, weights: Sequence[float] | Array, queries: Array, tasks: Array

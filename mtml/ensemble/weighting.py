@@ -27,7 +27,7 @@ from mtml.ensemble.member import (
 )
 from mtml.numerics.linalg import Array
 from mtml.selection.cross_fit import Outputs, cross_fit
-from mtml.selection.folds import Split, stratified_splits
+from mtml.selection.folds import Layout, Split, stratified_splits
 
 FOLDS = 5
 #: Of more rows or classes than these, a sample is cross-fitted.
@@ -52,7 +52,7 @@ def weigh_members(
 ) -> MemberWeights:
     """Cross-fit the members, each on the metric that `learners` has under its name."""
     allowed, sample = _sample(examples)
-    examples = examples[sample]
+    examples = replace(examples, shared_classes=examples.shares_labels)[sample]
     if not (splits := _splits(examples, seed)):
         even = [replace(member, weight=1 / len(members)) for member in members]
         return MemberWeights(even, inverse_temperature=1.0, accuracy=np.nan)
@@ -72,9 +72,9 @@ def weigh_members(
 
     factors = np.array([_inverse_temperature(own, truth, row_weights) for own in scores])
     probabilities = softmax(factors[:, None, None] * scores, axis=2)
-    losses = brier_losses(probabilities, truth, row_weights)
+    losses = brier_losses(probabilities, truth, held_out)
     weights = softmax(-LOSS_FACTOR * losses)
-    mean_losses = losses / effective_count(row_weights)
+    mean_losses = losses / effective_count(held_out)
     weighted = [
         replace(member, inverse_temperature=factors[at], loss=mean_losses[at], weight=weights[at])
         for at, member in enumerate(member for own in grouped.values() for member in own)
@@ -89,19 +89,25 @@ def weigh_members(
     return MemberWeights(weighted, inverse_temperature=power or 1.0, accuracy=float(accuracy))
 
 
-def brier_losses(probabilities: Array, truth: Array, weights: Array) -> Array:
+def brier_losses(probabilities: Array, truth: Array, held_out: Examples) -> Array:
     """Each member's summed loss, from its probabilities (members, rows, classes).
 
     It is the weighted mean over the rows, times their `effective_count`.
     """
     hits = probabilities[:, np.arange(len(truth)), truth]
     losses = np.square(probabilities).sum(axis=2) - 2 * hits + 1
-    return losses @ weights / weights.sum() * effective_count(weights)
+    return np.average(losses, axis=1, weights=held_out.row_weights) * effective_count(held_out)
 
 
-def effective_count(weights: Array) -> float:
-    """How many rows of equal weight would tell as much (Kish's effective sample size)."""
-    return float(weights.sum() ** 2 / (weights @ weights))
+def effective_count(examples: Examples) -> float:
+    """How many independent rows of equal weight would tell as much (Kish's effective sample size).
+
+    A group's rows tell less than as many independent rows, and more than one row. So the count is
+    the geometric mean of that of the rows and that of the groups.
+    """
+    by_row = examples.row_weights
+    by_group = np.bincount(Layout.of_examples(examples).groups, by_row)
+    return float(by_row.sum() ** 2 / np.sqrt((by_row @ by_row) * (by_group @ by_group)))
 
 
 @dataclass(frozen=True)
@@ -117,7 +123,8 @@ class _RulesOnMetric:
         embedding = self.learn_metric(training)
         known = EmbeddedRows(embedding, training.rows, training.tasks)
         asked = EmbeddedRows(embedding, held_out.rows, held_out.tasks)
-        is_possible = self.allowed[held_out.tasks] & training.class_sizes.any(axis=0)
+        # A held-out label must not tell which classes its task has.
+        is_possible = (self.allowed & training.allowed_classes)[held_out.tasks]
         found = []
         for rule in fit_rules(self.rules, training, known):
             lookup = known.seen_by(rule).__getitem__
@@ -138,13 +145,17 @@ def _sample(examples: Examples) -> tuple[Array, Array]:
 
 
 def _splits(examples: Examples, seed: int) -> list[Split]:
-    """A row says nothing of a member if its class was not there to be learned, so it is skipped."""
-    labels = examples.labels
-    splits = [
-        Split(train, test[np.isin(labels[test], labels[train])])
-        for train, test in stratified_splits(examples, FOLDS, seed)
-    ]
-    return [split for split in splits if len(split.test)]
+    """The folds, without the held-out rows that say nothing of any member.
+
+    Those are the rows of a class that no training row has, and of a task that has no class at all.
+    """
+    splits = []
+    for train, test in stratified_splits(examples, FOLDS, seed):
+        allowed = examples[train].allowed_classes
+        can_be_learned = allowed.any(axis=0)[examples.labels] & allowed.any(axis=1)[examples.tasks]
+        if can_be_learned[test].any():
+            splits.append(Split(train, test[can_be_learned[test]]))
+    return splits
 
 
 def _inverse_temperature(scores: Array, truth: Array, weights: Array) -> float:

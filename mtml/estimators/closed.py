@@ -12,6 +12,8 @@ from mtml.metrics.learners.base import Learned
 
 @with_parameters
 class _ClosedForm(MetricClassifier):
+    _mends_corrupt_values = True
+
     shrinkage: float | None = None
     n_components: int | None = None
     task_column: TaskColumn = None

@@ -13,6 +13,7 @@ from mtml.data.units import ALIKE, UNLIKE, range_ratio, varies
 from mtml.ensemble.ensemble import Ensemble, canonical_order, suited
 from mtml.ensemble.kernel_ridge import KernelRidge
 from mtml.ensemble.member import LEARNED, Member
+from mtml.ensemble.nearest_row import NearestRow
 from mtml.ensemble.plans import DEFAULT_MEMBERS, DEFAULT_METRICS
 from mtml.ensemble.weighting import MOST_CLASSES, MemberWeights, weigh_members
 from mtml.estimators.parameters import with_parameters
@@ -60,6 +61,9 @@ class MultiTaskClassifier(SolvedClassifier):
     ----------
     task_column : int, str or None, default=None
         Position or name of the column of X that holds the task. None is one task.
+    shared_classes : "auto" or bool, default="auto"
+        Whether a task's rows may be of a class that only other tasks have shown. "auto" says so if
+        the tasks' classes overlap at least half as much as chance would give at their sizes.
     class_weight : "balanced", dict or None, default=None
         "balanced" lets the classes of each task count alike.
     random_state : int, RandomState or None, default=0
@@ -75,6 +79,8 @@ class MultiTaskClassifier(SolvedClassifier):
         Each member's `metric`, `rule`, `held_out_loss` (Brier) and `weight`, the heaviest first.
     best_score_ : float
         The average's held-out accuracy. The weights saw the same rows, so it is a little high.
+    shared_classes_ : bool
+        Whether the tasks were taken to share their classes.
     gamma_, gamma0_ : float
         The weights of the von Neumann fit.
     metrics_, common_metric_, components_, objective_, lower_bound_, duality_gap_, history_, n_iter_
@@ -92,10 +98,12 @@ class MultiTaskClassifier(SolvedClassifier):
     """
 
     _read_when_predicting: ClassVar[frozenset[str]] = frozenset({"unknown_task"})
+    _mends_corrupt_values = True
     rule = "ensemble"
     _stop: ClassVar[dict[str, Any]] = {"tol": 1e-3}
 
     task_column: TaskColumn = None
+    shared_classes: bool | str = "auto"
     class_weight: Any = None
     random_state: Any = 0
     unknown_task: str = "error"
@@ -130,7 +138,12 @@ class MultiTaskClassifier(SolvedClassifier):
             )
             self._keep_metrics(learned)
             self.rule_ = Ensemble.fit(
-                self._gallery(), choices.weights, DEFAULT_METRICS, rows=order, scales=choices.scales
+                self._gallery(),
+                choices.weights,
+                DEFAULT_METRICS,
+                rows=order,
+                scales=choices.scales,
+                shared_classes=None if self.shared_classes == "auto" else self.shared_classes_,
             )
         self.best_score_ = choices.weights.accuracy
         self._keep_certificate(learned)
@@ -168,7 +181,6 @@ class MultiTaskClassifier(SolvedClassifier):
 
     def _choose(self, examples: Examples) -> Choices:
         seed = check_random_state(self.random_state).randint(2**31)
-        examples = replace(examples, shared_classes=examples.shares_labels)
         scales = _column_scales(examples, seed)
         weights, prior_tie = _weigh_members(examples.scaled(scales), seed)
         return Choices(scales, weights, prior_tie)
@@ -191,7 +203,8 @@ class SameChoices(MultiTaskClassifier):
 
     @classmethod
     def of(cls, fitted: MultiTaskClassifier) -> Self:
-        return cls(choices=fitted._choices, **fitted.get_params())
+        decided = {"shared_classes": fitted.shared_classes_}
+        return cls(choices=fitted._choices, **fitted.get_params() | decided)
 
     def _choose(self, examples: Examples) -> Choices:
         return self.choices
@@ -236,6 +249,7 @@ def _weigh_members(examples: Examples, seed: int) -> tuple[MemberWeights, float]
     if examples.allowed_classes.sum(axis=1).max() > MOST_CLASSES:
         # A kernel member holds a coefficient for each row and class.
         members = [member for member in members if not isinstance(member.rule, KernelRidge)]
+        members.append(Member("whitened", NearestRow()))
     members += [replace(member, metric="loose") for member in members if member.metric == LEARNED]
     rough = {LEARNED: partial(_rough_metric, TIGHT), "loose": partial(_rough_metric, LOOSE)}
     weights = weigh_members(members, DEFAULT_METRICS | rough, examples, seed)

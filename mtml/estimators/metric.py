@@ -2,16 +2,17 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted
 
+from mtml.data.corrupt import without_corrupt_values
 from mtml.data.examples import Examples, group_codes
 from mtml.data.neighbors import no_neighbors
-from mtml.data.tasks import UNKNOWN
+from mtml.data.tasks import UNKNOWN, feature_labels
 from mtml.data.weights import row_weights
 from mtml.ensemble.ensemble import Ensemble
 from mtml.ensemble.gallery import Gallery
@@ -44,6 +45,9 @@ class MetricClassifier(
     prior: Any = None
     n_refreshes: int = 0
     warm_start: bool = False
+    shared_classes: bool | str = "auto"
+    #: The papers' models solve the problem as it is posed, and so take every value as it is.
+    _mends_corrupt_values: ClassVar[bool] = False
 
     metric_set_: Metrics
     rule_: Votes | Ensemble
@@ -148,12 +152,20 @@ class MetricClassifier(
                 "of X. Lower it, or leave it None."
             )
         weights = row_weights(examples, self.classes_, sample_weight, self.class_weight)
-        self._keep_rows(
-            replace(examples, weights=weights, groups=group_codes(groups, examples.rows))
-        )
+        groups = group_codes(groups, examples.rows)
+        shared = None if self.shared_classes == "auto" else bool(self.shared_classes)
+        examples = replace(examples, weights=weights, groups=groups, shared_classes=shared)
+        self._keep_rows(self._without_corrupt_values(examples))
         return self._examples
 
+    def _without_corrupt_values(self, examples: Examples) -> Examples:
+        if not self._mends_corrupt_values:
+            return examples
+        names = feature_labels(self)
+        return examples.with_rows(without_corrupt_values(examples.rows, names))
+
     def _keep_rows(self, examples: Examples) -> None:
+        self.shared_classes_ = examples.shares_labels
         self.train_rows_ = examples.rows.copy()
         self.train_labels_, self.train_tasks_ = examples.labels, examples.tasks
         self.train_weights_, self.train_groups_ = examples.weights, examples.groups
@@ -190,6 +202,7 @@ class MetricClassifier(
             n_tasks=len(self.tasks_),
             weights=self.train_weights_,
             groups=self.train_groups_,
+            shared_classes=self.shared_classes_,
         )
 
     def _gallery(self, asked: Array | None = None) -> Gallery:

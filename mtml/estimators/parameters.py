@@ -84,6 +84,7 @@ ALLOWED = {name: allowed for allowed, names in _NAMES.items() for name in names.
     "random_state": _number("a seed", lambda seed: 0 <= seed < 2**32, Integral) | _STATE | NONE,
     "rule": one_of("votes", *RULES),
     "scoring": TEXT | Allowed("a scorer", callable) | NONE,
+    "shared_classes": FLAG | one_of("auto"),
     "shrinkage": _number("a number from 0 to 1", lambda value: 0 <= value <= 1) | NONE,
     "task_column": WHOLE | TEXT | NONE,
     "unknown_task": one_of("error", "common"),

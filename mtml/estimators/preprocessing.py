@@ -10,6 +10,7 @@ from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mtml.data.categories import encode_categories, find_categories
+from mtml.data.corrupt import corrupt_cells
 from mtml.data.examples import codes, positions_by
 from mtml.data.frames import (
     Table,
@@ -142,6 +143,7 @@ class Preprocessor(TransformerMixin, Estimator):
         """
         self._check_parameters()
         features, tasks = self._read(X, reset=True)
+        features = np.where(corrupt_cells(features), np.nan, features)
         self.mean_ = _column_means(features, 0.0)
         self.tasks_, self.task_means_ = tasks[:0], features[:0].copy()
         self.scale_, self.axes_ = np.ones_like(self.mean_), None

@@ -99,6 +99,7 @@ class SearchMetric(MetricClassifier):
     ('map', True)
     """
 
+    _mends_corrupt_values = True
     _stop: ClassVar[dict[str, Any]] = {"tol": 1e-3}
     _allowed: ClassVar = {
         "scoring": _SCORE | NONE,

@@ -104,6 +104,7 @@ class SolvedClassifier(MetricClassifier):
             groups=group_codes(groups, rows),
         )
         new = replace(new, weights=row_weights(new, classes, None, self.class_weight))
+        new = self._without_corrupt_values(new)
         with self._solving():
             counted = new[new.counted]
             parts = (counted[own] for _, own in positions_by(counted.tasks))
@@ -185,6 +186,8 @@ class SolvedClassifier(MetricClassifier):
             old = self._examples
             old = replace(old, labels=old_classes[old.labels], tasks=old_tasks[old.tasks])
             merged = concatenated(old, merged)
+        if self.rule != "votes":  # An ensemble was built on the decision of the fit.
+            merged = replace(merged, shared_classes=self.shared_classes_)
         added = [metrics.cut(self.n_components, merged.rows) for metrics in added]
         self.metric_set_ = self.metric_set_.joined(added, order)
         self.tasks_, self.classes_ = names[order], classes

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from mtml.data.copies import count_copies, groups_with_copies
 from mtml.data.examples import Examples, codes, count_rows, share_labels
 from mtml.exceptions import InputError
 from mtml.selection.folds import Layout
@@ -77,8 +78,15 @@ class Dataset:
 
     @cached_property
     def group_codes(self) -> np.ndarray:
-        """Each line's group as a whole number. Without groups, every line is its own."""
-        return np.arange(len(self.X)) if self.groups is None else codes(self.groups)
+        """Each line's group as a whole number. Copies of a row are in one group."""
+        given = None if self.groups is None else codes(self.groups)
+        groups = groups_with_copies(self.X, self.label_codes, self.task_codes, given)
+        return np.arange(len(self.X)) if groups is None else groups
+
+    @cached_property
+    def n_copies(self) -> int:
+        """How many lines are copies of an earlier one."""
+        return count_copies(self.X, self.label_codes, self.task_codes)
 
     @property
     def examples(self) -> Examples:
@@ -105,7 +113,7 @@ class Dataset:
 
     @cached_property
     def label_compatible(self) -> bool:
-        """Whether the tasks share their labels: a row's label is in most other tasks too."""
+        """Whether the tasks share their labels: by the rule of `share_labels`."""
         return share_labels(self.class_sizes)
 
     @cached_property

@@ -129,7 +129,7 @@ class Refits:
 
     def _cross_fit(self, splits: list[Split]) -> list[Outputs]:
         refit = _Refit(self.estimator, self.method.multi_task, self._shuffler)
-        with solving(checkpoint=None):  # They are too short to be worth saving.
+        with solving(checkpoint=None, on_round=None):  # They are too short for either.
             found = cross_fit(self.dataset.examples, [refit], splits, stage="checking")
         return [outputs for outputs in found.outputs[0] if outputs]
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from mtml.data.examples import Examples
 from mtml.estimators.preprocessing import Preprocessor
+from mtml.estimators.solved import SolvedClassifier
 from mtml.exceptions import NothingToLearnError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.method import Method
@@ -117,7 +118,8 @@ class Training:
         preprocessor = deepcopy(base.preprocessor).add_task(raw.with_task_column, raw.labels)
         added, estimator = prepared(raw, preprocessor), deepcopy(base.estimator)
         started = perf_counter()
-        estimator.add_task(added.with_task_column, added.labels)
+        extra = {"groups": added.groups} if isinstance(estimator, SolvedClassifier) else {}
+        estimator.add_task(added.with_task_column, added.labels, **extra)
         seconds = perf_counter() - started
         return replace(base, estimator=estimator, preprocessor=preprocessor, seconds=seconds)
 

@@ -124,12 +124,12 @@ def fan_out(
 ) -> list[Result]:
     """Each job's result, in order. On a cluster, `function` goes to each worker once."""
     spread = current().map_fits or (partial(streamed, work=np.inf) if on_threads else map)
-    jobs_report_steps = steps_per_job > 1 and spread is map
+    jobs_report_steps = steps_per_job > 1 and not (current().map_fits or on_threads)
     results = []
     with (
         counting(stage, len(jobs) * steps_per_job) as advance,
-        # A job is one whole fit. It neither fans out again, nor reports or saves its rounds.
-        solving(executor=None, map_fits=None, checkpoint=None, on_round=None),
+        # A job is one whole fit. It neither fans out again, nor saves its rounds.
+        solving(executor=None, map_fits=None, checkpoint=None),
     ):
         token = _advance.set(advance if jobs_report_steps else None)
         try:

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
 
+from mtml.data.copies import groups_with_copies
 from mtml.data.examples import Examples, codes, count_rows, joint_codes, positions_by, share_labels
-from mtml.data.tasks import TaskColumn, read_tasks
+from mtml.data.tasks import TaskColumn, read_tasks, task_position
 from mtml.exceptions import InputError
 from mtml.numerics.linalg import Array
 
@@ -34,9 +36,10 @@ class Layout(NamedTuple):
 
     @classmethod
     def of_examples(cls, examples: Examples) -> "Layout":
-        """A target that is a number has no classes to spread, so its rows count as one class."""
+        """Copies of a row are put in one group. A target that is a number counts as one class."""
         classes = examples.labels if examples.n_classes else np.zeros(len(examples), int)
-        return cls.of(examples.tasks, classes, examples.groups)
+        groups = groups_with_copies(examples.rows, examples.labels, examples.tasks, examples.groups)
+        return cls.of(examples.tasks, classes, groups)
 
     def part(self, lines: Array) -> "Layout":
         """Of those rows, with codes of its own."""
@@ -45,6 +48,10 @@ class Layout(NamedTuple):
     @property
     def n_groups(self) -> int:
         return int(self.groups.max() + 1)
+
+    @property
+    def has_groups(self) -> bool:
+        return self.n_groups < len(self.groups)
 
     @property
     def strata(self) -> Array:
@@ -101,11 +108,12 @@ def stratified_splits(examples: Examples, n_folds: int, seed: int | None) -> lis
     A row without a label is never held out. It is trained on, unless its group is held out.
     """
     labelled = np.flatnonzero(examples.is_labelled)
-    layout, groups = Layout.of_examples(examples[labelled]), examples.row_groups
+    everything = Layout.of_examples(examples)
+    layout, groups = everything.part(labelled), everything.groups
     ranks = np.arange(layout.n_groups)
     if seed is not None:
         ranks = np.random.default_rng(seed).permutation(ranks)
-    folds = deal(layout, n_folds, ranks, by_size=examples.groups is not None)
+    folds = deal(layout, n_folds, ranks, by_size=examples.groups is not None or layout.has_groups)
     tests = [labelled[own] for _, own in positions_by(folds)]
     return [Split(np.flatnonzero(~np.isin(groups, groups[test])), test) for test in tests]
 
@@ -156,7 +164,8 @@ class TaskStratifiedKFold(BaseCrossValidator):
 
     Each class of each task is dealt evenly over the folds, however few rows it has, and
     so is a class that is rare in every task. Given `groups`,
-    a group's rows stay in one fold and the folds are as even as the groups allow.
+    a group's rows stay in one fold and the folds are as even as the groups allow. Copies of a row
+    stay in one fold too.
 
     Parameters
     ----------
@@ -225,15 +234,31 @@ class TaskStratifiedKFold(BaseCrossValidator):
         if y is None:
             raise InputError("TaskStratifiedKFold needs the labels: call split(X, y).")
         check_consistent_length(X, y, groups)
-        layout = Layout.of(read_tasks(X, self.task_column), y, groups)
+        given = Layout.of(read_tasks(X, self.task_column), y, groups)
+        features = _comparable_features(X, self.task_column)
+        merged = groups_with_copies(features, given.classes, given.tasks, given.groups)
+        layout = given._replace(groups=merged)
         if layout.n_groups < self.n_splits:
             raise InputError(
                 f"Cannot make {self.n_splits} folds from n_samples={layout.n_groups} "
-                f"{'rows' if groups is None else 'groups'}. Lower n_splits."
+                f"{'groups' if layout.has_groups else 'rows'}. Lower n_splits."
             )
         ranks = np.arange(layout.n_groups)
         if self.shuffle:
             ranks = check_random_state(self.random_state).permutation(ranks)
-        folds = deal(layout, self.n_splits, ranks, by_size=groups is not None)
+        folds = deal(layout, self.n_splits, ranks, by_size=groups is not None or layout.has_groups)
         for fold in range(self.n_splits):
             yield np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+
+
+def _comparable_features(X: Any, task_column: TaskColumn) -> Array:
+    """Numbers that are equal where two rows' features are. A pipeline's X may hold anything."""
+    if issparse(X):
+        return X.tocsr() @ np.random.default_rng(0).normal(size=(X.shape[1], 3))
+    cells = np.asarray(X) if hasattr(X, "shape") else np.asarray(X, dtype=object)
+    cells = cells.reshape(len(cells), -1)
+    if task_column is not None and cells.shape[1] > 1:
+        cells = np.delete(cells, task_position(X, task_column), axis=1)
+    if cells.dtype.kind not in "biuf":
+        cells = np.column_stack([codes(np.frompyfunc(str, 1, 1)(column)) for column in cells.T])
+    return cells.astype(float, copy=False)

@@ -40,7 +40,7 @@ def _estimator(home: str, *fields: str) -> Form:
 
 
 _ROWS = "train_rows_ train_labels_ train_tasks_ threshold_"
-_METRIC = f"{_ROWS} train_weights_ train_groups_ metric_set_ common_map_ rule_"
+_METRIC = f"{_ROWS} train_weights_ train_groups_ shared_classes_ metric_set_ common_map_ rule_"
 _TIED = f"{_METRIC} gamma_ gamma0_"
 _MAPPED = f"{_ROWS} model_"
 _LINEAR = "allowed_ coef_ intercept_"
@@ -111,7 +111,7 @@ FORMS = {
     "Ensemble": _form(
         "mtml.ensemble.ensemble:Ensemble",
         "members unknown_task_weights embeddings scales inverse_temperature allowed_classes",
-        "rows classes tasks added_tasks",
+        "shared_classes rows classes tasks added_tasks",
     ),
     "Expansion": _form(
         "mtml.ensemble.kernel_ridge:Expansion",
@@ -123,6 +123,7 @@ FORMS = {
         "n_classes expansions",
     ),
     "Member": _form("mtml.ensemble.member:Member", "metric rule inverse_temperature loss weight"),
+    "NearestRow": _form("mtml.ensemble.nearest_row:NearestRow", "labels n_classes"),
     "Prototypes": _form(
         "mtml.ensemble.prototypes:Prototypes",
         "pooling aligned pooled offsets own sizes log_priors variance",

@@ -131,6 +131,7 @@ def _fill_in(name: str, params: dict[str, Any], state: dict[str, Any]) -> None:
     if metrics := state.get("metric_set_"):
         state.setdefault("train_weights_", None)
         state.setdefault("train_groups_", None)
+        state["shared_classes_"] = _shared_classes(state)
         is_cut = params.get("n_components") and isinstance(metrics, DenseMetrics)
         if is_cut and "common_map_" not in state:
             # An export has no rows to rank the axes by.
@@ -143,3 +144,14 @@ def _fill_in(name: str, params: dict[str, Any], state: dict[str, Any]) -> None:
         state.setdefault("categories_", {})
     if name in ("TaskLDA", "TaskLogisticRegression") and "coef_" in state:
         state.setdefault("allowed_", np.ones((len(state["tasks_"]), len(state["classes_"])), bool))
+
+
+def _shared_classes(state: dict[str, Any]) -> bool:
+    """The decision was not stored. It was whether a row's class is in most other tasks too."""
+    if (allowed := getattr(state["rule_"], "allowed_classes", None)) is not None:
+        return bool((allowed == allowed[0]).all())
+    if not len(labels := state.get("train_labels_", ())):
+        return True
+    pairs = np.unique(np.column_stack([state["train_tasks_"], labels]), axis=0)
+    other_tasks = np.bincount(pairs[:, 1])[labels] - 1
+    return bool(other_tasks.mean() >= (len(np.unique(pairs[:, 0])) - 1) / 2)

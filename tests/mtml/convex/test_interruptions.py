@@ -94,7 +94,7 @@ def test_cold_processes_share_a_cache_outside_an_unwritable_install(tmp_path):
         Path(mtml.__file__).parent, tmp_path / "mtml", ignore=shutil.ignore_patterns("__pycache__")
     )
     # Permissions do not stop root, but a file in the cache folder's place does.
-    (tmp_path / "mtml" / "losses" / "__pycache__").touch()
+    (tmp_path / "mtml" / "solver" / "losses" / "__pycache__").touch()
     environment = {key: value for key, value in os.environ.items() if key != "NUMBA_CACHE_DIR"}
 
     def start(cache):

@@ -1,0 +1,80 @@
+"""Find training values that lie so far from the rest of their column that they must be corrupt.
+
+One such value, like the 2147483647 of a failed sensor, would decide its column's mean and spread,
+and squeeze all the other rows into a point.
+
+The bulk of a column is all but its most extreme 2% on each side. A value is corrupt if it is
+further from the median than `factor` times the bulk's range. The factor is 30 for a column with
+short tails. It grows as (range / interquartile range)^2, up to 10,000, so that skewed and sparse
+columns keep their large values.
+"""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mtml.numerics.linalg import Array
+
+TRIMMED = 0.02
+LEAST_FACTOR, MOST_FACTOR = 30.0, 1e4
+#: Fewer values than this have no bulk to compare with.
+FEWEST_VALUES = 12
+#: The bulk is found in at most so many rows, evenly spaced.
+MOST_ROWS = 20_000
+_NAMED = 5
+
+
+def corrupt_cells(rows: Array) -> Array:
+    """Which cells (n, d) are corrupt. NaN is not, and nor is any value of a constant bulk."""
+    ordered = np.sort(rows[:: len(rows) // MOST_ROWS + 1], axis=0)
+    counts = np.count_nonzero(~np.isnan(ordered), axis=0)
+
+    def at(ranks: Array) -> Array:
+        return np.take_along_axis(ordered, ranks.clip(0, len(ordered) - 1)[None], axis=0)[0]
+
+    trimmed = np.maximum(np.ceil(TRIMMED * counts).astype(int), 2)
+    bulk = at(counts - 1 - trimmed) - at(trimmed)
+    middle = at(3 * counts // 4) - at(counts // 4)
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        factor = np.clip(np.square(bulk / middle), LEAST_FACTOR, MOST_FACTOR)
+        reach = np.where((counts >= FEWEST_VALUES) & (bulk > 0), factor * bulk, np.inf)
+        deviations = np.abs(rows - at(counts // 2))
+    is_corrupt = deviations > reach
+    # A row that is corrupt elsewhere vouches for nothing in a column that is otherwise constant.
+    is_suspect = is_corrupt.any(axis=1)
+    if is_suspect.any() and not is_suspect.all():
+        others = np.nan_to_num(deviations[~is_suspect]).max()
+        is_corrupt[is_suspect] |= deviations[is_suspect] > LEAST_FACTOR * others
+    return is_corrupt
+
+
+def without_corrupt_values(rows: Array, names: Sequence[Any]) -> Array:
+    """The rows with their column's median in place of each corrupt value, and a warning if any."""
+    is_corrupt = corrupt_cells(rows)
+    if not is_corrupt.any():
+        return rows
+    warnings.warn(describe_corrupt(rows, is_corrupt, names), CorruptValueWarning, stacklevel=4)
+    return np.where(is_corrupt, np.nanmedian(rows, axis=0), rows)
+
+
+class CorruptValueWarning(UserWarning):
+    """A training value was taken for corrupt, and not used."""
+
+
+def describe_corrupt(
+    rows: Array, is_corrupt: Array, names: Sequence[Any], row_names: Sequence[Any] | None = None
+) -> str:
+    """Names the first rows with such values. Without `row_names`, rows count from 0."""
+    places = []
+    for row in np.flatnonzero(is_corrupt.any(axis=1))[:_NAMED]:
+        first, *others = np.flatnonzero(is_corrupt[row])
+        place = f"row {row if row_names is None else row_names[row]}, column {names[first]!r}"
+        more = f", and {len(others)} more in that row" if others else ""
+        places.append(f"{place} ({rows[row, first]:.10g}{more})")
+    return (
+        f"Values far from all the others of their column count as missing, "
+        f"{is_corrupt.sum():,} in all: {'; '.join(places)}. Correct them or, if they are real, "
+        "take that column's logarithm."
+    )
