@@ -42,7 +42,8 @@ def test_docstring_examples(module):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/splines.md", "docs/geometry.md"]
+    "page",
+    ["README.md", "docs/python.md", "docs/splines.md", "docs/geometry.md", "docs/explaining.md"],
 )
 def test_a_pages_python_runs(page, capsys):
     text = (ROOT / page).read_text(encoding="utf-8")

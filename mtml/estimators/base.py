@@ -11,7 +11,16 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mtml.data.examples import Examples
-from mtml.data.tasks import UNKNOWN, TaskColumn, listing, split_task_column, task_positions
+from mtml.data.frames import as_frame
+from mtml.data.tasks import (
+    UNKNOWN,
+    TaskColumn,
+    listing,
+    remember_task_position,
+    split_task_column,
+    task_column_in,
+    task_positions,
+)
 from mtml.estimators.parameters import Allowed, check_parameters
 from mtml.exceptions import InputError
 from mtml.numerics.linalg import Array
@@ -71,10 +80,11 @@ class Estimator(BaseEstimator):
         if reset:
             self._check_parameters()
             self.__dict__.pop("threshold_", None)  # It was for the last fit's distances.
-        elif hasattr(X, "columns"):
+            remember_task_position(self, X)
+        elif as_frame(X) is not None:
             validate_data(self, X, reset=False, skip_check_array=True)
             return split_task_column(X, self.task_column)
-        features, tasks = split_task_column(X, self.task_column)
+        features, tasks = split_task_column(X, task_column_in(X, self))
         validate_data(self, X, reset=reset, skip_check_array=True)
         return features, tasks
 

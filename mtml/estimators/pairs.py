@@ -9,7 +9,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from mtml.data.examples import positions_by
-from mtml.data.tasks import UNKNOWN, listing, pair_sides, split_task_column
+from mtml.data.frames import as_frame
+from mtml.data.tasks import UNKNOWN, listing, pair_sides, split_task_column, task_column_in
 from mtml.estimators.base import Estimator
 from mtml.estimators.parameters import NONE, SHARE, check_parameters
 from mtml.exceptions import InputError
@@ -210,12 +211,9 @@ class Embedder(PairDecisions, Estimator):
 
     def _read_side(self, side: Any) -> tuple[Array, Array]:
         """An array of pairs has no column names to give."""
-        if hasattr(side, "columns"):
+        if as_frame(side) is not None:
             return self._read(side, reset=False)
-        column = self.task_column
-        if isinstance(column, str):
-            column = self.feature_names_in_.tolist().index(column)
-        return split_task_column(side, column)
+        return split_task_column(side, task_column_in(side, self))
 
     def _one_task(self, task: Any, common: bool = False) -> int:
         check_is_fitted(self)

@@ -19,7 +19,7 @@ from sklearn.utils import check_consistent_length
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from mtml.data.examples import codes, count_rows, share_labels
-from mtml.data.tasks import read_tasks
+from mtml.data.tasks import read_tasks, task_column_in
 from mtml.exceptions import InputError, suggestion
 from mtml.numerics.linalg import Array
 from mtml.selection import ACROSS, GOALS, is_search_score
@@ -135,7 +135,7 @@ class Scorer:
         score, tasks, is_ours = get_score(self.name), self.tasks, self.shares_labels is not None
         if tasks is None:
             model, X = last_step(model, X)
-            tasks = read_tasks(X, getattr(model, "task_column", None))
+            tasks = read_tasks(X, task_column_in(X, model))
         check_consistent_length(tasks, y, groups)
         layout = Layout.of(tasks, y, self.groups if groups is None else groups)
         shares = bool(self.shares_labels if is_ours else layout.shares_labels)

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pytest
 from sklearn.pipeline import make_pipeline
 
-from mtml import RCA, InputError, Preprocessor, TaskStratifiedKFold
+from mtml import LMNN, RCA, InputError, Preprocessor, TaskStratifiedKFold
 from mtml.data.tasks import take_rows
+from mtml_storage import load_model, save_model
 
 ROWS = np.random.default_rng(0).normal(size=(24, 2))
 FRAME = pd.DataFrame({"a": ROWS[:, 0], "site": ["north", "south"] * 12, "b": ROWS[:, 1]})
@@ -137,3 +138,14 @@ def test_preprocessing_fitted_on_named_columns_takes_an_array():
     frame = FRAME.assign(kind=["red", "red", "blue"] * 8)
     steps = Preprocessor(task_column="site").fit(frame)
     np.testing.assert_array_equal(steps.transform(frame.to_numpy()), steps.transform(frame))
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_a_model_of_named_columns_takes_an_array_also_from_its_store(tmp_path):
+    model = LMNN(task_column="site").fit(FRAME, LABELS)
+    expected = model.transform(FRAME)
+    save_model(model, tmp_path / "m.zarr")
+    for each in (model, load_model(tmp_path / "m.zarr")):
+        np.testing.assert_array_equal(each.transform(FRAME.to_numpy()), expected)
+        each.feature_names_in_ = None  # as SHAP does
+        np.testing.assert_array_equal(each.transform(FRAME.to_numpy().tolist()), expected)
