@@ -21,6 +21,7 @@ MISSING_WORDS = frozenset(
 )
 #: What programs write for no value. Unlike "none" or "n/a", nobody means these as an answer.
 MISSING_MARKS = frozenset({"NA", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "#N/A"})
+_TRIED_FIRST = 1000
 _COMMON_MISSING = ["", "NA", "N/A", "n/a", "?", "null", "NULL"]
 
 _NUMBER = re.compile(
@@ -154,7 +155,11 @@ def read_numbers(column: pa.Array, source: Source, unit: str | None = None) -> N
     """
     missing = source.options.missing
     try:
-        numbers = Numbers(_plain_numbers(column, source.options.decimal or source.decimal, missing))
+        decimal = source.options.decimal or source.decimal
+        # Arrow takes longer to fail on a column of words than to read one of numbers.
+        if len(column) > _TRIED_FIRST:
+            _plain_numbers(column[:_TRIED_FIRST], decimal, missing)
+        numbers = Numbers(_plain_numbers(column, decimal, missing))
     except pa.ArrowInvalid:
         numbers = _written_numbers(column, source, unit)
     codes = [number.value(".") for number in map(parse_number, missing) if number]

@@ -135,8 +135,13 @@ def _chance_to_follow(
     return float(np.prod(np.delete(shares, np.unique(strata, return_index=True)[1])))
 
 
+def _is_spreadsheet_day(value: float) -> bool:
+    """Whether a number is a day from 1990 to 2039, as spreadsheets count them."""
+    return 32_874 <= value <= 51_135 and value.is_integer()
+
+
 def id_notes(data: TableData, chosen: Sequence[str]) -> Iterator[str]:
-    """An id among the features flatters a model."""
+    """An id or a date among the features flatters a model."""
     for name, values in zip(data.feature_names, data.X.T, strict=True):
         values = values[:1000][~np.isnan(values[:1000])]
         is_long = np.sum(values >= 1e6) > 0.6 * len(values) > 3 and not (values % 1).any()
@@ -144,4 +149,10 @@ def id_notes(data: TableData, chosen: Sequence[str]) -> Iterator[str]:
             yield (
                 f"{quote(name)} is a feature, but its long, distinct numbers look like ids or "
                 f"phone numbers; if so, leave it out with --ignore {quote(name)}"
+            )
+        are_days = len(set(values)) > 1 and all(map(_is_spreadsheet_day, values))
+        if are_days and name not in chosen:
+            yield (
+                f"{quote(name)} is a feature, but its numbers look like a spreadsheet's dates "
+                f"(45292 is 2024-01-01); if so, leave it out with --ignore {quote(name)}"
             )

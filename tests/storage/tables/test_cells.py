@@ -77,3 +77,9 @@ def test_na_among_codes_is_a_category_with_advice(column):
     data = read_table(column(["EU", "NA", "APAC"] * 4), label="y")
     assert "x=NA" in data.feature_names
     assert "--missing NA" in data.notes[0]
+
+
+def test_a_spreadsheets_day_numbers_are_pointed_out(column):
+    days = read_table(column([45_292 + 9 * n % 40 for n in range(12)]), label="y")
+    assert any("spreadsheet's dates" in note and "--ignore 'x'" in note for note in days.notes)
+    assert not read_table(column([20_000 + 3_500 * n for n in range(12)]), label="y").notes

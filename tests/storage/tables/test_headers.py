@@ -14,7 +14,7 @@ SITES, LABELS = ["north", "south", "east"] * 4, ["no", "yes"] * 6
 ROWS = [
     [site, *values, label] for site, values, label in zip(SITES, X.tolist(), LABELS, strict=True)
 ]
-ANSWERS = [["Agree", "Neutral", "Disagree"][n // 2 % 3] for n in range(12)]
+ANSWERS = [["Agree", "Neutral", "Disagree"][n // 4] for n in range(12)]
 IMPORT_IDS = [f'{{"ImportId":"QID{n}"}}' for n in range(6)]
 NAMES = ["site", "a", "b", "c", "d", "y"]
 QUESTIONS = ["Which office?", "Hours at a desk", "Minutes", "Hours asleep", "Age", "Will you stay?"]
@@ -170,7 +170,8 @@ def test_rs_bare_na_is_missing_and_its_quoted_na_is_text(write, separator, copie
         ['"b"', "2.5", "NA", '"p"'],
         ['"b"', "3.5", '"NA"', "NA"],
     ]
-    data = read(write(as_r_writes(separator, rows * copies)))
+    path = write(as_r_writes(separator, rows * copies))
+    data = read_table(path, label="y", task="site", as_is=["y", "x", "kind"])
     assert data.feature_names == ["x", "kind=NA"]
     np.testing.assert_array_equal(data.X, [[1.5, 1], [np.nan, 0], [2.5, np.nan]] * copies)
     assert data.labels.tolist() == ["p", "NA", "p"] * copies

@@ -7,6 +7,7 @@ import sys
 import tarfile
 from contextlib import closing
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -251,3 +252,14 @@ def test_another_known_format_is_named_with_its_conversion(frame, tmp_path, mess
     NOT_READ[message](tmp_path / "download", frame)
     with pytest.raises(InputError, match=message):
         read(tmp_path / "download")
+
+
+def test_sas_takes_its_value_labels_from_the_catalog_beside_it(tmp_path, monkeypatch):
+    """Only SAS writes a catalog, so the library's reading of one is a stand-in."""
+    pyreadstat.write_xport(
+        CODED[["y", "liking"]], tmp_path / "t.xpt", variable_format={"y": "STATE"}
+    )
+    (tmp_path / "formats.sas7bcat").touch()
+    catalog = SimpleNamespace(value_labels={"STATE": {1.0: "well", 2.0: "ill"}})
+    monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda path: (None, catalog))
+    assert read_table(tmp_path / "t.xpt", label="y").labels.tolist() == ["well", "ill"] * 6
