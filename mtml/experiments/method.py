@@ -9,8 +9,17 @@ from typing import Any
 from mtml.exceptions import InputError, suggestion
 from mtml.selection import is_search_score
 
+
+@dataclass(frozen=True)
+class Drawn:
+    """A parameter's random values. All those of a stage are drawn together, `draws` times."""
+
+    distribution: Mapping[str, Any]
+    draws: int
+
+
 # Values to try, or a function of (features, labels, tasks) for values that follow the data.
-Candidates = Sequence[Any] | Callable[..., Sequence[Any]]
+Candidates = Sequence[Any] | Drawn | Callable[..., Sequence[Any]]
 Stage = Mapping[str, Candidates]
 
 

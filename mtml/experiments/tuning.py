@@ -1,8 +1,9 @@
 """Choose the parameters that a named method leaves open, and build it as `mtml fit` does."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,22 +13,26 @@ from mtml.data.examples import Examples, codes
 from mtml.estimators.default import MultiTaskClassifier, SameChoices
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
-from mtml.experiments.method import Method, Stage
+from mtml.experiments.method import Drawn, Method, Stage
 from mtml.experiments.methods import LOSS_SEARCH, QUICK_LOSS_SEARCH, get_method
 from mtml.experiments.preparation import prepare
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.refits import RawTable, Refits
+from mtml.experiments.settings import draw_values
 from mtml.experiments.splits import Split, tuning_splits
 from mtml.selection import is_search_score
 from mtml.selection.folds import Layout
+from mtml.selection.refitting import prediction_parameters
 from mtml.selection.retrieval_folds import MOST_QUERIES, require_classes_to_hold_out
 from mtml.selection.scores import ACCURACIES, Scorer, get_score, row_weights
 from mtml.selection.tuner import (
     FoldInputs,
     FoldScore,
+    Grid,
     ScorerOnFold,
     Tuner,
     WeightedAccuracy,
+    setting_at,
     with_task_column,
 )
 
@@ -36,7 +41,8 @@ from mtml.selection.tuner import (
 class Choice:
     """The tuned values, and for each stage its `axes` and the validation `error` over them.
 
-    A stage that was tuned for another `scoring` than an accuracy has that `score` instead.
+    A stage that was tuned for another `scoring` than an accuracy has that `score` instead. Random
+    settings lie along an axis "draw", and the stage's `drawn` has each parameter's values along it.
     """
 
     params: dict[str, Any] = field(default_factory=dict)
@@ -46,7 +52,11 @@ class Choice:
         found: dict[str, Any] = {"error": (1 - scores).round(12).clip(0, 1).tolist()}
         if scoring not in (None, *ACCURACIES):
             found = {"scoring": scoring, "score": scores.round(12).tolist()}
-        self.stages.append({"method": method.name, "axes": axes, **found})
+        named = {axis: values for axis, values in axes.items() if isinstance(axis, str)}
+        for names in axes.keys() - named.keys():
+            found["drawn"] = dict(zip(names, zip(*axes[names], strict=True), strict=True))
+            named["draw"] = list(range(len(axes[names])))
+        self.stages.append({"method": method.name, "axes": named, **found})
 
 
 @dataclass
@@ -74,18 +84,48 @@ class Validation:
             self._search(method, stage, given, choice)
         return choice
 
+    def count_fits(self, method: Method, given: Collection[str]) -> int:
+        """How many fits `choose` makes, if it remembers none."""
+        if not self.splits:
+            return 0
+        stages, inherited = list(method.stages(self.protocol.quick)), 0
+        if self.protocol.tune_loss and LOSS_SEARCH.keys() <= set(method.parameter_names()):
+            stages.append(QUICK_LOSS_SEARCH if self.protocol.quick else LOSS_SEARCH)
+        if method.inherits and set(method.inherits[1]) - set(given):
+            inherited = self.count_fits(get_method(method.inherits[0]), ())
+        free = prediction_parameters(method.build())
+        grids = filter(None, (self._grid(stage, given) for stage in stages))
+        points = (prod(len(grid[axis]) for axis in grid if axis not in free) for grid in grids)
+        return inherited + sum(points) * len(self.splits)
+
     def _search(
         self, method: Method, stage: Stage, given: Mapping[str, Any], choice: Choice
     ) -> None:
-        grid = {name: self._values(stage[name]) for name in stage if name not in given}
-        if not grid:
+        if not (grid := self._grid(stage, given)):
             return
         params, scoring = {**method.while_tuning, **choice.params, **given}, self.protocol.scoring
         estimator = method.build(params, seed=self.seed, scoring=scoring)
-        paths = {method.path(name): values for name, values in grid.items()}
+        paths = {
+            tuple(map(method.path, axis)) if isinstance(axis, tuple) else method.path(axis): values
+            for axis, values in grid.items()
+        }
         if (tuned := self._tuner(method).tune(estimator, paths, rule="best")) is not None:
-            choice.params |= {name: tuned.params[method.path(name)] for name in grid}
+            choice.params |= setting_at(grid, tuned.point)
             choice.add(method, grid, tuned.scores.mean(axis=0), scoring)
+
+    def _grid(self, stage: Stage, given: Collection[str]) -> Grid:
+        """An axis for each list, and one for all the parameters that are drawn."""
+        open_ = {name: candidates for name, candidates in stage.items() if name not in given}
+        drawn = {name: each for name, each in open_.items() if isinstance(each, Drawn)}
+        grid: dict[Any, list[Any]] = {
+            name: self._values(open_[name]) for name in open_ if name not in drawn
+        }
+        if drawn:
+            distributions = {name: each.distribution for name, each in drawn.items()}
+            numbers = range(max(each.draws for each in drawn.values()))
+            draws = (draw_values(distributions, self.protocol.seed, draw) for draw in numbers)
+            grid[tuple(drawn)] = list(dict.fromkeys(tuple(draw.values()) for draw in draws))
+        return grid
 
     def _values(self, candidates: Any) -> list[Any]:
         if callable(candidates):

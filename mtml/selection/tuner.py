@@ -24,7 +24,9 @@ from mtml.selection.refitting import Refitter, identity, prediction_parameters
 from mtml.selection.scores import Scorer
 from mtml.solver.digest import digest
 
-Grid = Mapping[str, Sequence[Any]]
+#: The values along each axis. An axis with a tuple of names has a tuple of values at each step,
+#: so that settings that were drawn together stay together.
+Grid = Mapping[Any, Sequence[Any]]
 MOST_REMEMBERED = 1024
 
 _remembered = ChargedCache[Array](MOST_REMEMBERED)
@@ -131,8 +133,7 @@ class Tuner:
             return None
         scores = np.where(np.isnan(scores), -np.inf, scores)[usable]
         index = choose(scores)
-        params = {name: grid[name][at] for name, at in zip(grid, index, strict=True)}
-        return Tuned(params, index, scores)
+        return Tuned(setting_at(grid, index), index, scores)
 
     def scores(self, estimator: Any, grid: Grid) -> Array:
         """The held-out scores, over the folds and then the grid's axes."""
@@ -155,6 +156,15 @@ class Tuner:
             steps_per_job=prod(map(len, grid.values())),
         )
         return np.array([fold["scores"] for fold in found.outputs[0]])
+
+
+def setting_at(grid: Grid, point: Sequence[int]) -> dict[str, Any]:
+    """The value of each parameter at a point of the grid."""
+    setting: dict[str, Any] = {}
+    for (axis, values), step in zip(grid.items(), point, strict=True):
+        is_joint = isinstance(axis, tuple)
+        setting.update(zip(axis, values[step], strict=True) if is_joint else [(axis, values[step])])
+    return setting
 
 
 def best_point(scores: Array) -> tuple[int, ...]:
@@ -224,7 +234,7 @@ class _GridOnFold:
         scores = np.zeros([len(values) for values in grid.values()])
         for at in walk(grid, prediction_parameters(self.estimator)):
             index = tuple(at[name] for name in grid)
-            fresh = clone(self.estimator).set_params(**{n: grid[n][at[n]] for n in grid})
+            fresh = clone(self.estimator).set_params(**setting_at(grid, index))
             try:
                 model = refitter.fit(fresh, inputs.X_train, inputs.y_train, **inputs.fit_arguments)
             except NothingToLearnError:

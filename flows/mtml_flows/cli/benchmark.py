@@ -71,7 +71,7 @@ def _refuse(args: argparse.Namespace, *options: str) -> None:
 def _toy(args: argparse.Namespace) -> int:
     from mtml_flows.benchmarks.toy import DRAWS, run_toy
 
-    if args.dry_run:
+    if args.dry_run or args.estimate:
         print(f"toy: {DRAWS} draws of two tasks")
     else:
         print(run_toy(args.out, workers=args.workers, scheduler=args.scheduler))

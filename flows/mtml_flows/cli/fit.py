@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from mtml.exceptions import InputError
 from mtml.selection import check_goal, is_search_score
-from mtml_flows.cli import table_options
+from mtml_flows.cli import from_run, table_options
 from mtml_flows.cli.options import add_cluster_options
 
 if TYPE_CHECKING:
@@ -77,6 +77,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="what tuning aims at, per task: a scikit-learn scorer, or map, recall@10, ...",
     )
+    from_run.add_arguments(parser)
     add_cluster_options(parser)
 
 
@@ -137,6 +138,11 @@ def _recipe(args: argparse.Namespace) -> "Recipe":
 
     params = dict(map(_parse_parameter, args.param))
     params |= {name: vars(args)[name] for name in _PARAMETER_FLAGS if vars(args)[name] is not None}
+    if args.from_run:
+        others = [name for name in ("divergence", "pooled", "scoring") if vars(args)[name]]
+        return from_run.winning_recipe(args, [*params, *others])
+    if args.dataset or args.size is not None:
+        raise InputError("--dataset and --size choose among a run's winners: give --from-run too")
     method = _method(args, params)
     method.check(params)
     check_goal(args.goal, args.scoring, args.unseen_classes)

@@ -33,6 +33,11 @@ def add_run_options(parser: argparse.ArgumentParser, out_required: bool = True) 
     )
     parser.add_argument("--dry-run", action="store_true", help="check, count the fits, and stop")
     parser.add_argument(
+        "--estimate",
+        action="store_true",
+        help="a dry run that also times a few cells, to tell the CPU hours and memory to expect",
+    )
+    parser.add_argument(
         "--retry-failed", action="store_true", help="compute again the cells that failed"
     )
 
@@ -49,8 +54,14 @@ def run_from_options(
     from mtml_storage import read_run
 
     sweep = Sweep(experiment, progress=True, shard=shard)
-    if args.dry_run:
-        print(describe_plan(sweep.experiment, sweep.count(args.out, args.retry_failed)))
+    if args.dry_run or args.estimate:
+        from mtml_flows.sweep.estimate import count_tuning_fits, estimate
+
+        agenda = sweep.agenda(args.out, args.retry_failed)
+        tuning_fits = count_tuning_fits(sweep, agenda)
+        print(describe_plan(sweep.experiment, agenda.summary, tuning_fits), flush=True)
+        if args.estimate and agenda.summary.missing:
+            print(estimate(sweep, agenda).text())
         return 0
     if not args.out:
         raise InputError("give --out RUN.zarr, the store to write")

@@ -9,9 +9,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mtml_flows.sweep.flow import Summary, run_experiment
     from mtml_flows.sweep.merge import merge_runs
+    from mtml_flows.sweep.winner import best_estimator
 
-__all__ = ["Summary", "merge_runs", "run_experiment"]
-_MODULES = {"Summary": "flow", "merge_runs": "merge", "run_experiment": "flow"}
+__all__ = ["Summary", "best_estimator", "merge_runs", "run_experiment"]
+_MODULES = {
+    "Summary": "flow",
+    "best_estimator": "winner",
+    "merge_runs": "merge",
+    "run_experiment": "flow",
+}
 
 
 def __getattr__(name: str) -> Any:

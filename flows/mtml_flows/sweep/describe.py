@@ -18,15 +18,18 @@ from mtml_storage.store.locations import Target, locate
 _REASONS_SHOWN = 5
 
 
-def describe_plan(experiment: Experiment, found: Summary) -> str:
+def describe_plan(experiment: Experiment, found: Summary, tuning_fits: int) -> str:
     lines = {"methods": ", ".join(experiment.methods), **_extent(experiment.model_dump())}
     if experiment.estimators:
         lines["own"] = _own({n: own.record for n, own in experiment.own_methods.items()})
     text = f"{experiment.name}: {found.planned} fits\n{_aligned(lines)}"
-    if experiment.protocol.tuning != "none":
-        text += "\nEach is tuned first, which takes further fits that depend on the method."
+    if experiment.optimize and experiment.optimize.seconds:
+        text += "\nA search goes on until its seconds are spent, so its fits are only a guess."
     if found.kept or found.failed:
         text += f"\nThe store has {found.kept}, and {found.failed} that failed."
+    if tuning_fits:
+        total = found.missing + tuning_fits
+        text += f"\nTuning takes {tuning_fits} further fits, which makes {total} in all."
     return f"{text}\nTo compute: {found.missing}. Nothing was written."
 
 

@@ -119,14 +119,17 @@ class Race:
         """How many fits are still to be asked for. Under a budget of seconds, this is a guess."""
         if self._budget.fits:
             left = self._budget.fits - sum(at < self._budget.fits for at in self._placed)
-        elif self._seconds and self._budget.seconds:
-            seconds_left = max(self._budget.seconds - self._seconds, 0)
-            left = math.ceil(seconds_left * len(self._losses) / self._seconds)
+        elif self._seconds:
+            left = math.ceil(self.seconds_left * len(self._losses) / self._seconds)
         else:
             left = self._budget.generation_at(0)
         allowed = (runner for runner in self._runners.values() if runner.values in self._space)
         made = sum(repeat < self._repeats for runner in allowed for repeat in runner.positions)
         return int(min(left, self._space.size * self._repeats - made))
+
+    @property
+    def seconds_left(self) -> float:
+        return max((self._budget.seconds or 0) - self._seconds, 0)
 
     def _plan(self) -> Iterator[Fit | None]:
         known = start = 0  # The results before `known` decide the generation from `start` on.

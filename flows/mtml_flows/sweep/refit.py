@@ -83,7 +83,7 @@ def refit(
 
     given = load_experiment(experiment) if experiment else None
     rules = {name: run.attributes["settings"]["methods"][name] for name in asked["method"].unique()}
-    own = _same_estimators(rules, given, str(experiment)) if given else {}
+    own = same_estimators(rules, given, str(experiment)) if given else {}
     skipped = [name for name in rules if "estimator" in rules[name] and name not in own]
     if skipped and (methods or len(skipped) == len(rules)):
         raise InputError(
@@ -145,9 +145,7 @@ def _sample(cells: pd.DataFrame, count: int | None) -> pd.DataFrame:
     return cells.assign(turn=turn).sort_values(["turn", "by_other_software", "key"])[:count]
 
 
-def _same_estimators(
-    rules: Mapping[str, Any], given: Experiment, file: str
-) -> dict[str, OwnMethod]:
+def same_estimators(rules: Mapping[str, Any], given: Experiment, file: str) -> dict[str, OwnMethod]:
     own = {n: each for n, each in given.own_methods.items() if "estimator" in rules.get(n, ())}
     for name, each in own.items():
         stored = rules[name]["estimator"]

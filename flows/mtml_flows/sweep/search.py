@@ -78,6 +78,11 @@ class Searches:
         """How many cells are still to come. Under a budget of seconds, this is a guess."""
         return len(self._ready) + sum(race.fits_left for race in self._races.values())
 
+    @property
+    def seconds_left(self) -> float:
+        """What is left of the budgets of seconds."""
+        return sum(race.seconds_left for race in self._races.values())
+
     def fits_left_by_study(self) -> dict[Study, int]:
         return {study: race.fits_left for study, race in self._races.items()}
 

@@ -48,9 +48,11 @@ class _StoppedError(Exception):
 class Supervisor:
     """Keeps one fit process, from job to job, and replaces it when it must."""
 
-    def __init__(self, terms: Terms, worker: str) -> None:
-        self._terms, self._worker = terms, worker
+    def __init__(self, terms: Terms, worker: str, *, measures: bool = False) -> None:
+        self._terms, self._worker, self._measures = terms, worker, measures
         self._process: _FitProcess | None = None
+        #: If it `measures`: the time that its processes took, and the most bytes that one held.
+        self.cpu_seconds, self.peak_memory = 0.0, 0
 
     def start(self) -> "_FitProcess":
         if self._process is None:
@@ -91,6 +93,9 @@ class Supervisor:
         process.send(pickle.dumps(attempt.job, pickle.HIGHEST_PROTOCOL))
         while is_wanted():
             event = process.receive()
+            if self._measures:
+                self.cpu_seconds += process.cpu_seconds_since_asked()
+                self.peak_memory = max(self.peak_memory, process.memory())
             if event is None:
                 return
             if isinstance(event, Ready):
@@ -164,6 +169,7 @@ class _FitProcess:
             start_new_session=True,  # Ctrl-C is for the driver to handle.
         )
         self._unsent = [workload]
+        self._cpu_seconds = 0.0
         self._events: SimpleQueue[Any] = SimpleQueue()
         threading.Thread(target=self._read, args=(self._process.stdout,), daemon=True).start()
 
@@ -189,6 +195,13 @@ class _FitProcess:
             return int(self._process.memory_info().rss)
         except psutil.NoSuchProcess:
             return 0
+
+    def cpu_seconds_since_asked(self) -> float:
+        before = self._cpu_seconds
+        with suppress(psutil.NoSuchProcess):
+            times = self._process.cpu_times()
+            self._cpu_seconds = times.user + times.system
+        return self._cpu_seconds - before
 
     def kill(self) -> None:
         with suppress(psutil.NoSuchProcess):

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.neighbors import KNeighborsClassifier
 
+from mtml.baselines.svm import LibSVC
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.protocol import Protocol
@@ -16,8 +18,8 @@ from mtml_flows.cli import main
 from mtml_flows.experiment import Experiment
 from mtml_flows.report import summary_text
 from mtml_flows.report.results import read_results, standings
-from mtml_flows.sweep import run_experiment
-from mtml_storage import open_run, read_run
+from mtml_flows.sweep import best_estimator, run_experiment
+from mtml_storage import load_model, open_run, read_run
 
 LINES = np.arange(360)
 PATIENTS = Dataset("table", LINES[:, None], LINES // 2 % 6, LINES // 120, groups=LINES // 2)
@@ -165,3 +167,58 @@ def test_rows_stay_set_aside_and_cannot_be_set_aside_later(stand_in, tmp_path):
 def test_too_few_rows_to_set_aside_are_refused(stand_in, out):
     with pytest.raises(InputError, match="too few rows or groups"):
         stand_in.sweep(out, datasets=[noise(0, 4)], grid={"gamma": [1, 2]})
+
+
+@pytest.fixture(scope="module")
+def table_run(tmp_path_factory):
+    folder, rng, labels = (
+        tmp_path_factory.mktemp("table"),
+        np.random.default_rng(0),
+        LINES[:120] % 2,
+    )
+    frame = pd.DataFrame(rng.normal(size=(120, 3)) + labels[:, None], columns=["a", "b", "c"])
+    frame = frame.assign(site=np.repeat(["north", "south"], 60), y=np.array(["no", "yes"])[labels])
+    frame.to_csv(folder / "t.csv", index=False)
+    experiment = Experiment(
+        data={"table": folder / "t.csv", "label": "y", "task": "site"},
+        methods=["logistic", "rbf_svm"],
+        estimators={"near": KNeighborsClassifier()},
+        ratios=0.4,
+        repeats=2,
+        grid={"n_neighbors": [1, 9], "width": [1, 5]},
+        protocol={"pca": 2},
+    )
+    run_experiment(experiment, folder / "run.zarr", workers=0)
+    return folder, frame, experiment
+
+
+def winning_values(folder, method):
+    [results], _ = read_results(read_run(folder / "run.zarr"))
+    return json.loads(results.select(method, 0.4)["parameters"].iloc[0])
+
+
+def test_fit_and_python_build_the_same_winner(table_run, capsys):
+    folder, frame, _ = table_run
+    command = ["fit", str(folder / "t.csv"), "--from-run", str(folder / "run.zarr")]
+    command += ["--out", str(folder / "model.zarr")]
+    assert main([*command, "--pca", "3"]) == main([*command, "--method", "near"]) == 2
+    assert "best_estimator" in capsys.readouterr().err
+    assert main([*command, "--method", "rbf_svm"]) == 0
+    model = load_model(folder / "model.zarr")
+    assert (model.preprocessor.pca, model.preprocessor.standardize) == (2, False)
+    # The run left C at its default, so `fit` does not tune it either.
+    expected = LibSVC(kernel="rbf", **winning_values(folder, "rbf_svm")).get_params()
+    assert model.estimator.get_params() == expected
+    X = frame.drop(columns="y")
+    pipeline = best_estimator(folder / "run.zarr", method="rbf_svm").fit(X, frame["y"])
+    np.testing.assert_array_equal(pipeline.predict(X), model.predict(frame))
+
+
+def test_a_users_own_winner_needs_its_experiment(table_run):
+    folder, frame, experiment = table_run
+    with pytest.raises(InputError, match="never imported"):
+        best_estimator(folder / "run.zarr", method="near")
+    pipeline = best_estimator(folder / "run.zarr", method="near", experiment=experiment)
+    assert pipeline[-1].estimator.n_neighbors == winning_values(folder, "near")["n_neighbors"]
+    X = frame.drop(columns="y")
+    assert pipeline.fit(X, frame["y"]).score(X, frame["y"]) > 0.7
