@@ -55,7 +55,7 @@ def without_corrupt_values(rows: Array, names: Sequence[Any]) -> Array:
     is_corrupt = corrupt_cells(rows)
     if not is_corrupt.any():
         return rows
-    warnings.warn(describe_corrupt(rows, is_corrupt, names), CorruptValueWarning, stacklevel=4)
+    warnings.warn(_describe(rows, is_corrupt, names), CorruptValueWarning, stacklevel=4)
     return np.where(is_corrupt, np.nanmedian(rows, axis=0), rows)
 
 
@@ -63,14 +63,12 @@ class CorruptValueWarning(UserWarning):
     """A training value was taken for corrupt, and not used."""
 
 
-def describe_corrupt(
-    rows: Array, is_corrupt: Array, names: Sequence[Any], row_names: Sequence[Any] | None = None
-) -> str:
-    """Names the first rows with such values. Without `row_names`, rows count from 0."""
+def _describe(rows: Array, is_corrupt: Array, names: Sequence[Any]) -> str:
+    """Names the first rows with such values. Rows count from 0."""
     places = []
     for row in np.flatnonzero(is_corrupt.any(axis=1))[:_NAMED]:
         first, *others = np.flatnonzero(is_corrupt[row])
-        place = f"row {row if row_names is None else row_names[row]}, column {names[first]!r}"
+        place = f"row {row}, column {names[first]!r}"
         more = f", and {len(others)} more in that row" if others else ""
         places.append(f"{place} ({rows[row, first]:.10g}{more})")
     return (

@@ -22,6 +22,13 @@ def _seed(text: str) -> int:
     return int(text)
 
 
+def _yes_no_or_auto(text: str) -> bool | str:
+    answers: dict[str, bool | str] = {"yes": True, "true": True, "no": False, "false": False}
+    if text.lower() not in (*answers, "auto"):
+        raise argparse.ArgumentTypeError(f"give yes, no or auto, not {text!r}")
+    return answers.get(text.lower(), "auto")
+
+
 def _count_or_share(text: str) -> int | float:
     is_share = text.startswith(("0.", ".")) and text.partition(".")[2].strip("0").isdecimal()
     return float(text) if is_share else at_least_one(text)
@@ -39,6 +46,13 @@ class LearningOptions(Options):
     )
     unseen_classes: bool = option(
         False, "aim at classes that training has not seen: hold out a third of them in each split"
+    )
+    shared_classes: bool | str = option(
+        "auto",
+        "whether a task's rows may be of a class that only other tasks show. By default the "
+        "default method judges that by how far the tasks' classes overlap",
+        metavar="{auto,yes,no}",
+        parse=_yes_no_or_auto,
     )
     standardize: bool = option(True, "keep the raw scales")
     center_tasks: bool = option(False, "subtract each task's mean")

@@ -90,6 +90,7 @@ def model_facts(model: Any) -> dict[str, str]:
         "tasks": f"{len(tasks):,}: {listing(tasks)}",
         "label": repr(model.schema.label) if is_table else "",
         "classes": f"{len(classes):,}: {listing(classes)}" if classes else "",
+        "shared classes": _shared_classes(estimator) if len(tasks) > 1 else "",
         "features": f"{len(features):,}: {listing(features)}",
         "preprocessing": _preprocessing(model) if is_table else "",
         "members": _members(estimator),
@@ -187,6 +188,17 @@ def _preprocessing(model: TableModel) -> str:
         f"PCA to {0 if steps.axes_ is None else len(steps.axes_)}": steps.axes_ is not None,
     }
     return ", ".join(name for name, is_used in chosen.items() if is_used) or "none"
+
+
+def _shared_classes(estimator: Any) -> str:
+    """For the one method that can be told otherwise."""
+    if not hasattr(estimator, "members_"):
+        return ""
+    is_shared = estimator.shared_classes_
+    text = "yes, any task may have any class" if is_shared else "no, each task keeps to its own"
+    if estimator.shared_classes != "auto":
+        return f"{text} (as given)"
+    return f"{text} (judged by their overlap; else --shared-classes {'no' if is_shared else 'yes'})"
 
 
 def _members(estimator: Any) -> str:

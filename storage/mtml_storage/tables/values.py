@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mtml.data.corrupt import corrupt_cells
 from mtml.data.examples import positions_by
 from mtml.exceptions import InputError
 from mtml_storage.tables import missing_codes
@@ -46,7 +47,7 @@ class CodeTally:
 def clean_training_values(
     X: np.ndarray, schema: Schema, locate: Locate, earlier: Ranges | None = None
 ) -> tuple[Schema, list[str]]:
-    """Set the codes in X to NaN, and stop at a possible ceiling.
+    """Set the codes and corrupt values in X to NaN, and stop at a possible ceiling.
 
     Parameters
     ----------
@@ -93,7 +94,23 @@ def clean_training_values(
             row = int(np.argmax(X[:, at] == ceiling))
             raise _ceiling_error(ceiling, locate(row, column.name), column)
     updated = map(columns.get, schema.starts, schema.columns)
-    return replace(schema, columns=tuple(updated)), tally.notes()
+    notes = tally.notes() + _empty_corrupt_cells(X, columns, locate)
+    return replace(schema, columns=tuple(updated)), notes
+
+
+def _empty_corrupt_cells(X: np.ndarray, columns: dict[int, Column], locate: Locate) -> list[str]:
+    """Set the values that would decide their column's scale alone to NaN, and name the first."""
+    rows, features = np.nonzero(corrupt_cells(X) & np.isin(np.arange(X.shape[1]), list(columns)))
+    if not len(rows):
+        return []
+    names = [columns[at].name for at in features[:_MOST_NOTES].tolist()]
+    first = f"{locate(int(rows[0]), names[0])}: read {cell_text(X[rows[0], features[0]])}"
+    others = f", and likewise {count(len(rows) - 1, 'more cell')}" if len(rows) > 1 else ""
+    X[rows, features] = np.nan
+    return [
+        f"{first} as missing, since it lies far from all the column's other values{others}; if "
+        f"such values are real, pass --as-is {quote(','.join(dict.fromkeys(names)))}"
+    ]
 
 
 @dataclass
