@@ -98,7 +98,7 @@ class MultiTaskClassifier(SolvedClassifier):
     """
 
     _read_when_predicting: ClassVar[frozenset[str]] = frozenset({"unknown_task"})
-    _mends_corrupt_values = True
+    _mends_corrupt_values = _scales_columns = True
     rule = "ensemble"
     _stop: ClassVar[dict[str, Any]] = {"tol": 1e-3}
 

@@ -12,7 +12,7 @@ from mtml.ensemble.calibration import class_distances, graded_votes
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.method import Method
 from mtml.experiments.methods import get_method
-from mtml.experiments.preparation import estimator_input, prepared
+from mtml.experiments.preparation import estimator_input, leaves_scales_to, prepared
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import Split, make_split, reporting_rows
 from mtml.experiments.training import Fitted, Training
@@ -84,6 +84,8 @@ class Trial:
             set_aside = reporting_rows(dataset, protocol, self.split)
         self.set_aside = set_aside
         self._training = Training(dataset, protocol, self.split.train, ratio, repeat)
+        unscaled = replace(protocol, standardize=False)
+        self._unscaled_training = Training(dataset, unscaled, self.split.train, ratio, repeat)
 
     def evaluate(self, method: str | Method, params: Mapping[str, Any] | None = None) -> Outcome:
         """Tune what `params` leaves open, fit on the training rows, and test."""
@@ -115,16 +117,18 @@ class Trial:
         return Outcome(per_task, scalars, details, self._to_keep(held), kept_aside)
 
     def _fit(self, method: Method, given: dict[str, Any]) -> Fitted | None:
+        is_unscaled = leaves_scales_to(method, self.protocol.pca)
+        training = self._unscaled_training if is_unscaled else self._training
         if not self.protocol.leave_out:
-            return self._training.fit(method, given)
+            return training.fit(method, given)
         task = self.dataset.task_codes[self.split.test[0]]
         if method.learns_alone:
-            return self._training.fit_alone(method, given, task)
+            return training.fit_alone(method, given, task)
         fall_backs = set(method.named("unknown_task")) - method.fixed.keys()
         given = dict.fromkeys(sorted(fall_backs), "common") | given
         if method.multi_task and hasattr(method.build(given), "add_task"):
-            return self._training.fit_and_add(method, given, task)
-        return self._training.fit(method, given)
+            return training.fit_and_add(method, given, task)
+        return training.fit(method, given)
 
     def _scores(self, held: HeldOut, lines: np.ndarray) -> tuple[dict[str, Any], dict[str, str]]:
         """The errors and scores by task, and the notes on those that are NaN."""

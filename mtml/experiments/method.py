@@ -87,6 +87,12 @@ class Method:
         return self.tasks == "separate" or (self.alone and not self.pooled)
 
     @property
+    def scales_columns(self) -> bool:
+        """Whether the estimator has a rule of its own for the columns' scales."""
+        estimator = pkgutil.resolve_name(self.estimator) if self.is_built_in else self.estimator
+        return bool(getattr(estimator, "_scales_columns", False))
+
+    @property
     def is_built_in(self) -> bool:
         return isinstance(self.estimator, str)
 

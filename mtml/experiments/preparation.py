@@ -22,6 +22,14 @@ def make_preprocessor(protocol: Protocol) -> Preprocessor:
     )
 
 
+def leaves_scales_to(method: Method, pca: float | None) -> bool:
+    """Whether standardising is skipped, so that a method scales by the rule that it has in Python.
+
+    Principal axes depend on the scales, so before them the columns are standardised all the same.
+    """
+    return method.scales_columns and pca is None
+
+
 def prepared(examples: Examples, preprocessor: Preprocessor) -> Examples:
     return examples.with_rows(preprocessor.transform(examples.with_task_column)[:, :-1])
 

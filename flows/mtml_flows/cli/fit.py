@@ -138,6 +138,8 @@ def _recipe(args: argparse.Namespace) -> "Recipe":
 
     params = dict(map(_parse_parameter, args.param))
     params |= {name: vars(args)[name] for name in _PARAMETER_FLAGS if vars(args)[name] is not None}
+    if args.shared_classes != "auto":
+        params["shared_classes"] = args.shared_classes
     if args.from_run:
         others = [name for name in ("divergence", "pooled", "scoring") if vars(args)[name]]
         return from_run.winning_recipe(args, [*params, *others])

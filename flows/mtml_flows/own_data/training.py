@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 from mtml.data.examples import Examples, group_codes
 from mtml.estimators.preprocessing import Preprocessor
-from mtml.experiments.preparation import estimator_input, fit_arguments, prepared
+from mtml.experiments.preparation import estimator_input, fit_arguments, leaves_scales_to, prepared
 from mtml.experiments.refits import RawTable, Refits
 from mtml.experiments.tuning import Recipe
 from mtml.selection import is_search_score
@@ -56,6 +56,8 @@ def fit_table(
         groups=group_codes(data.groups, data.X),
     )
     preprocessor = clone(steps).set_params(task_column=-1).set_output(transform="default")
+    if leaves_scales_to(recipe.method, steps.pca):
+        preprocessor.set_params(standardize=False)
     examples = prepared(raw, preprocessor.fit(raw.with_task_column, labels))
     recipe.check_scoring(examples)
 

@@ -7,7 +7,7 @@ stored cell would be raises `RESULTS_VERSION`, and says here which runs that aff
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import pandas as pd
+import numpy as np
 
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.methods import get_method
@@ -47,16 +47,16 @@ def changes_since(stored: Record, new: Record) -> Iterator[str]:
             continue
         if name == "auto":
             yield "which had another default classifier (the method auto)"
+        elif get_method(name).pooled:
+            yield f"in which {name} judged by another rule whether the tasks share their classes"
         elif defaults := _weights_at_their_defaults(name, rules, is_tuned):
             yield f"in which {name} had other defaults for {' and '.join(defaults)}"
 
 
 def has_copies(dataset: Dataset) -> bool:
-    """Whether two rows have the same features, and no group of the data's own joins them."""
-    contents = pd.util.hash_pandas_object(pd.DataFrame(dataset.X), index=False)
-    if dataset.groups is None:
-        return not contents.is_unique
-    return bool(pd.Series(dataset.groups).groupby(contents).nunique().max() > 1)
+    """Whether copies of a row join groups that the data itself keeps apart."""
+    own = len(dataset.X) if dataset.groups is None else len(np.unique(dataset.groups))
+    return dataset.layout.n_groups < own
 
 
 def _weights_at_their_defaults(name: str, rules: Record, is_tuned: bool) -> list[str]:

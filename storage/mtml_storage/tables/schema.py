@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mtml.data.copies import count_copies
 from mtml.data.indicators import indicator_names, one_hot
 from mtml.data.tasks import LARGEST_VALUE
 from mtml.exceptions import InputError
@@ -105,6 +106,16 @@ class TableData:
     notes: list[str]
     people: np.ndarray | None = None
     time_column: str | None = None
+
+    def notes_for_splitting(self) -> list[str]:
+        """The notes, and one on copies of a row, which take a while to find in a large table."""
+        if not (copies := count_copies(self.X, self.labels, self.tasks)):
+            return self.notes
+        return [
+            *self.notes,
+            f"{copies:,} of the {len(self.X):,} rows are copies of an earlier row; each stays on "
+            "its original's side of every split",
+        ]
 
     @property
     def feature_names(self) -> list[str]:
