@@ -28,8 +28,6 @@ class Caps:
     #: Of CPU time, for each thread.
     seconds: int = 3600
     gigabytes: int = 8
-    #: A checkout whose packages are used in place of the installed ones.
-    source: Path | None = None
     #: A command, such as a profiler, that starts the process.
     launcher: tuple[str, ...] = ()
 
@@ -38,9 +36,6 @@ class Caps:
     ) -> dict[str, Any]:
         """What the contender returned, with its `seconds`, `cpu` time and `peak` bytes."""
         environment = os.environ | dict.fromkeys(THREAD_SETTINGS, str(self.threads))
-        if self.source:
-            folders = (str(self.source / name) for name in (".", "storage", "flows"))
-            environment["PYTHONPATH"] = os.pathsep.join(folders)
         with tempfile.TemporaryDirectory() as folder:
             rows, out = Path(folder, "rows.npz"), Path(folder, "result.npz")
             np.savez(rows, X=X, y=y)

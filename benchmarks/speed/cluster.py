@@ -1,109 +1,189 @@
-"""A fit of many tasks on Dask: the gain from a second worker, and what the driver leaves of more.
+"""One fit of many tasks on 1 to 16 Dask workers, beside the same fit in one process.
 
-python benchmarks/speed/cluster.py [--tasks 1000] [--features 768] [--gamma 100] [--workers 1 2]
+python benchmarks/speed/cluster.py [--tasks 4000] [--rows 10] [--features 384] [--workers 1 2 4]
+
+A machine with few cores cannot show the wall time of many workers, but it can show CPU seconds.
+The critical path is the CPU time of the driver and its scheduler, plus that of the busiest worker.
+It leaves out the network, and all waiting.
 """
 
 import argparse
-import pickle
+import resource
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
+import numpy as np
 import problems
 from capped import print_header, print_machine, print_row
-from distributed import Client
+from sklearn.base import clone
 
 from mtml import MultiTaskLMNN
 from mtml.solver import solving
 from mtml_flows.fit.executor import DaskExecutor
+from mtml_flows.runtime import dask_adapter
 from mtml_flows.runtime.cluster import connect
 
-
-class MeteredExecutor(DaskExecutor):
-    """Counts the bytes of all steps, and the CPU time that driver and scheduler spend on them."""
-
-    def __init__(self, client: Client) -> None:
-        super().__init__(client)
-        self.bytes = self.calls = 0
-        self.transport = 0.0
-
-    def _run(self, collect: Any, function: Any, items: Any, shared: Any) -> list[Any]:
-        started = time.process_time()
-        results = super()._run(collect, function, items, shared)
-        self.transport += time.process_time() - started
-        self.bytes += size(items) + len(results) * size(shared) + size(results)
-        self.calls += 1
-        return results
-
-
-def size(value: Any) -> int:
-    buffers: list[pickle.PickleBuffer] = []
-    rest = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-    return len(rest) + sum(buffer.raw().nbytes for buffer in buffers)
+COLUMNS = (
+    "Workers",
+    "Rounds",
+    "Steps",
+    "Objective",
+    "Lower bound",
+    "Wall time",
+    "Driver",
+    "Busiest worker",
+    "All workers",
+    "Gain",
+    "Gain in wall time",
+    "Bytes a step",
+    "Rows, snapshots, result",
+    "Requests",
+    "Driver's peak memory",
+)
 
 
-def measure(rows: problems.Rows, gamma: float, workers: int) -> dict[str, float]:
-    X, model = (
-        rows.with_task_column(),
-        MultiTaskLMNN(gamma=gamma, gamma0=10, task_column=0, n_jobs=1),
+@dataclass
+class Traffic:
+    """What passes through the driver."""
+
+    steps: int = 0
+    requests: int = 0
+    #: In the requests that are summed over the workers, and in those that carry tasks' own data.
+    summed_bytes: int = 0
+    own_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Run:
+    """Times are in seconds, and all but `wall` are CPU time."""
+
+    rounds: int
+    objective: float
+    lower_bound: float
+    wall: float
+    driver: float
+    workers: list[float]
+    traffic: Traffic
+
+    @property
+    def critical_path(self) -> float:
+        return self.driver + max(self.workers, default=0.0)
+
+
+@contextmanager
+def metered() -> Iterator[Traffic]:
+    traffic, ask = Traffic(), dask_adapter.ask_worker
+
+    async def counting(*where: Any, tree: list[Any], instructions: list[bytes]) -> Any:
+        reply = await ask(*where, tree=tree, instructions=instructions)
+        size = sum(map(len, [*instructions, reply])) + len(repr(tree))
+        # A pickle names its class and its function at its start.
+        last = instructions[-1][:300]
+        traffic.requests += 1
+        if b"Call" not in last:
+            traffic.own_bytes += size
+            return reply
+        traffic.summed_bytes += size
+        if b"smoothed" in last or b"task_update" in last:
+            traffic.steps += 1
+        return reply
+
+    with mock.patch.object(dask_adapter, "ask_worker", counting):
+        yield traffic
+
+
+def load_kernels() -> None:
+    """So that no fit is charged for imports."""
+    rows, positions = np.random.default_rng(0).normal(size=(40, 32)), np.arange(40)
+    model = MultiTaskLMNN(task_column=0, n_jobs=1)
+    model.fit(np.column_stack([positions // 10, rows]), positions % 2)
+
+
+def timed(model: MultiTaskLMNN, X: np.ndarray, y: np.ndarray, worker_clocks: Any) -> Run:
+    workers_before = worker_clocks()
+    wall, driver = time.perf_counter(), time.process_time()
+    with metered() as traffic:
+        model = clone(model).fit(X, y)
+    wall, driver = time.perf_counter() - wall, time.process_time() - driver
+    return Run(
+        rounds=model.n_iter_,
+        objective=model.objective_,
+        lower_bound=model.lower_bound_,
+        wall=wall,
+        driver=driver,
+        workers=[clock - workers_before[at] for at, clock in worker_clocks().items()],
+        traffic=traffic,
     )
+
+
+def measure(model: MultiTaskLMNN, X: np.ndarray, y: np.ndarray, workers: int) -> Run:
+    if not workers:
+        load_kernels()
+        return timed(model, X, y, dict)
     with connect(workers=workers) as client:
-        with solving(executor=DaskExecutor(client)):  # The workers load their kernels.
-            MultiTaskLMNN(task_column=0, tol=0.5).fit(X[:40, :33], rows.y[:40])
+        client.run(load_kernels)
+        with solving(executor=DaskExecutor(client)):
+            return timed(model, X, y, lambda: client.run(time.process_time))
 
-        def clocks() -> tuple[float, ...]:
-            return (
-                time.perf_counter(),
-                time.process_time(),
-                sum(client.run(time.process_time).values()),
-            )
 
-        executor, before = MeteredExecutor(client), clocks()
-        with solving(executor=executor):
-            model.fit(X, rows.y)
-        wall, driver, parallel = (b - a for a, b in zip(before, clocks(), strict=True))
-    return {
-        "wall": wall,
-        "parallel": parallel,
-        "serial": driver - executor.transport,
-        "transport": executor.transport,
-        "bytes": executor.bytes / model.n_iter_,
-        "steps": executor.calls / model.n_iter_,
-    }
+def cells(run: Run, alone: Run | None) -> list[Any]:
+    traffic = run.traffic
+    # It covers the runs so far, so measure one number of workers alone to read it.
+    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    seconds = run.wall, run.driver, max(run.workers, default=0), sum(run.workers)
+    return [
+        len(run.workers),
+        run.rounds,
+        traffic.steps,
+        f"{run.objective:.7g}",
+        f"{run.lower_bound:.7g}",
+        *(f"{value:.1f} s" for value in seconds),
+        f"{alone.critical_path / run.critical_path:.1f}x" if alone else "",
+        f"{alone.wall / run.wall:.2f}x" if alone else "",
+        f"{traffic.summed_bytes / max(traffic.steps, 1) / 1e6:.2f} MB",
+        f"{traffic.own_bytes / 1e6:,.0f} MB",
+        traffic.requests,
+        f"{peak / 1e9:.2f} GB",
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", type=int, default=1000)
-    parser.add_argument("--features", type=int, default=768)
+    parser.add_argument("--tasks", type=int, default=4000)
+    parser.add_argument("--rows", type=int, default=10, help="of each task")
+    parser.add_argument("--unequal", action="store_true", help="from a third of --rows to all")
+    parser.add_argument("--features", type=int, default=384)
+    parser.add_argument("--divergence", default="von_neumann")
     parser.add_argument("--gamma", type=float, default=100)
-    parser.add_argument("--workers", type=int, nargs="+", default=[1, 2])
-    args = parser.parse_args()
-    rows, runs = problems.embeddings(args.tasks, 10, args.features), []
-    print_machine()
-    cpu = "Workers' CPU", "Driver's own CPU", "Transport CPU"
-    print_header("On Dask", "Workers", "Time", "Gain", *cpu, "Steps a round", "Bytes a round")
-    for workers in args.workers:
-        runs.append(run := measure(rows, args.gamma, workers))
-        speed = f"{run['wall']:.1f} s", f"{runs[0]['wall'] / run['wall']:.2f}x"
-        seconds = (f"{run[name]:.1f} s" for name in ("parallel", "serial", "transport"))
-        print_row(
-            [workers, *speed, *seconds, f"{run['steps']:.0f}", f"{run['bytes'] / 1e6:,.0f} MB"]
-        )
-
-    # Cautiously, as if all transport grew with the workers and none overlapped their work.
-    per_worker = run["transport"] / workers
-
-    def expected(count: float) -> float:
-        return run["serial"] + per_worker * count + run["parallel"] / count
-
-    best = round((run["parallel"] / per_worker) ** 0.5)
-    print(
-        f"\nThe driver's share of the time with one worker: {1 - run['parallel'] / expected(1):.1%}"
+    parser.add_argument(
+        "--workers", type=int, nargs="+", default=[0, 1, 2, 4, 8, 16], help="0 is this process"
     )
-    print_header("Estimated from the last run", "Workers", "Gain", "If transport were free")
-    for count in sorted({2, 10, 100, best}):
-        free = (run["serial"] + run["parallel"]) / (run["serial"] + run["parallel"] / count)
-        print_row([count, f"{expected(1) / expected(count):.1f}x", f"{free:.1f}x"])
+    args = parser.parse_args()
+
+    rows = problems.embeddings(args.tasks, args.rows, args.features)
+    if args.unequal:
+        sizes = np.random.default_rng(0).integers(args.rows // 3, args.rows + 1, args.tasks)
+        rows = rows[np.arange(len(rows.y)) % args.rows < sizes[rows.task]]
+    X, y = rows.with_task_column(), rows.y
+    del rows
+    model = MultiTaskLMNN(
+        divergence=args.divergence, gamma=args.gamma, gamma0=10, task_column=0, n_jobs=1
+    )
+    print_machine()
+    print_header(f"{args.tasks:,} tasks, {len(X):,} rows x {args.features}", *COLUMNS)
+    alone = None
+    for workers in args.workers:
+        run = measure(model, X, y, workers)
+        alone = alone if workers else run
+        print_row(cells(run, alone))
+        if alone and max(run.lower_bound, alone.lower_bound) > min(run.objective, alone.objective):
+            raise SystemExit(
+                "The fit on workers and the one in this process contradict each other."
+            )
 
 
 if __name__ == "__main__":

@@ -62,23 +62,6 @@ def stored(X: np.ndarray, y: np.ndarray, **options: Any) -> Result:
     return {"gap": model.duality_gap_, "disk": disk, "predicting": predicting}
 
 
-def path(X: np.ndarray, y: np.ndarray, weights: list[list[float]], **options: Any) -> Result:
-    """One joint fit after another, each at a gamma and a gamma0."""
-    from mtml import MultiTaskLMNN
-
-    model = MultiTaskLMNN(task_column=0, **options)
-    return {
-        "gap": max(model.set_params(gamma=g, gamma0=g0).fit(X, y).duality_gap_ for g, g0 in weights)
-    }
-
-
-def euclidean(X: np.ndarray, y: np.ndarray) -> Result:
-    from mtml.baselines.neighbors import EuclideanNeighbors
-
-    EuclideanNeighbors(task_column=0).fit(X, y).predict(X)
-    return {}
-
-
 def metric_learn(X: np.ndarray, y: np.ndarray) -> Result:
     from metric_learn import LMNN
 

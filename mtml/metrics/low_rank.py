@@ -29,9 +29,8 @@ class LowRankMetrics:
     def of(cls, root: Array, tasks: Sequence[tuple[Array, Array]]) -> Self:
         """From each task's w and V."""
         sizes, directions = (np.concatenate(parts) for parts in zip(*tasks, strict=True))
-        halved = directions.astype(np.float32)
-        directions = halved if np.array_equal(halved, directions) else directions
-        return cls(root, sizes, directions, np.cumsum([0, *(len(w) for w, _ in tasks)]))
+        starts = np.cumsum([0, *(len(w) for w, _ in tasks)])
+        return cls(root, sizes, float32_if_exact(directions), starts)
 
     @classmethod
     def euclidean(cls, n_tasks: int, n_features: int) -> Self:
@@ -81,3 +80,11 @@ class LowRankMetrics:
     def _own(self, task: int) -> tuple[Array, Array]:
         own = slice(0) if task == UNKNOWN else slice(*self.starts[task : task + 2])
         return self.sizes[own], self.directions[own].astype(float, copy=False)
+
+
+def float32_if_exact(values: Array) -> Array:
+    """In half the bytes, if that changes no value."""
+    if values.dtype == np.float32:
+        return values
+    halved = values.astype(np.float32)
+    return halved if np.array_equal(halved, values) else values

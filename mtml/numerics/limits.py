@@ -1,6 +1,7 @@
 """Refuse at once a fit that would run for days or out of memory."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -18,18 +19,34 @@ PAIRS_PER_ROW = 64
 BYTES_PER_PAIR = 84
 # The address space that compiled kernels, BLAS buffers and threads take beside a fit's arrays.
 RESERVED_BYTES = 2**28
+OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 PCA_ADVICE = "Reduce the features first with PCA, to about 100 (mtml fit --pca 100)."
 
 
 def installed_memory() -> float:
-    """Bytes of the machine, or of its container."""
-    limits = [psutil.virtual_memory().total]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        try:
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-        except (OSError, ValueError):
+    """Bytes of the machine, or of the container, SLURM job or systemd unit that we run in."""
+    return float(min([psutil.virtual_memory().total, *_cgroup_limits()]))
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """The memory limits of this process's control group and of all above it, in either version."""
+    try:
+        memberships = OWN_CGROUPS.read_text().splitlines()
+    except OSError:  # Not Linux.
+        return
+    for line in memberships:
+        _, controllers, group = line.split(":", 2)
+        if not controllers:
+            mount, name = CGROUP_ROOT, "memory.max"
+        elif "memory" in controllers.split(","):
+            mount, name = CGROUP_ROOT / "memory", "memory.limit_in_bytes"
+        else:
             continue
-    return float(min(limits))
+        # A container may see its own group as the root, and then has none of the deeper folders.
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            with suppress(OSError, ValueError):  # No such file, or "max".
+                yield int((mount / folder / name).read_text())
 
 
 def available_memory() -> float:
@@ -56,20 +73,30 @@ def pair_bytes(sizes: Iterable[int]) -> float:
 
 def check_size(n_rows: int, n_features: int, n_tasks: int = 1) -> None:
     """Raise InputError past the limits on features, or on memory for this many whole matrices."""
+    check_dimensions(n_rows, n_features)
+    check_memory(dense_bytes(n_rows, n_features, n_tasks), n_features)
+
+
+def check_dimensions(n_rows: int, n_features: int) -> None:
+    """Raise InputError past the limits on features."""
     if n_features > MOST_FEATURES or min(n_rows, n_features) > MOST_DIMENSIONS:
         raise InputError(
             f"{n_features:,} features are too many: the limit is {MOST_DIMENSIONS:,}, or "
             f"{MOST_FEATURES:,} with at most {MOST_DIMENSIONS:,} rows. {PCA_ADVICE}"
         )
-    check_memory(dense_bytes(n_rows, n_features, n_tasks), n_features)
 
 
-def check_memory(needed: float, n_features: int) -> None:
-    """Raise InputError if a fit cannot have this many bytes."""
+def check_memory(
+    needed: float,
+    n_features: int,
+    measure: Callable[[], float] | None = None,
+    holder: str = "there are",
+) -> None:
+    """Raise InputError if a fit cannot have this many bytes: here, or where `measure` looks."""
     # Asking the system takes as long as a small fit's round.
-    if needed > 2**22 and needed > (available := available_memory()):
+    if needed > 2**22 and needed > (available := (measure or available_memory)()):
         raise InputError(
             f"A fit of these rows and their {n_features:,} features needs about "
-            f"{needed / 2**30:,.2f} GiB of memory, and there are {available / 2**30:,.2f} GiB. "
+            f"{needed / 2**30:,.2f} GiB of memory, and {holder} {available / 2**30:,.2f} GiB. "
             f"{PCA_ADVICE}"
         )

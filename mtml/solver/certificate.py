@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -33,7 +33,7 @@ class Certificate:
         return cls(float(objective), float(bound), gap, int(n_iter), converged=gap <= tol)
 
     @classmethod
-    def of_solutions(cls, solutions: Sequence[Solution], tol: float) -> Self:
+    def of_solutions(cls, solutions: Sequence[Solution[Any]], tol: float) -> Self:
         """For the sum of independent problems."""
         objective = sum(solution.objective for solution in solutions)
         bound = sum(solution.bound for solution in solutions)

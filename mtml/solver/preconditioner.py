@@ -1,4 +1,11 @@
-"""An approximate inverse Hessian for a factor L, or a stack, from a few Kronecker products."""
+"""An approximate inverse Hessian for a factor L, or a stack, from a few Kronecker products.
+
+The Hessian in a d x d factor has d^4 entries. A sum of two Kronecker products is inverted by
+eigendecompositions of d x d matrices, and applied by four matrix products. That is what lets raw,
+unscaled columns converge like standardised ones.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
@@ -22,6 +29,13 @@ def whitener(matrix: Array, ridge: float = 1e-12) -> Array:
     return roots.mT
 
 
+class Kronecker(NamedTuple):
+    """The Hessian that takes a step X to `left` X `right`."""
+
+    left: Array
+    right: Array
+
+
 class Preconditioner:
     """Inverts I kron N + (L M L') kron M + P kron Q, the Hessian in a factor L.
 
@@ -34,11 +48,12 @@ class Preconditioner:
     def __init__(
         self,
         factor: Array,
+        *,
         slope: Array,
         pull: Array,
         curvature: Array,
         flat: Array | float = 0.0,
-        penalty: tuple[Array, Array] | None = None,
+        penalty: Kronecker | None = None,
     ) -> None:
         basis = whitener(PULL_SHARE * pull + flat)
         sizes, axes = np.linalg.eigh(basis.mT @ slope @ basis)
@@ -49,7 +64,7 @@ class Preconditioner:
             right_sizes, axes = np.linalg.eigh(right)
             hessian = 1 + _outer(np.abs(left_sizes), np.abs(right_sizes))
         else:
-            own_left, own_right = penalty[0], basis.mT @ penalty[1] @ basis
+            own_left, own_right = penalty.left, basis.mT @ penalty.right @ basis
             usual = np.linalg.diagonal(own_left).mean(axis=-1)[..., None, None]
             turn = whitener(np.eye(right.shape[-1]) + usual * own_right)
             axes = turn @ np.linalg.eigh(turn.mT @ right @ turn)[1]

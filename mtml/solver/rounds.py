@@ -14,12 +14,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mtml.numerics.linalg import Array, summed
-from mtml.solver.coupling import Candidate, Coupling
-from mtml.solver.executor import Executor
+from mtml.numerics.linalg import Array
+from mtml.solver.coupling import Candidate, Coupling, Surveys, SurveyTotals
 from mtml.solver.lbfgs import descend
 from mtml.solver.losses.base import STRETCHES, Loss, Smoothing, Survey
 from mtml.solver.state import GAP_FLOOR, State
+from mtml.solver.vectors import Point, space_of
 
 # Tighter tolerances, and fits that need more steps a round than this, descend in float64.
 FLOAT32_TOL, FLOAT32_STEPS = 1e-4, 60
@@ -33,23 +33,23 @@ ROUGH_SLACK, ROUGH_FALL, ROUGH_DESCENTS = 5, 3, 3
 PENALTIES = 1.0, 1e4
 
 
-def initial_state(point: Array) -> State:
+def initial_state(point: Point) -> State:
     """The state before the first round."""
-    return State(point, point, penalty=3.0, steps=8, patience=PATIENCE)
+    return State(point, penalty=3.0, steps=8, patience=PATIENCE)
 
 
-def warm_state(point: Array, rough: bool) -> State:
+def warm_state(point: Point, rough: bool) -> State:
     """The first state of a fit that starts where one with other settings ended."""
     if rough:
-        return State(point, point, penalty=4.0, steps=8, patience=3 * PATIENCE)
-    return State(point, point, penalty=15.0, steps=12, patience=PATIENCE)
+        return State(point, penalty=4.0, steps=8, patience=3 * PATIENCE)
+    return State(point, penalty=15.0, steps=12, patience=PATIENCE)
 
 
 @dataclass(frozen=True)
 class Assessment:
     """What a survey showed, for the descent that follows it."""
 
-    surveys: list[Survey]
+    surveys: Surveys
     objective: float
     #: This round's own relative gap, without the help of earlier rounds.
     gap: float
@@ -58,7 +58,7 @@ class Assessment:
 
 
 def assess(
-    state: State, coupling: Coupling, executor: Executor, tol: float, last: bool, rough: bool
+    state: State, coupling: Coupling, tol: float, *, last: bool, rough: bool
 ) -> tuple[State, Assessment]:
     """Update the multipliers, and the best objective and bound.
 
@@ -66,44 +66,44 @@ def assess(
     """
     smoothing = _smoothing(state, coupling, tol, last)
     factors = coupling.factors(state.point)
-    surveys = executor.step(_survey, factors, smoothing)
-    # <G, L'L> = <L G, L>
-    linear = sum(np.vdot(f @ s.slope, f) for s, f in zip(surveys, factors, strict=True))
-    penalty = coupling.penalty(state.point)
-    lagrangian = sum(survey.offset for survey in surveys) + linear + penalty
+    surveys = Surveys(*coupling.losses.map_and_sum(_survey, factors, smoothing))
+    total, penalty = surveys.total, coupling.penalty(state.point)
+    lagrangian = total.offset + total.linear + penalty
     if rough:
-        objective = sum(survey.value for survey in surveys) + penalty
+        objective = float(total.values[0]) + penalty
         mismatch = max(objective - lagrangian, 0) / max(objective, GAP_FLOOR)
         is_near = mismatch <= ROUGH_SLACK * tol and state.latest <= ROUGH_FALL * objective
         if last or is_near or len(state.history) >= ROUGH_DESCENTS:
             state = replace(state, objective=objective, best_point=coupling.sketch(state.point))
         return state, Assessment(surveys, objective, mismatch, mismatch)
 
-    def best_stretch(losses: Array) -> tuple[Array, float]:
+    def best_stretch(losses: Array) -> tuple[Point, float]:
         """The point s A with the least objective, given the losses at each s of STRETCHES."""
         objective = losses[0] + penalty
         # Near the optimum the lagrangian is flat in s: penalty(s A) = penalty(A) - (s - 1) linear.
-        guesses = losses + penalty - (STRETCHES - 1) * (linear if penalty else 0)
-        if objective - guesses.min() > (objective - lagrangian) / 4 and (best := guesses.argmin()):
+        guesses = losses + penalty - (STRETCHES - 1) * (total.linear if penalty else 0)
+        best = guesses.argmin()
+        if best > 0 and objective - guesses.min() > (objective - lagrangian) / 4:
             stretched = coupling.stretch(state.point, STRETCHES[best])
             if (value := losses[best] + coupling.penalty(stretched)) < objective:
                 return stretched, value
         return state.point, objective
 
-    point, objective = best_stretch(summed(survey.values for survey in surveys))
+    point, objective = best_stretch(total.values)
     size, bound = max(objective, GAP_FLOOR), 0.0
     mismatch = max(objective - lagrangian, 0)
     # A bound this high ends the fit.
     goal = min(objective, state.objective) - tol * size
-    if all(survey.proves for survey in surveys):
+    if total.proves:
         worth_effort = goal if last or lagrangian >= goal else None
         if worth_effort is None and _lags(state, mismatch / size):
             # The schedule must not take a cheap bound's weakness for that of descent.
             worth_effort = lagrangian - mismatch
         bound = coupling.lower_bound(state.point, surveys, max(tol * size, mismatch), worth_effort)
-        complete = all(survey.complete for survey in surveys)
+        complete = total.complete
         if not complete and max(bound, state.bound) >= goal:
-            point, objective = best_stretch(_confirmed(surveys, factors, smoothing, executor))
+            values = coupling.losses.sum(_complete_values, factors, surveys.each, smoothing)
+            point, objective = best_stretch(values)
             complete = True
         found = Candidate(point, objective, bound, surveys)
         proven = coupling.certify(found, smoothing, last) if complete else None
@@ -129,40 +129,23 @@ def _smoothing(state: State, coupling: Coupling, tol: float, last: bool) -> Smoo
     )
 
 
-def _confirmed(
-    surveys: list[Survey], factors: list[Array], smoothing: Smoothing, executor: Executor
-) -> Array:
-    """The sum of the losses over all constraints, where some surveys skipped their scan."""
-    items = [None if s.complete else f for s, f in zip(surveys, factors, strict=True)]
-    found = zip(executor.step(_confirm, items, smoothing), surveys, strict=True)
-    return summed(survey.values if exact is None else exact for exact, survey in found)
-
-
-def improve(
-    state: State, found: Assessment, coupling: Coupling, executor: Executor, tol: float
-) -> State:
+def improve(state: State, found: Assessment, coupling: Coupling, tol: float) -> State:
     """Descend on the smoothed objective, and set the schedule of the next round."""
     size = max(found.objective, GAP_FLOOR)
     change = abs(found.objective - state.latest) / size
     # objective - optimum is at most the gap, and likely near the mismatch or the last change.
     likely = min(max(found.mismatch, change, tol), 1)
     excess = size * np.fmin(np.fmin(state.gap, found.gap), likely)
-    start, precondition = coupling.prepare(state.point, found.surveys, max(excess, tol * size / 10))
-
-    def evaluate(flat: Array) -> tuple[float, Array]:
-        value, gradient = coupling.smoothed(flat.reshape(start.shape), executor)
-        return value, gradient.ravel()
-
+    objective = coupling.prepare(state.point, found.surveys, max(excess, tol * size / 10))
+    space = space_of(objective, coupling.losses)
     with np.errstate(over="ignore", invalid="ignore"):  # The line search backs away from overflow.
         end = descend(
-            evaluate,
-            start.ravel(),
-            lambda flat: precondition(flat.reshape(start.shape)).ravel(),
+            space,
             int(state.steps),
             noise=size * (1e-7 if _single_precision(state, tol) else 1e-11),
             enough=state.patience * coupling.accuracy(tol) * min(size, state.objective),
         )
-    state = replace(state, point=coupling.finish(end.reshape(start.shape)), latest=found.objective)
+    state = replace(state, point=coupling.finish(space.point(end)), latest=found.objective)
     return _schedule(replace(state, exact=state.exact or change < 0.1), found, tol)
 
 
@@ -196,9 +179,18 @@ def _single_precision(state: State, tol: float) -> bool:
     return tol >= FLOAT32_TOL and state.steps < FLOAT32_STEPS
 
 
-def _survey(loss: Loss, factor: Array, smoothing: Smoothing) -> Survey:
-    return loss.survey(factor, smoothing)
+def _survey(loss: Loss, factor: Array, smoothing: Smoothing) -> tuple[Survey, SurveyTotals]:
+    survey = loss.survey(factor, smoothing)
+    return survey, SurveyTotals(
+        values=survey.values,
+        offset=survey.offset,
+        linear=np.vdot(factor @ survey.slope, factor),  # <G, L'L> = <L G, L>
+        complete=survey.complete,
+        proves=survey.proves,
+        single_precision=survey.single_precision,
+    )
 
 
-def _confirm(loss: Loss, factor: Array | None, smoothing: Smoothing) -> Array | None:
-    return None if factor is None else loss.confirm(factor, smoothing)
+def _complete_values(loss: Loss, factor: Array, survey: Survey, smoothing: Smoothing) -> Array:
+    """The loss over all constraints, also where the survey skipped its scan."""
+    return survey.values if survey.complete else loss.confirm(factor, smoothing)

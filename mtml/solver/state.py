@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from mtml.numerics.linalg import Array
-from mtml.solver.losses.base import Snapshot
+from mtml.solver.executor import Losses
+from mtml.solver.losses.base import Loss, Snapshot
+from mtml.solver.vectors import Point
 
 # An optimum of 0 has no relative gap: below this many margins, the gap is an absolute one.
 GAP_FLOOR = 1e-6
@@ -22,12 +24,14 @@ def relative_gap(objective: Any, bound: Any) -> Any:
 class State:
     """The point about to be surveyed, the best one so far, and the schedule."""
 
-    point: Array
-    best_point: Array
+    point: Point
+    #: The augmented Lagrangian's penalty, in units of the usual multiplier.
     penalty: float
+    #: The most L-BFGS steps of the next descent.
     steps: float
     #: Descent ends when a step promises less than this share of the gap that is left.
     patience: float
+    best_point: Point | None = None
     #: The objective at `best_point`, and the best proven bound on the optimum.
     objective: float = np.inf
     bound: float = 0.0
@@ -46,21 +50,50 @@ class State:
         return float(relative_gap(self.objective, self.bound))
 
 
-def pack(state: State, losses: list[Snapshot]) -> Snapshot:
-    """A state and the losses' snapshots as named arrays."""
-    arrays = {item.name: np.asarray(getattr(state, item.name)) for item in fields(State)}
-    for task, snapshot in enumerate(losses):
-        arrays |= {f"task{task}.{name}": array for name, array in snapshot.items()}
+_POINTS = ("point", "best_point")
+_PLAIN_FIELDS = tuple(item.name for item in fields(State) if item.name not in _POINTS)
+
+
+def pack(state: State, losses: Losses) -> Snapshot:
+    """The state and all that the losses hold, as named arrays on the driver.
+
+    The names of what belongs to loss i begin with "task{i}.", whichever worker holds it.
+    """
+    arrays = {name: np.asarray(getattr(state, name)) for name in _PLAIN_FIELDS}
+    for index, snapshot in enumerate(losses.collect(_snapshot)):
+        arrays |= {f"task{index}.{name}": array for name, array in snapshot.items()}
+    for name in _POINTS:
+        point: Point | None = getattr(state, name)
+        if point is not None:
+            arrays[name] = point.shared
+            own = [] if point.own is None else losses.fetch(point.own)
+            arrays |= {f"task{index}.{name}": array for index, array in enumerate(own)}
     return arrays
 
 
-def unpack(arrays: Snapshot) -> tuple[State, list[Snapshot]]:
-    """The inverse of `pack`."""
-    own = {item.name: np.array(arrays[item.name]) for item in fields(State)}
-    losses: dict[int, Snapshot] = {}
+def unpack(arrays: Snapshot, losses: Losses) -> State:
+    """The inverse of `pack`: restore the losses, and return the state."""
+    by_index: dict[int, Snapshot] = {}
     for key, array in arrays.items():
-        if key not in own:
-            task, name = key.removeprefix("task").split(".", 1)
-            losses.setdefault(int(task), {})[name] = array
-    values: dict[str, Any] = {name: a if a.ndim else a.item() for name, a in own.items()}
-    return State(**values), [losses[task] for task in sorted(losses)]
+        if key.startswith("task"):
+            index, name = key.removeprefix("task").split(".", 1)
+            by_index.setdefault(int(index), {})[name] = array
+    snapshots = [by_index[index] for index in sorted(by_index)]
+
+    values: dict[str, Any] = {}
+    for name in _PLAIN_FIELDS:
+        values[name] = np.array(arrays[name]) if np.ndim(arrays[name]) else arrays[name].item()
+    for name in _POINTS:
+        if name in arrays:
+            own = [np.array(snapshot.pop(name)) for snapshot in snapshots if name in snapshot]
+            values[name] = Point(np.array(arrays[name]), losses.put(own) if own else None)
+    losses.map(_restore, losses.put(snapshots))
+    return State(**values)
+
+
+def _snapshot(loss: Loss) -> Snapshot:
+    return loss.snapshot()
+
+
+def _restore(loss: Loss, snapshot: Snapshot) -> None:
+    loss.restore(snapshot)

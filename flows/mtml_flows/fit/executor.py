@@ -1,198 +1,360 @@
-"""The solver's executor on Dask: rows stay on their workers, and only matrices travel.
+"""The solver's executor on Dask: each task's rows and variables stay on one worker.
 
-Dask may spill, copy or move whatever it holds, so it is given only the bytes that tasks start from.
-Their changing state lives beside it in the worker's process, for as long as those bytes do.
+In a step the driver sends one request and receives one sum, however many workers there are.
+`worker` has the other end, and explains how a request spreads.
 """
 
 import asyncio
 import pickle
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from concurrent import futures
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
-from dask.typing import Key
-from distributed import Client, Future, KilledWorker, Worker, get_worker, wait
+import cloudpickle
+import psutil
+from distributed import Client, Future, KilledWorker, Worker
 from distributed.comm import CommClosedError
 
-from mtml.numerics.linalg import Array
-from mtml.numerics.parallel import threads
-from mtml.solver.executor import TasksLostError, added
-from mtml.solver.losses.base import Loss
+from mtml.numerics.limits import available_memory
+from mtml.solver.executor import Losses, LossPlan, PerLoss, TasksLostError, Total, Value, add_up
+from mtml_flows.fit import worker
+from mtml_flows.runtime import dask_adapter
 from mtml_flows.runtime.cluster import check_workers
-from mtml_flows.runtime.dask_adapter import is_connected
 
-LOST = (CancelledError, KilledWorker, CommClosedError)
-# Tasks beyond this many per thread share a Dask task, which costs a millisecond or two.
-UNBUNDLED_PER_THREAD = 3
-POLL_SECONDS = 1.0
-# Dask pauses a worker that is short of memory. One that stays so has to give up its tasks.
-PAUSE_SECONDS = 20.0
+#: What Dask raises when it has lost a worker, or the scheduler.
+LOST = (futures.CancelledError, KilledWorker, CommClosedError)
+# While it waits for an answer, the driver looks this often whether all its workers are there.
+POLL_SECONDS = 2.0
 WAIT_FOR_WORKERS_SECONDS = 600.0
+# Rows and results travel in pieces, so that the driver holds about this many bytes in transit.
+BYTES_IN_TRANSIT = 2**26
+LEAST_PIECE_BYTES = 2**21
 
 
-@dataclass
-class _Bundle:
-    """The losses of some tasks that share a worker."""
+class SchedulerLostError(ConnectionError):
+    """No restart on other workers can mend this."""
 
-    losses: list[Loss] = field(default_factory=list)
-    steps: int = 0
-
-
-_HELD: dict[Key, _Bundle] = {}  # On a worker, by the key of the bytes that each started from.
-
-
-async def _hold(key: Key, dask_worker: Worker) -> None:
-    """Dask drops the key when the driver lets go of it, or dies."""
-    _HELD[key] = _Bundle()
-    while key in dask_worker.data:
-        await asyncio.sleep(POLL_SECONDS)
-    del _HELD[key]
-
-
-def _advance(
-    key: Key,
-    number: int,
-    collect: Callable[[Iterator[Any]], Any],
-    function: Callable[..., Any],
-    items: list[Any],
-    shared: tuple[Any, ...],
-    packed: bytes | None,
-) -> Any:
-    bundle = _HELD.get(key)
-    if bundle is None or bundle.steps != number:
-        raise TasksLostError(f"worker {get_worker().address} no longer holds its tasks")
-    if packed is not None:
-        bundle.losses = pickle.loads(packed)
-    bundle.steps += 1
-    with threads(1):
-        pairs = zip(bundle.losses, items, strict=True)
-        return collect(function(loss, item, *shared) for loss, item in pairs)
+    def __init__(self) -> None:
+        super().__init__(
+            "lost the connection to the Dask scheduler. Check that it is running and can be "
+            "reached, then run the same command again"
+        )
 
 
 class DaskExecutor:
-    """Pins each task to a worker. Dask cannot rebuild their state: the solver does that."""
-
-    fallible = True
+    """Pins each loss to a worker. Dask cannot rebuild their state: the solver does that."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._bundles: list[tuple[str, list[int], Future]] = []
+        self._wake_up_call: Future | None = None
 
-    def start(self, losses: Sequence[Loss]) -> None:
-        """Spread the losses over the workers there are now, the costliest first."""
-        self._bundles, self._steps, self._name = [], 0, uuid.uuid4().hex[:8]
-        slots = [address for address, count in self._await_workers().items() for _ in range(count)]
-        shares: list[list[int]] = [[] for _ in slots]
-        loads = [0.0] * len(slots)
-        for task in sorted(range(len(losses)), key=lambda task: -losses[task].work):
-            slot = loads.index(min(loads))
-            shares[slot].append(task)
-            loads[slot] += losses[task].work
+    def start(self, plans: Sequence[LossPlan]) -> "DaskLosses":
+        """Deal the losses out to the workers that there are now, and have them built there."""
+        with _naming_what_is_lost(self._client):
+            shares = _deal([plan.work for plan in plans], self._await_workers())
+        losses = DaskLosses(self._client, shares)
         try:
-            for address, share in zip(slots, shares, strict=True):
-                count = len(share) if len(share) <= UNBUNDLED_PER_THREAD else 1
-                for tasks in (share[first::count] for first in range(count)):
-                    packed = pickle.dumps([losses[task] for task in tasks])
-                    held = self._client.scatter(packed, workers=[address], hash=False, direct=False)
-                    self._client.run(_hold, held.key, workers=[address], wait=False)
-                    self._bundles.append((address, tasks, held))
-        except (*LOST, OSError, KeyError) as error:
-            raise TasksLostError(f"a worker left while it was given its tasks: {error}") from error
+            losses.build(plans)
+        except BaseException:
+            losses.close()
+            raise
+        self._wake_up_call = None
+        return losses
 
-    def step(self, function: Callable[..., Any], items: Sequence[Any], *shared: Any) -> list[Any]:
-        """`function(losses[t], items[t], *shared)` for every task t, as Dask tasks."""
-        return self._in_order(self._run(list, function, items, shared))
-
-    def gather(
-        self, function: Callable[..., tuple[Any, Array]], items: Sequence[Any], *shared: Any
-    ) -> tuple[list[Any], Array]:
-        """As `step`, but each worker sends only the sum of its tasks' large arrays."""
-        parts, total = added(self._run(added, function, items, shared))
-        return self._in_order(parts), total
-
-    def _in_order(self, parts: list[list[Any]]) -> list[Any]:
-        tasks = (task for _, own, _ in self._bundles for task in own)
-        results = dict(zip(tasks, chain.from_iterable(parts), strict=True))
-        return [results[task] for task in range(len(results))]
-
-    def _run(
-        self,
-        collect: Callable[[Iterator[Any]], Any],
-        function: Callable[..., Any],
-        items: Sequence[Any],
-        shared: tuple[Any, ...],
-    ) -> list[Any]:
-        """What `collect` makes of each bundle's results."""
+    def available_memory(self) -> float:
+        """The bytes of all workers. Those on one machine share its memory."""
         try:
-            futures = [
-                self._client.submit(
-                    partial(
-                        _advance,
-                        held.key,
-                        self._steps,
-                        collect,
-                        function,
-                        [items[t] for t in tasks],
-                        shared,
-                    ),
-                    None if self._steps else held,
-                    key=(f"{function.__name__.strip('_')}-{self._name}", self._steps, tasks[0]),
-                    workers=[address],
-                )
-                for address, tasks, held in self._bundles
-            ]
-            self._steps += 1
-            self._wait(futures)
-            return self._client.gather(futures)
-        except LOST as error:
-            raise TasksLostError(f"a worker was lost: {error}") from error
-
-    def _wait(self, futures: list[Future]) -> None:
-        """A task pinned to a worker that has retired or paused would wait for ever."""
-        deadline = time.monotonic() + PAUSE_SECONDS
-        while True:
-            try:
-                with self._client.as_current():
-                    wait(futures, timeout=POLL_SECONDS)
-                return
-            except TimeoutError:
-                running, paused = self._workers()
-            ours = {address for address, *_ in self._bundles}
-            if gone := ours - running.keys() - paused:
-                raise TasksLostError(f"worker {gone.pop()} has left")
-            pending = zip(self._bundles, futures, strict=True)
-            stuck = paused & {address for (address, *_), future in pending if not future.done()}
-            if not stuck:
-                deadline = time.monotonic() + PAUSE_SECONDS
-            elif time.monotonic() > deadline:
-                raise TasksLostError(f"worker {stuck.pop()} is paused, short of memory")
-
-    def _workers(self) -> tuple[dict[str, int], set[str]]:
-        """The threads of each running worker, and the workers that are paused."""
-        if not is_connected(self._client):
-            raise CommClosedError("the scheduler is gone")
-        workers = sorted(self._client.scheduler_info(n_workers=-1)["workers"].items())
-        running = {
-            at: worker["nthreads"] for at, worker in workers if worker["status"] == "running"
-        }
-        return running, {at for at, worker in workers if worker["status"] == "paused"}
+            with _naming_what_is_lost(self._client):
+                return _memory_of(self._client, list(self._await_workers()))
+        except TasksLostError:  # The cluster is changing, so there is no telling.
+            return float("inf")
 
     def _await_workers(self) -> dict[str, int]:
+        """The threads of each running worker, once there is one."""
         deadline = time.monotonic() + WAIT_FOR_WORKERS_SECONDS
-        while True:
-            running, paused = self._workers()
-            if running:
-                check_workers(self._client)
-                return running
+        while not (found := _workers(self._client)).running:
+            if self._wake_up_call is None and not found.paused:
+                # An adaptive cluster starts a worker only for a task, and keeps it while that runs.
+                key = _new_key()
+                self._wake_up_call = self._client.submit(partial(worker.hold_losses, key), key=key)
             if time.monotonic() > deadline:
-                raise ConnectionError(
+                raise _NoWorkersError(
                     "every Dask worker is paused, short of memory; raise their --memory-limit"
-                    if paused
+                    if found.paused
                     else "the Dask scheduler has no workers; start some, and try again"
                 )
-            time.sleep(0.5)
+            time.sleep(0.2)
+        check_workers(self._client)
+        return found.running
+
+
+class _NoWorkersError(ConnectionError):
+    pass
+
+
+@dataclass
+class _Member:
+    """A worker that takes part in a fit."""
+
+    address: str
+    #: The positions of its losses, in rising order.
+    positions: list[int]
+    #: Of the Dask task that holds them.
+    key: str
+    #: Instructions for this worker alone that have not been sent yet.
+    unsent: list[bytes] = field(default_factory=list)
+
+
+class RemoteValues(PerLoss[Value]):
+    """Values on the workers, known there by a number."""
+
+    def __init__(self, name: int) -> None:
+        self.name = name
+
+
+class DaskLosses(Losses):
+    """Losses on Dask workers. A call that returns nothing is sent with the next one that does."""
+
+    is_remote = True
+
+    def __init__(self, client: Client, shares: dict[str, list[int]]) -> None:
+        self._client = client
+        self._members = [_Member(at, positions, _new_key()) for at, positions in shares.items()]
+        self._count = sum(map(len, shares.values()))
+        self._piece_bytes = max(BYTES_IN_TRANSIT // len(shares), LEAST_PIECE_BYTES)
+        self._names = count()
+        #: Instructions for all workers that have not been sent yet. Finalizers add to them.
+        self._unsent: deque[bytes] = deque()
+        self._tasks: list[Future] = []
+        self._in_flight: futures.Future[Any] | None = None
+
+    def build(self, plans: Sequence[LossPlan]) -> None:
+        """Start the workers' tasks, and send them the plans."""
+        keys = {member.address: member.key for member in self._members}
+
+        async def until_ready() -> None:
+            await self._client.run(worker.take_requests, keys, workers=list(keys))
+
+        with _naming_what_is_lost(self._client):
+            self._tasks = [
+                self._client.submit(partial(worker.hold_losses, key), key=key, workers=[address])
+                for address, key in keys.items()
+            ]
+        self._wait_for(until_ready())
+        stored = self.put(plans)
+        self._queue(worker.Build(stored.name))
+
+    def map(self, function: Callable[..., Value], *arguments: Any) -> PerLoss[Value]:
+        results = self._new_values()
+        self._queue(worker.Call("map", function, _named(arguments), results.name))
+        return results
+
+    def sum(self, function: Callable[..., Total], *arguments: Any) -> Total:
+        return self._sum(worker.Call("sum", function, _named(arguments)))
+
+    def map_and_sum(
+        self, function: Callable[..., tuple[Value, Total]], *arguments: Any
+    ) -> tuple[PerLoss[Value], Total]:
+        results = self._new_values()
+        call = worker.Call("map_and_sum", function, _named(arguments), results.name)
+        return results, self._sum(call)
+
+    def sum_by_process(self, function: Callable[..., Total], *arguments: Any) -> Total:
+        return self._sum(worker.Call("sum_by_process", function, _named(arguments)))
+
+    def put(self, values: Sequence[Value]) -> RemoteValues[Value]:
+        stored = self._new_values()
+        for member in self._members:
+            size = 0
+            for position in member.positions:
+                member.unsent.append(_pickled(worker.Store(stored.name, values[position])))
+                size += len(member.unsent[-1])
+                if size >= self._piece_bytes:
+                    self._ask_each([member], lambda _: [])
+                    size = 0
+        return stored
+
+    def fetch(self, values: PerLoss[Value]) -> list[Value]:
+        assert isinstance(values, RemoteValues)
+        received: dict[str, list[Value]] = {member.key: [] for member in self._members}
+        common = self._take_unsent()
+
+        def next_piece(member: _Member) -> list[bytes]:
+            fetch = worker.Fetch(values.name, len(received[member.key]), self._piece_bytes)
+            return [*common, _pickled(fetch)]
+
+        while owing := [m for m in self._members if len(received[m.key]) < len(m.positions)]:
+            for member, piece in zip(owing, self._ask_each(owing, next_piece), strict=True):
+                received[member.key] += map(pickle.loads, piece)
+            common = []
+        by_position = {
+            position: value
+            for member in self._members
+            for position, value in zip(member.positions, received[member.key], strict=True)
+        }
+        return [by_position[position] for position in range(self._count)]
+
+    def can_spread(self) -> bool:
+        """Whether a worker has joined, and there are losses enough to give it one."""
+        if len(self._members) == self._count:
+            return False
+        with _naming_what_is_lost(self._client):
+            running = _workers(self._client).running
+        return bool(running.keys() - {member.address for member in self._members})
+
+    def available_memory(self) -> float:
+        with _naming_what_is_lost(self._client):
+            return _memory_of(self._client, [member.address for member in self._members])
+
+    def close(self) -> None:
+        """Dask cancels the tasks that no one refers to, and with them the workers let go."""
+        if self._in_flight is not None:
+            self._in_flight.cancel()
+        for task in self._tasks:
+            task.release()
+        self._tasks = []
+
+    def _new_values(self) -> RemoteValues[Any]:
+        values: RemoteValues[Any] = RemoteValues(next(self._names))
+        weakref.finalize(values, self._unsent.append, pickle.dumps(worker.Release(values.name)))
+        return values
+
+    def _queue(self, instruction: Callable[[worker.Share], Any]) -> None:
+        self._unsent.append(_pickled(instruction))
+
+    def _take_unsent(self) -> list[bytes]:
+        return [self._unsent.popleft() for _ in range(len(self._unsent))]
+
+    def _sum(self, call: worker.Call) -> Any:
+        instructions = [*self._take_unsent(), _pickled(call)]
+        if any(member.unsent for member in self._members):
+            return add_up(self._ask_each(self._members, lambda _: instructions))
+        return worker.open_reply(self._wait_for(self._request(self._members, instructions)))
+
+    def _ask_each(
+        self, members: list[_Member], instructions: Callable[[_Member], list[bytes]]
+    ) -> list[Any]:
+        """Send each of these workers a request of its own, after what was unsent for it alone."""
+        requests = [(member, [*member.unsent, *instructions(member)]) for member in members]
+        for member in members:
+            member.unsent = []
+
+        async def all_replies() -> list[bytes | None]:
+            return await asyncio.gather(*(self._request([m], own) for m, own in requests))
+
+        return [worker.open_reply(reply) for reply in self._wait_for(all_replies())]
+
+    async def _request(self, members: list[_Member], instructions: list[bytes]) -> Any:
+        """Ask the first of these workers, which asks the others."""
+        tree = [(member.address, member.key) for member in members]
+        return await dask_adapter.ask_worker(
+            self._client, members[0].address, worker.HANDLER, tree=tree, instructions=instructions
+        )
+
+    def _wait_for(self, work: Coroutine[Any, Any, Any]) -> Any:
+        """A request to a worker that has vanished could wait for ever, so watch the workers."""
+        with _naming_what_is_lost(self._client):
+            try:
+                # Ctrl-C may have left a request on its way, which this one must not overtake.
+                self._watch()
+            except BaseException:
+                work.close()
+                raise
+            self._in_flight = in_flight = dask_adapter.in_background(self._client, work)
+            self._watch()
+            return in_flight.result()
+
+    def _watch(self) -> None:
+        while self._in_flight is not None:
+            if futures.wait([self._in_flight], timeout=POLL_SECONDS).done:
+                self._in_flight = None
+                return
+            found = _workers(self._client)
+            for member in self._members:
+                if member.address not in found.running and member.address not in found.paused:
+                    raise TasksLostError(f"worker {member.address} has left")
+
+
+def _deal(work: Sequence[float], threads: dict[str, int]) -> dict[str, list[int]]:
+    """The positions of each worker's losses: the costliest first, to whoever has least to do."""
+    shares: dict[str, list[int]] = defaultdict(list)
+    loads = dict.fromkeys(threads, 0.0)
+    for position in sorted(range(len(work)), key=lambda position: -work[position]):
+        address = min(loads, key=loads.__getitem__)
+        shares[address].append(position)
+        loads[address] += max(work[position], 1.0) / threads[address]
+    # The first workers of a tree also relay, so they should be those with the least to do.
+    return {address: sorted(shares[address]) for address in sorted(shares, key=loads.__getitem__)}
+
+
+class _Workers(NamedTuple):
+    #: The threads of each.
+    running: dict[str, int]
+    #: Dask gives no new tasks to a worker that is short of memory. A fit that it holds goes on.
+    paused: set[str]
+
+
+def _workers(client: Client) -> _Workers:
+    if not dask_adapter.is_connected(client):
+        raise SchedulerLostError
+    workers = sorted(client.scheduler_info(n_workers=-1)["workers"].items())
+    return _Workers(
+        running={at: info["nthreads"] for at, info in workers if info["status"] == "running"},
+        paused={at for at, info in workers if info["status"] == "paused"},
+    )
+
+
+class _Memory(NamedTuple):
+    of_worker: float
+    of_machine: float
+
+
+def _own_memory(dask_worker: Worker) -> _Memory:
+    _, limit = dask_adapter.threads_and_memory(dask_worker)
+    return _Memory(min(available_memory(), limit or float("inf")), psutil.virtual_memory().total)
+
+
+def _memory_of(client: Client, addresses: list[str]) -> float:
+    by_host: dict[str, list[_Memory]] = defaultdict(list)
+    for address, memory in client.run(_own_memory, workers=addresses).items():
+        by_host[address.rpartition(":")[0]].append(memory)
+    return sum(
+        min(sum(memory.of_worker for memory in on_host), on_host[0].of_machine)
+        for on_host in by_host.values()
+    )
+
+
+@contextmanager
+def _naming_what_is_lost(client: Client) -> Iterator[None]:
+    """Dask raises the same errors for a lost worker as for a lost scheduler."""
+    try:
+        yield
+    except (SchedulerLostError, _NoWorkersError):
+        raise
+    except Exception as error:
+        if not dask_adapter.is_connected(client):
+            raise SchedulerLostError from error
+        if isinstance(error, (*LOST, OSError)):
+            raise TasksLostError(f"a worker was lost: {error}") from error
+        raise
+
+
+def _named(arguments: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(worker.Name(a.name) if isinstance(a, RemoteValues) else a for a in arguments)
+
+
+def _pickled(instruction: Callable[[worker.Share], Any]) -> bytes:
+    """By value where need be, as for a divergence that a script defines."""
+    return bytes(cloudpickle.dumps(instruction, protocol=5))
+
+
+def _new_key() -> str:
+    return f"mtml-fit-{uuid.uuid4().hex}"

@@ -32,8 +32,8 @@ def fit_on_cluster(
 ) -> Any:
     """Fit `estimator` as `estimator.fit` would, on a local cluster of `workers` or a `scheduler`.
 
-    Each step of the solver runs the tasks' updates as Dask tasks, and gathers them for the common
-    metric. Cross-validation fans out whole folds instead. With a `checkpoint` store, the same call
+    In each step of the solver, the workers update their tasks' metrics, and the driver the common
+    one. Cross-validation fans out whole folds instead. With a `checkpoint` store, the same call
     goes on after a crash; the store is removed once the fit is done.
     """
     extra = {} if groups is None else {"groups": groups}
@@ -63,14 +63,19 @@ def run_on_cluster(
     with opened as saved:
 
         def fit(client: "Client") -> Result:
-            from mtml_flows.fit.executor import LOST, DaskExecutor
+            from distributed.client import ClosedClientError
+
+            from mtml_flows.fit.executor import LOST, DaskExecutor, SchedulerLostError
             from mtml_flows.fit.jobs import map_jobs
+            from mtml_flows.runtime.dask_adapter import is_connected
 
             executor, map_fits = DaskExecutor(client), partial(map_jobs, client)
             try:
                 with solving(executor=executor, map_fits=map_fits, checkpoint=saved, **callbacks):
                     return work()
-            except (TasksLostError, *LOST) as error:
+            except (TasksLostError, ClosedClientError, *LOST) as error:
+                if not is_connected(client):
+                    raise SchedulerLostError from error
                 raise ConnectionError(
                     f"the Dask cluster keeps losing the fit ({error}). Check its workers and "
                     "their memory, then run the same command again"

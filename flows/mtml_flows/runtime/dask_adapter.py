@@ -1,11 +1,11 @@
 """The few things that we need of Dask and that its reference does not promise."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any
 
-from distributed import Client, Worker
+from distributed import Client, Status, Worker
 
 
 def is_connected(client: Client) -> bool:
@@ -30,6 +30,32 @@ def is_cancelled(worker: Worker, key: str) -> bool:
     """Dask cannot stop a running task. It marks it, as when the driver has died."""
     task = worker.state.tasks.get(key)
     return task is None or task.state == "cancelled"
+
+
+def is_running(worker: Worker) -> bool:
+    """Whether it starts new tasks."""
+    return worker.status == Status.running
+
+
+def is_open(worker: Worker) -> bool:
+    return worker.status not in (Status.closing, Status.closed, Status.failed)
+
+
+def add_handler(worker: Worker, name: str, handler: Callable[..., Any]) -> None:
+    """Let the worker answer messages of this name, on the connections that it has anyway."""
+    worker.handlers[name] = handler
+
+
+async def ask_worker(client: Client, address: str, handler: str, **arguments: Any) -> Any:
+    """Call a worker's handler by way of the scheduler, as a client may not reach the workers."""
+    if not is_connected(client):
+        raise ConnectionError("the scheduler is gone")
+    return await client.scheduler.proxy(worker=address, msg={"op": handler, **arguments})
+
+
+async def ask_peer(worker: Worker, address: str, handler: str, **arguments: Any) -> Any:
+    """Call another worker's handler."""
+    return await getattr(worker.rpc(address), handler)(**arguments)
 
 
 def find_plugin(worker: Worker, name: str) -> Any:

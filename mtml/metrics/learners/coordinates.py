@@ -51,6 +51,10 @@ class Span:
             basis = np.hstack([basis, np.linalg.qr(extra - basis @ (basis.T @ extra))[0]])
         return cls(basis, max(float(usual), 0.0))
 
+    def width(self, n_features: int) -> int:
+        """The number of these coordinates."""
+        return n_features if self.basis is None else int(self.basis.shape[1])
+
     def rows(self, rows: Array) -> Array:
         """Rows in these coordinates."""
         return rows if self.basis is None else rows @ self.basis
@@ -63,7 +67,7 @@ class Span:
         """A metric, or the identity, in these coordinates."""
         if metric is None or multiple_of_identity(metric):
             size = 1.0 if metric is None else metric[0, 0]
-            return size * np.eye(n_features if self.basis is None else self.basis.shape[1])
+            return size * np.eye(self.width(n_features))
         return metric if self.basis is None else symmetric(self.basis.T @ metric @ self.basis)
 
     def root(self, factor: Array) -> Array:

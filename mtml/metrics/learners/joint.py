@@ -14,22 +14,26 @@ from mtml.metrics.learners.auto_weights import Weight, Weights, auto_weights, is
 from mtml.metrics.learners.base import MAX_ITER, Learned
 from mtml.metrics.learners.coordinates import Span
 from mtml.metrics.learners.prior import prior_matrix
-from mtml.metrics.learners.stacks import stacked, stacks_of
+from mtml.metrics.learners.stacks import StackPlan, stacks_of
 from mtml.metrics.learners.supervision import Supervision, Targets, Task
-from mtml.numerics.limits import check_memory, dense_bytes, pair_bytes
+from mtml.metrics.low_rank import float32_if_exact
+from mtml.numerics.limits import COPIES, check_memory, dense_bytes, pair_bytes
 from mtml.numerics.linalg import Array, gram, multiple_of_identity
-from mtml.numerics.parallel import each
 from mtml.solver.certificate import Certificate
+from mtml.solver.context import current
 from mtml.solver.couplings import low_rank
 from mtml.solver.couplings.additive import Additive
 from mtml.solver.couplings.base import Regularised
 from mtml.solver.couplings.bregman import Bregman
+from mtml.solver.couplings.framed_tasks import read_direction_table
 from mtml.solver.couplings.frames import FramedLoss
 from mtml.solver.digest import digest
 from mtml.solver.divergences import BY_NAME, Divergence, get_divergence
 from mtml.solver.divergences.base import Compressible
+from mtml.solver.executor import Losses
 from mtml.solver.losses.base import Loss, Snapshot
-from mtml.solver.solve import solve
+from mtml.solver.solve import Problem, solve
+from mtml.solver.vectors import Point
 
 # Against a new task, the common metric has this many times the weight: in effect, it is fixed.
 FIXED = 1e4
@@ -45,7 +49,7 @@ class Model:
     #: Tells apart models that are fitted to the same data with the same weights.
     name: str
     #: Makes the coupling of the losses, the two weights and the prior.
-    couple: Callable[[list[Loss], float, float, Array], Regularised]
+    couple: Callable[[Losses, float, float, Array], Regularised]
     #: Whether the optimum is known outside the span of the rows.
     in_span: bool = True
     #: Whether it is the prior there. Otherwise it is zero.
@@ -65,28 +69,36 @@ def tied_by(divergence: str | Divergence) -> Model:
     ours = chosen if isinstance(chosen, Compressible) and type(chosen) in BY_NAME.values() else None
     return Model(
         chosen.identity(),
-        partial(_tie, chosen),
+        partial(_bregman, chosen),
         in_span=chosen.spectral,
         divergence=ours,
         penalty=divergence,
     )
 
 
-def _tie(divergence: Any, losses: list[Any], *rest: Any) -> Regularised:
-    kind = low_rank.LowRank if isinstance(losses[0], FramedLoss) else Bregman
-    return kind(losses, divergence, *rest)
+def _bregman(
+    divergence: Divergence, losses: Losses, gamma: float, gamma0: float, prior: Array
+) -> Regularised:
+    return Bregman(losses, divergence, gamma, gamma0, prior)
 
 
-class Problem(NamedTuple):
-    """The tasks in the solver's coordinates, and where their last solution ended."""
+class Layout(NamedTuple):
+    """How the tasks are put to the solver, and where their last solution ended."""
 
     prior: Array | None
     span: Span
-    losses: list[Loss]
-    #: Each task's position among the tasks of the losses.
+    is_low_rank: bool
+    plans: list[StackPlan]
+    #: Each task's position among the tasks of the plans.
     places: Array
+    #: The shared part of the best point.
     point: Array | None = None
     snapshot: Snapshot | None = None
+
+
+class _Result(NamedTuple):
+    metrics: Metrics
+    point: Array
 
 
 @dataclass(frozen=True)
@@ -105,81 +117,88 @@ class JointLearner:
         return self.supervision, self.model.name, self.prior
 
     def learn(self, tasks: list[Task], examples: Examples, resume: Any = None) -> Learned:
-        return self._solve(
-            tasks, resume or self._problem(tasks, prior_matrix(self.prior, examples))
-        )
+        return self._solve(tasks, resume or self._layout(tasks, prior_matrix(self.prior, examples)))
 
     def learn_beside(self, task: Task, fitted: Metrics) -> Learned:
         held = replace(self, gamma0=FIXED * float(self.gamma))
-        return held._solve([task], self._problem([task], fitted.common))
+        return held._solve([task], self._layout([task], fitted.common))
 
-    def check(self, tasks: list[Task], prior: Array | None) -> bool:
-        """Refuse a fit that the memory cannot hold. Returns whether it is one of low rank."""
+    def _layout(self, tasks: list[Task], prior: Array | None) -> Layout:
+        sizes, width = [len(task.rows) for task in tasks], tasks[0].rows.shape[1]
+        is_low_rank = self._choose_form(tasks, prior)
+        spans_all = is_low_rank and sum(sizes) - len(tasks) >= width
+        span = Span(None)
+        if self.model.in_span and not spans_all:
+            span = Span.of(np.vstack([centre(task.rows) for task in tasks]), prior)
+        if not self.model.has_prior:
+            span = replace(span, outside=0.0)
+        if self.model.divergence and isinstance(self.supervision, Targets):
+            stacks = stacks_of(sizes, None if is_low_rank else span.width(width))
+        else:
+            stacks = list(np.arange(len(tasks))[:, None])
+        plans = [
+            StackPlan([tasks[t] for t in stack], self.supervision, span, is_low_rank)
+            for stack in stacks
+        ]
+        places = np.argsort(np.concatenate(stacks))
+        return Layout(prior=prior, span=span, is_low_rank=is_low_rank, plans=plans, places=places)
+
+    def _choose_form(self, tasks: list[Task], prior: Array | None) -> bool:
+        """Whether to solve in low rank. Refuses a fit that the memory cannot hold in that form."""
         sizes, width = np.array([len(task.rows) for task in tasks]), tasks[0].rows.shape[1]
+        n_rows = int(sizes.sum())
         is_plain = self.model.in_span and (prior is None or multiple_of_identity(prior))
-        spanned = min(int(sizes.sum()), width) if is_plain else width
+        spanned = min(n_rows, width) if is_plain else width
         ranks = np.minimum(sizes - 1, spanned)
-        needed = dense_bytes(max(spanned, int(sizes.sum())), width, len(tasks))
+        needed = dense_bytes(max(spanned, n_rows), width, len(tasks))
         divergence, unit = self.model.divergence, 1 if prior is None else np.sqrt(prior.max())
         is_huge = HUGE[0] < unit * max(np.ptp(task.rows, axis=0).max() for task in tasks) < HUGE[1]
         is_low_rank = divergence is not None and (
             is_huge or low_rank.pays(divergence, ranks, spanned, needed)
         )
         if is_low_rank:
-            needed = low_rank.bytes_held(ranks, spanned) + 8 * width * (8 * sizes.sum() + 4 * width)
-        check_memory(needed + pair_bytes(sizes), width)
+            needed = low_rank.bytes_held(ranks, spanned) + 8 * width * (3 * n_rows + 4 * width)
+        needed += pair_bytes(sizes)
+
+        executor = current().executor
+        if executor is None:
+            check_memory(needed, width)
+        else:
+            check_memory(needed, width, executor.available_memory, "the cluster's workers have")
+            # The driver still receives the metrics, and a snapshot of about their size.
+            vectors = 3 * n_rows if is_low_rank else 4 * len(tasks) * width
+            check_memory(8 * width * (vectors + COPIES * spanned), width)
         return is_low_rank
 
-    def _problem(self, tasks: list[Task], prior: Array | None) -> Problem:
-        is_low_rank, width = self.check(tasks, prior), tasks[0].rows.shape[1]
-        centred = [centre(task.rows) for task in tasks]
-        spans_all = is_low_rank and sum(map(len, centred)) - len(tasks) >= width
-        span = (
-            Span.of(np.vstack(centred), prior)
-            if self.model.in_span and not spans_all
-            else Span(None)
-        )
-        tasks = [t._replace(rows=span.rows(rows)) for t, rows in zip(tasks, centred, strict=True)]
-        if self.model.divergence and isinstance(self.supervision, Targets):
-            sizes = [len(rows) for rows in centred]
-            stacks = stacks_of(sizes, None if is_low_rank else tasks[0].rows.shape[1])
-        else:
-            stacks = list(np.arange(len(tasks))[:, None])
-        losses = [self._loss(stacked([tasks[t] for t in stack]), is_low_rank) for stack in stacks]
-        span = span if self.model.has_prior else replace(span, outside=0.0)
-        return Problem(prior, span, losses, np.argsort(np.concatenate(stacks)))
+    def _solve(self, tasks: list[Task], layout: Layout) -> Learned:
+        weights = self._weights(tasks, layout.prior)
+        prior = layout.span.metric(layout.prior, tasks[0].rows.shape[1])
 
-    def _loss(self, task: Task, is_low_rank: bool) -> Loss:
-        if not is_low_rank:
-            return self.supervision.loss(task.rows, task)
-        # Centred rows span one dimension less than their number.
-        axes = np.linalg.svd(task.rows, full_matrices=False).Vh
-        axes = axes[..., : max(task.rows.shape[-2] - 1, 1), :]
-        # On the pull's own axes, rounding cannot leak from where it is huge to where there is none.
-        pull = self.supervision.loss(task.rows @ axes.mT, task).pull
-        basis = np.linalg.eigh(pull).eigenvectors[..., ::-1].mT @ axes
-        return FramedLoss(self.supervision.loss(task.rows @ basis.mT, task), basis)
+        def couple(losses: Losses) -> Regularised:
+            if not layout.is_low_rank:
+                return self.model.couple(losses, weights.gamma, weights.gamma0, prior)
+            assert self.model.divergence is not None
+            divergence = self.model.divergence
+            return low_rank.LowRank(losses, divergence, weights.gamma, weights.gamma0, prior)
 
-    def _solve(self, tasks: list[Task], problem: Problem) -> Learned:
-        prior, span, losses, places, _, start = problem
-        chosen = self._weights(tasks, prior)
-        weights = chosen.gamma, chosen.gamma0
-        coupling = self.model.couple(losses, *weights, span.metric(prior, tasks[0].rows.shape[1]))
-        form = type(coupling), places, [loss.pull.shape for loss in losses]
-        solution = solve(
-            losses,
-            coupling,
-            tol=self.tol,
-            max_iter=self.max_iter,
-            key=lambda: digest(tasks, self.settings, prior, weights, self.tol, self.max_iter, form),
-            warm=start,
-        )
+        def export(coupling: Regularised, point: Point) -> _Result:
+            build = _low_rank_metrics if layout.is_low_rank else _dense_metrics
+            return _Result(build(coupling, point, layout), point.shared)
+
+        def key() -> str:
+            form = layout.is_low_rank, layout.places, [len(plan.tasks) for plan in layout.plans]
+            return digest(
+                tasks, self.settings, layout.prior, weights, self.tol, self.max_iter, form
+            )
+
+        problem = Problem(plans=layout.plans, couple=couple, export=export, key=key)
+        solution = solve(problem, tol=self.tol, max_iter=self.max_iter, warm=layout.snapshot)
         return Learned(
-            _metrics(coupling, solution.point, span, places),
+            solution.result.metrics,
             Certificate.of_solutions([solution], self.tol),
             interrupted=solution.interrupted,
-            resume=problem._replace(point=solution.point, snapshot=solution.snapshot),
-            weights=chosen,
+            resume=layout._replace(point=solution.result.point, snapshot=solution.snapshot),
+            weights=weights,
         )
 
     def _weights(self, tasks: list[Task], prior: Array | None) -> Weights:
@@ -191,12 +210,29 @@ class JointLearner:
         return replace(auto_weights(tasks, self.supervision, prior, quadratic=quadratic), **numbers)
 
 
-def _metrics(coupling: Regularised, point: Array, span: Span, places: Array) -> Metrics:
-    if isinstance(coupling, low_rank.LowRank):
-        root, tasks = low_rank.roots(point)
-        own = [(sizes, span.features(directions)) for sizes, directions in tasks]
-        return LowRankMetrics.of(span.whole(root, np.sqrt(span.outside)), [own[t] for t in places])
-    parts = each(span.root, coupling.factors(point), coupling.work)
-    roots = [root for part in parts for root in part.reshape(-1, *part.shape[-2:])]
+def _dense_metrics(coupling: Regularised, point: Point, layout: Layout) -> Metrics:
+    span = layout.span
+    stacks = coupling.losses.collect(_roots, coupling.factors(point), span)
+    roots = [root for stack in stacks for root in stack]
     common = span.whole(gram(coupling.common_factor(point)), span.outside)
-    return DenseMetrics.of_roots([roots[t] for t in places], common)
+    return DenseMetrics.of_roots([roots[place] for place in layout.places], common)
+
+
+def _roots(_: Loss, factor: Array, span: Span) -> Array:
+    roots = span.root(factor)
+    return roots.reshape(-1, *roots.shape[-2:])
+
+
+def _low_rank_metrics(coupling: Regularised, point: Point, layout: Layout) -> Metrics:
+    span = layout.span
+    tasks = [
+        task for stack in coupling.losses.collect(_directions, point.own, span) for task in stack
+    ]
+    root = span.whole(low_rank.common_root(point), np.sqrt(span.outside))
+    return LowRankMetrics.of(root, [tasks[place] for place in layout.places])
+
+
+def _directions(loss: FramedLoss, table: Array, span: Span) -> list[tuple[Array, Array]]:
+    """Each task's w and V, in the features' coordinates."""
+    tasks = read_direction_table(loss, table)
+    return [(sizes, float32_if_exact(span.features(rows))) for sizes, rows in tasks]

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,9 @@ from mtml.solver.certificate import Certificate
 from mtml.solver.context import counting
 from mtml.solver.couplings.single import SingleTask
 from mtml.solver.digest import digest
-from mtml.solver.losses.base import Snapshot
+from mtml.solver.losses.base import Loss, Snapshot
 from mtml.solver.losses.lmnn import LMNNLoss
-from mtml.solver.solve import Solution, solve
+from mtml.solver.solve import Problem, Solution, solve
 
 
 @dataclass(frozen=True)
@@ -60,29 +61,50 @@ class SeparateLearner:
     def learn_beside(self, task: Task, fitted: Metrics) -> Learned:
         return self.learn([task], None)
 
-    def _solve(self, task: Task, start: Snapshot | None) -> tuple[Array, Solution]:
+    def _solve(self, task: Task, start: Snapshot | None) -> tuple[Array, Solution[Array]]:
         mu, frame = self.supervision.mu, PullCoordinates.of(task.rows, task.targets, task.weights)
         rows = (task.rows - task.rows.mean(axis=0)) @ (frame.basis / np.sqrt(1 - mu))
-        scatter = np.eye(rows.shape[1]) * frame.basis.any() / (1 - mu)
-        loss = LMNNLoss(rows, task.labels, task.targets, mu, frame.groups, scatter, task.weights)
-        coupling = SingleTask(loss, 2 * gram(rows) / len(rows))
-        del rows
-        solution = solve(
-            [loss],
-            coupling,
-            tol=self.tol,
-            max_iter=self.max_iter,
-            key=lambda: digest(task, mu, self.tol, self.max_iter),
-            warm=start,
+        has_pull = frame.basis.any()
+        scatter = np.eye(rows.shape[1]) / (1 - mu) if has_pull else np.zeros((1, 1))
+        loss = LMNNLoss(
+            rows,
+            task.labels,
+            task.targets,
+            mu,
+            groups=frame.groups,
+            scatter=scatter,
+            weights=task.weights,
         )
+        problem = Problem(
+            plans=[_Built(loss)],
+            couple=partial(SingleTask, scatter=2 * gram(rows) / len(rows)),
+            export=lambda _, point: point.shared[0],
+            key=lambda: digest(task, mu, self.tol, self.max_iter),
+        )
+        del rows
+        solution = solve(problem, tol=self.tol, max_iter=self.max_iter, warm=start)
         if len(np.unique(task.labels)) == 1 or task.targets.max() < 0:
             return _unconstrained(task, solution)
-        factor = frame.factor(solution.point[0] / np.sqrt(1 - mu), task.rows, task.targets)
+        factor = frame.factor(solution.result / np.sqrt(1 - mu), task.rows, task.targets)
         return factor, solution
 
 
-def _unconstrained(task: Task, solution: Solution) -> tuple[Array, Solution]:
+@dataclass(frozen=True)
+class _Built:
+    """The plan of a loss that exists already. One task's gains nothing from a worker's building."""
+
+    loss: Loss
+
+    @property
+    def work(self) -> float:
+        return self.loss.work
+
+    def build(self) -> Loss:
+        return self.loss
+
+
+def _unconstrained(task: Task, solution: Solution[Array]) -> tuple[Array, Solution[Array]]:
     """Without triplets the optimum is 0: at the zero metric, or at any if nothing pulls."""
-    identity = np.eye(task.rows.shape[1])
+    d, has_targets = task.rows.shape[1], task.targets.max() >= 0
     exact = replace(solution, objective=0.0, bound=0.0, gap=0.0, converged=True)
-    return identity * (task.targets.max() < 0), exact
+    return (np.zeros((d, d)) if has_targets else np.eye(d)), exact

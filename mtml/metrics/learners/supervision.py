@@ -102,9 +102,16 @@ def labelled_tasks(examples: Examples, supervision: Supervision) -> list[Task]:
     weights = getattr(examples, "weights", None)
     return [
         supervision.task(
-            examples.rows[own],
+            _rows_at(examples.rows, own),
             examples.labels[own],
             weights=None if weights is None else weights[own],
         )
         for _, own in positions_by(examples.tasks)
     ]
+
+
+def _rows_at(rows: Array, positions: Array) -> Array:
+    """The rows at rising positions; without a copy if they are adjacent, as is usual."""
+    first, last = positions[0], positions[-1]
+    is_block = rows.flags.c_contiguous and last - first + 1 == len(positions)
+    return rows[first : last + 1] if is_block else rows[positions]

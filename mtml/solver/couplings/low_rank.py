@@ -1,343 +1,422 @@
 """The geometry preserving model for tasks with few rows: the common metric plus low rank.
 
-Projecting A_t and B on a small frame (see `frames`) keeps the task's loss and lowers its
-divergence. So the model in the frames is a relaxation: descent works on it, and its bound is a
-true one. Near its optimum the tasks are lifted to true metrics, whose objective is exact. If that
-leaves too wide a gap, the frames grow, at most to the whole space.
+    minimise  sum_t [loss_t(A_t) + gamma D(A_t, B)] + gamma0 D(prior, B)
+
+`bregman` solves this with a d x d matrix for each task, at a cost of d^3 for each task and step.
+A task with few rows differs from B in few directions, so here it is solved in a small subspace,
+its frame Q_t (see `frames`). The projection keeps the loss and cannot raise the divergence:
+
+    D(Q_t A_t Q_t', Q_t B Q_t') <= D(A_t, B)
+
+The model in the frames is therefore a relaxation, and its lower bound holds for the true model.
+
+1. Descent works on a triangular factor of B and on each task's small factor, in fixed frames.
+2. The frames are then rebuilt for the new B. That changes the penalty, and the change is the
+   *model error* of the fixed frames. A proximal term keeps it small (see `proximal`).
+3. Near the relaxation's optimum, each task is *lifted* to a true metric with the root
+   B^(1/2) + V' diag(w) V. Those give the exact objective.
+4. If the gap is still too wide, or the model error has stopped shrinking, the frames get more
+   blocks, at most up to the whole space.
+
+This module is the driver's part, in which everything has the size of B. The tasks' part is in
+`framed_tasks`.
 """
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from math import prod
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from mtml.numerics.limits import COPIES, available_memory
+from mtml.numerics.limits import COPIES
 from mtml.numerics.linalg import (
     TINY,
     Array,
     Spectrum,
     compose,
-    gram,
     multiple_of_identity,
     spectral,
-    summed,
     symmetric,
 )
-from mtml.solver.coupling import Candidate, Precondition
-from mtml.solver.couplings import frames
+from mtml.solver.coupling import Candidate, Surveys
+from mtml.solver.couplings import framed_tasks
 from mtml.solver.couplings.base import Regularised
-from mtml.solver.couplings.frames import FramedLoss, Tie
+from mtml.solver.couplings.frames import TaskPenalty, expanded_sum
+from mtml.solver.couplings.proximal import ProximalTerm
 from mtml.solver.divergences.base import Compressible, LinearProblem
-from mtml.solver.executor import Executor
-from mtml.solver.losses.base import Smoothing, Survey
-from mtml.solver.preconditioner import Preconditioner
+from mtml.solver.executor import Losses, PerLoss
+from mtml.solver.losses.base import Loss, Smoothing
+from mtml.solver.preconditioner import Kronecker, Preconditioner
 from mtml.solver.state import GAP_FLOOR
+from mtml.solver.vectors import Objective, Point
 
 # A proof uses frames of this many more blocks than descent does.
 PROOF_BLOCKS = 2
-# Few fits need larger frames than of this level.
-USUAL_LEVEL = 3
+# Few fits need frames of more blocks than this.
+USUAL_BLOCKS = 3
 # A fit that would hold more than this with whole matrices is of low rank even if that is slower.
 GENEROUS_BYTES = 2**31
 # With a wider spread of B's eigenvalues, descent multiplies in float64.
 FLOAT32_SPREAD = 1e5
 # The preconditioners overlap, so that their first step is usually this much too long.
 OVERSHOOT = 3
-# A point is flat: the numbers of `_Point`, B's factor with orthogonal rows, and the tasks'.
+# A point's shared part begins with the four numbers of `_Iterate`, which checkpoints must keep.
 HEADER = 4
 
 
 @dataclass(frozen=True)
-class _Point:
-    level: int
-    #: Whether the jumps have stopped shrinking, which larger frames mend.
-    unsettled: bool
-    #: By how much the penalty changed when the frames last moved with B.
-    jump: float
-    #: The share of the hidden curvature that the jumps so far bear out.
-    damping: float
-    common: Spectrum
-    factors: list[Array]
+class _Iterate:
+    """The model between two descents."""
 
-    def packed(self) -> Array:
-        header = np.array([self.level, self.unsettled, self.jump, self.damping])
-        return _flat([header, _factor(self.common), *self.factors])
+    n_blocks: int
+    #: Whether the model error has stopped shrinking, which larger frames mend.
+    is_stalled: bool
+    #: By how much the penalty changed when the frames were last rebuilt.
+    model_error: float
+    #: The share of the omitted curvature that the proximal term charges.
+    proximal_weight: float
+    common: Spectrum
+    factors: PerLoss[Array]
+
+    @classmethod
+    def of(cls, point: Point) -> "_Iterate":
+        n_blocks, is_stalled, model_error, proximal_weight = point.shared[:HEADER]
+        factor = point.shared[HEADER:]
+        assert point.own is not None
+        return cls(
+            n_blocks=int(n_blocks),
+            is_stalled=bool(is_stalled),
+            model_error=model_error,
+            proximal_weight=proximal_weight,
+            common=_spectrum(factor.reshape(round(np.sqrt(factor.size)), -1)),
+            factors=point.own,
+        )
+
+    def point(self) -> Point:
+        header = [self.n_blocks, self.is_stalled, self.model_error, self.proximal_weight]
+        return Point(np.append(header, _factor(self.common)), self.factors)
 
 
 @dataclass(frozen=True)
 class _Descent:
     """What stays fixed while one round descends, in the eigenbasis of its first B."""
 
-    start: _Point
+    start: _Iterate
     excess: float
     prior: Spectrum
-    roots: Array
-    #: The curvature in B's root that the frames hide, since they stay behind when B turns.
-    hidden: Array | None
-    overhang: float
+    tasks: PerLoss[framed_tasks.Prepared]
+    proximal: ProximalTerm | None
     dtype: type
-
-    def drag(self, factor: Array) -> tuple[float, Array]:
-        """What the hidden curvature charges for moving B to this factor, and its gradient."""
-        assert self.hidden is not None
-        if self.overhang:
-            return self._drag_on_constraints(factor, self.hidden)
-        shares = self.roots[:, None] / (self.roots[:, None] + self.roots)
-        move = 2 * symmetric(shares * (factor - np.diag(self.roots)))
-        tension: Array = move.astype(self.dtype) @ self.hidden
-        return float(np.vdot(move, tension)), 4 * shares * symmetric(tension)
-
-    def _drag_on_constraints(self, factor: Array, hidden: Array) -> tuple[float, Array]:
-        """tr(dB R dB hidden) with R = (B + overhang)^-1, less the moves that would stall a fit.
-
-        Adding multiples of R^-1 and R^-2 to B leaves the span of U and R U as it is. Adding R
-        raises the least eigenvalues, which the first, narrow frames let collapse.
-        """
-        sizes = np.exp(self.start.common.logs)
-        resolvent = 1 / (sizes + self.overhang)
-        free = np.linalg.qr(resolvent[:, None] ** [1, -1, -2]).Q
-
-        def charged(move: Array) -> Array:
-            return move - np.diag(free @ (np.diag(move) @ free))
-
-        move = charged(gram(factor) - np.diag(sizes))
-        tension: Array = (resolvent[:, None] * move).astype(self.dtype) @ hidden
-        slope: Array = charged(symmetric(tension)).astype(self.dtype)
-        return float(np.vdot(move, tension)), 4 * factor.astype(self.dtype) @ slope
 
 
 class LowRank(Regularised):
-    """sum_t gamma D(A_t, B) + gamma0 D(prior, B), with no d x d matrix for any task."""
+    """The losses must be `FramedLoss`es.
+
+    There are three kinds of point. Between descents it is an `_Iterate`. During one, it is B's
+    triangular factor and the tasks' offsets. A certified or sketched one is B's eigenvalues' roots
+    beside its eigenvectors, and each loss's `framed_tasks.direction_table`.
+    """
 
     relaxed = True
 
     def __init__(
-        self,
-        losses: Sequence[FramedLoss],
-        divergence: Compressible,
-        gamma: float,
-        gamma0: float,
-        prior: Array,
+        self, losses: Losses, divergence: Compressible, gamma: float, gamma0: float, prior: Array
     ) -> None:
-        self._losses = losses
         super().__init__(losses, prior)
-        slopes = np.concatenate([np.linalg.diagonal(m).ravel() for m in self.slope_scales])
-        self._tie = Tie(divergence, gamma, divergence.overhang(slopes.mean(), gamma))
-        self._gamma0, self._d = gamma0, len(prior)
+        usual_slope = np.concatenate(losses.collect(_slope_diagonal)).mean()
+        shift = divergence.resolvent_shift(usual_slope, gamma)
+        self._task_penalty = TaskPenalty(divergence, gamma, shift)
+        self._divergence, self._gamma, self._gamma0 = divergence, gamma, gamma0
+        self._d = len(prior)
         isotropic = Spectrum(np.log(np.diag(prior) + TINY), np.eye(self._d))
         self._prior = isotropic if multiple_of_identity(prior) else Spectrum.of(prior)
-        # The best B is a weighted average that holds the prior.
-        self._least_log = self._prior.logs[0] + np.log(gamma0 / (gamma * self.count + gamma0))
-        self._proof_level: int | None = None
+        # The best B is a weighted average that holds the prior, so it has no smaller eigenvalue.
+        self._least_log = self._prior.logs[0] + np.log(gamma0 / (gamma * self.n_tasks + gamma0))
+        self._has_frames = False
+        #: The blocks of the frames in which to bound, if those are not the tasks' own.
+        self._proof_blocks: int | None = None
+        #: How many blocks the next descent should add.
         self._growth = 0
 
-    def total(self, matrices: Iterable[Array]) -> Array:
-        """The sum over all tasks, in the common coordinates."""
-        return summed(map(frames.spread, matrices, (loss.basis for loss in self._losses)))
+    @staticmethod
+    def over_tasks(loss: Any, matrices: Array) -> Array:
+        """The sum over a stack, in the common coordinates."""
+        return expanded_sum(matrices, loss.basis)
 
-    def bind(self, executor: Executor) -> None:
-        """New workers have no frames."""
-        self._executor, self._placed, self._growth = executor, False, 0
+    def start(self) -> Point:
+        """The prior, shrunk by the share of the pull that the tasks pass on; the tasks likewise."""
+        pull = self.total(partial(_pull_on_common, gamma=self._gamma))
+        common = Spectrum.of_gram(self.shrunk_prior(self._gamma0, pull))
+        return _Iterate(
+            n_blocks=1,
+            is_stalled=False,
+            model_error=np.inf,
+            proximal_weight=0.5,
+            common=common,
+            factors=self.losses.map(framed_tasks.start, common, self._gamma),
+        ).point()
 
-    def start(self) -> Array:
-        """The prior, shrunk by the share of the pull that the ties pass on; the tasks likewise."""
-        gamma = self._tie.gamma
-        passed = (spectral(lambda x: abs(x) / (1 + abs(x) / gamma), m) for m in self.slope_scales)
-        common = Spectrum.of_gram(self.shrunk_prior(self._gamma0, self.total(passed)))
-        factors = [frames.start(loss, common, gamma) for loss in self._losses]
-        return _Point(1, False, np.inf, 0.5, common, factors).packed()
+    def warm(self, point: Point) -> Point:
+        """Reset the convergence statistics: they belong to the previous weights."""
+        n_blocks, _, _, proximal_weight = point.shared[:HEADER]
+        header = [n_blocks, False, np.inf, proximal_weight]
+        return Point(np.append(header, point.shared[HEADER:]), point.own)
 
-    def warm(self, point: Array) -> Array:
-        """The jumps under other weights say nothing."""
-        return np.append([point[0], False, np.inf], point[3:])
-
-    def factors(self, point: Array) -> list[Array]:
-        """Each loss's factor, which is the columns for its own axes."""
-        pairs = zip(self._split(point[HEADER:], int(point[0]))[1], self._losses, strict=True)
-        return [factor[..., : loss.rank] for factor, loss in pairs]
+    def factors(self, point: Point) -> PerLoss[Array]:
+        """Each loss's factor, in its own coordinates."""
+        return self.losses.map(framed_tasks.loss_factor, point.own)
 
     def accuracy(self, tol: float) -> float:
         """The bound is good to second order, and the multipliers are what takes the rounds."""
         return 10 * tol
 
-    def stretch(self, point: Array, stretch: float) -> Array:
+    def stretch(self, point: Point, stretch: float) -> Point:
         """All metrics times `stretch`."""
-        return np.append(point[:HEADER], np.sqrt(stretch) * point[HEADER:])
+        scaled = super().stretch(Point(point.shared[HEADER:], point.own), stretch)
+        return Point(np.append(point.shared[:HEADER], scaled.shared), scaled.own)
 
-    def penalty(self, point: Array) -> float:
+    def penalty(self, point: Point) -> float:
         """The divergences within the frames."""
-        opened = self._open(point)
-        return self._ties(opened, None) + self._to_prior(opened.common)
+        iterate = self._open(point)
+        return self._task_penalties(iterate) + self._prior_penalty(iterate.common)
 
-    def sketch(self, point: Array) -> Array:
+    def sketch(self, point: Point) -> Point:
         """Lift the tasks cheaply."""
-        opened = self._open(point)
-        stacks = self._executor.step(frames.sketch, opened.factors, opened.common, self._tie)
-        return _table(opened.common, stacks)
-
-    def linear_bound(self, point: Array, slopes: list[Array], slack: float) -> float:
-        """The relaxation's bound."""
-        (logs, vectors), tie = self._open(point).common, self._tie
-        squares, total = self._executor.gather(
-            frames.tangent, slopes, logs, self._proof_level, tie, slack / self.count
+        iterate = self._open(point)
+        tables = self.losses.map(
+            framed_tasks.sketch, iterate.factors, iterate.common, self._task_penalty
         )
-        prior, anchor = self._turned_prior(vectors).matrix(), Spectrum(logs, np.eye(self._d))
-        problem = LinearProblem([], tie.gamma, self._gamma0, prior, anchor, slack)
-        return tie.divergence.bound_of_tangents(total, sum(squares), self.count, problem)
+        return _lifted_point(iterate.common, tables)
+
+    def linear_bound(self, point: Point, slopes: PerLoss[Array], slack: float) -> float:
+        """The relaxation's bound."""
+        logs, vectors = self._open(point).common
+        sums = self.losses.sum(
+            framed_tasks.tangents,
+            slopes,
+            logs,
+            self._proof_blocks,
+            self._task_penalty,
+            slack / self.n_tasks,
+        )
+        problem = LinearProblem(
+            slopes=[],
+            gamma=self._gamma,
+            gamma0=self._gamma0,
+            prior=self._rotated_prior(vectors).matrix(),
+            anchor=Spectrum(logs, np.eye(self._d)),
+            slack=slack,
+        )
+        return self._divergence.bound_of_tangents(sums, self.n_tasks, problem)
 
     def certify(self, found: Candidate, smoothing: Smoothing, last: bool) -> Candidate | None:
         """Once the relaxation is solved, lift the tasks. Decide whether the frames must grow."""
         point, objective, bound, surveys = found
-        close, own_gap = smoothing.tol * max(objective, GAP_FLOOR), objective - bound
-        opened = self._open(point)
-        self._growth = int(opened.unsettled)
-        if own_gap > 100 * close and not last:
+        allowed_gap, relaxed_gap = smoothing.tol * max(objective, GAP_FLOOR), objective - bound
+        iterate = self._open(point)
+        common, n_blocks = iterate.common, iterate.n_blocks
+        self._growth = 1 if iterate.is_stalled else 0
+        if relaxed_gap > 100 * allowed_gap and not last:
             return None
-        logs, level, ties = opened.common.logs, opened.level, self._ties(opened, None)
-        if own_gap > 0.7 * close and not last:
-            missed = max(self._ties(opened, level + 1) - ties, 0)
-            # The proof's larger frames win back most of what these miss, but not all.
-            if own_gap + missed / 10 > close:
-                if missed > max(3 * close, own_gap / 3):
-                    self._growth = self._blocks_to_add(missed / close)
-                return None
-        lifting = logs, level + PROOF_BLOCKS, self._tie, smoothing.tol / (3 * level**2)
-        missed = sum(self._executor.step(frames.lift, opened.factors, *lifting)) - ties
-        objective += missed
-        if objective - bound > 0.9 * close:
-            self._proof_level = level + PROOF_BLOCKS
-            slack, goal = max(close, own_gap), objective - 0.9 * close
-            bound = max(bound, self.lower_bound(point, surveys, slack, goal))
-            self._proof_level = None
-        proven = None
-        if last or objective - bound <= close:
-            items = [None] * len(surveys)
-            parts = self._executor.step(frames.evaluate, items, opened.common, self._tie, smoothing)
-            objective = sum(value for value, _ in parts) + self._to_prior(opened.common)
-            proven = _table(opened.common, [stack for _, stack in parts]), objective
-        if objective - bound - own_gap > close / 2:
-            self._growth = self._blocks_to_add(missed / close)
-        return Candidate(*(proven or (point, np.inf)), bound, surveys)
 
-    def prepare(
-        self, point: Array, surveys: Sequence[Survey], excess: float
-    ) -> tuple[Array, Precondition]:
+        # One more block shows about how much of the true penalty the frames miss.
+        in_frames = self._task_penalties(iterate)
+        if relaxed_gap > 0.7 * allowed_gap and not last:
+            missed = max(self._task_penalties(iterate, n_blocks + 1) - in_frames, 0)
+            # The proof's larger frames win back most of what these miss, but not all.
+            if relaxed_gap + missed / 10 > allowed_gap:
+                if missed > max(3 * allowed_gap, relaxed_gap / 3):
+                    self._growth = self._blocks_to_add(missed / allowed_gap)
+                return None
+
+        accuracy = smoothing.tol / (3 * n_blocks**2)
+        lifted, lifted_penalty = self.losses.map_and_sum(
+            framed_tasks.lift,
+            iterate.factors,
+            common.logs,
+            n_blocks + PROOF_BLOCKS,
+            self._task_penalty,
+            accuracy,
+        )
+        missed = lifted_penalty - in_frames
+        objective += missed
+        if objective - bound > 0.9 * allowed_gap:
+            self._proof_blocks = n_blocks + PROOF_BLOCKS
+            slack, goal = max(allowed_gap, relaxed_gap), objective - 0.9 * allowed_gap
+            bound = max(bound, self.lower_bound(point, surveys, slack, goal))
+            self._proof_blocks = None
+
+        # The exact objective is costly, so it waits until it is likely to end the fit.
+        proven = Candidate(point, np.inf, bound, surveys)
+        if last or objective - bound <= allowed_gap:
+            tables, exact = self.losses.map_and_sum(
+                framed_tasks.evaluate, lifted, common, self._task_penalty, smoothing
+            )
+            objective = exact + self._prior_penalty(common)
+            proven = Candidate(_lifted_point(common, tables), objective, bound, surveys)
+        if objective - bound - relaxed_gap > allowed_gap / 2:
+            self._growth = self._blocks_to_add(missed / allowed_gap)
+        return proven
+
+    def prepare(self, point: Point, surveys: Surveys, excess: float) -> Objective:
         """Descend in B's eigenbasis, on a factor of B and on each task's offset from it."""
-        opened, d, weight = self._widened(self._open(point)), self._d, self._gamma0
-        (logs, vectors), divergence = opened.common, self._tie.divergence
-        items = list(zip(opened.factors, surveys, strict=True))
-        prepared, (slope, pull, curvature, held, hidden) = self._executor.gather(
-            frames.prepare, items, logs, self._tie, excess / self.count
+        iterate, d = self._widened(self._open(point)), self._d
+        logs, prior = iterate.common.logs, self._rotated_prior(iterate.common.vectors)
+        tasks, terms = self.losses.map_and_sum(
+            framed_tasks.prepare,
+            iterate.factors,
+            surveys.each,
+            logs,
+            self._task_penalty,
+            excess / self.n_tasks,
         )
-        offsets, alone = zip(*prepared, strict=True)
-        hidden *= opened.damping
-        hold = np.diag(pull) + np.diag(held) + weight + np.sqrt(weight * excess / d)
-        roots, prior = np.sqrt(np.exp(logs) + 0.01 * excess / d / hold), self._turned_prior(vectors)
-        anchor = divergence.anchor_of(Spectrum(2 * np.log(roots), np.eye(d)))
-        own, factor = divergence.curvature(prior.matrix(), anchor).times(weight), np.diag(roots)
-        slope += weight / 2 * divergence.from_prior(prior, factor)[1] / roots[:, None]
-        term = (
-            (own.quadratic * np.outer(roots, roots), own.quadratic) if own.quadratic.any() else None
-        )
-        flat = hidden + held + own.flat + np.sqrt(excess / d) * own.quadratic
-        together = Preconditioner(
-            factor, symmetric(slope), pull, curvature / np.sqrt(self.count), flat, term
-        )
-        single = all(s.single_precision for s in surveys) and np.ptp(logs) < np.log(FLOAT32_SPREAD)
-        dtype: type = np.float32 if single else np.float64
+        terms = terms._replace(omitted_curvature=terms.omitted_curvature * iterate.proximal_weight)
+
+        # A small ridge lets an eigenvalue that has collapsed grow again.
+        hold = np.diag(terms.pull) + np.diag(terms.stiffness) + self._gamma0
+        hold += np.sqrt(self._gamma0 * excess / d)
+        roots = np.sqrt(np.exp(logs) + 0.01 * excess / d / hold)
+
+        is_single = surveys.total.single_precision and np.ptp(logs) < np.log(FLOAT32_SPREAD)
+        dtype: type = np.float32 if is_single else np.float64
+        together = self._common_preconditioner(roots, prior, terms, excess)
         together.cast(dtype)
-        hidden = hidden.astype(dtype) if hidden.any() else None
-        self._descent = _Descent(opened, excess, prior, roots, hidden, self._tie.overhang, dtype)
+        proximal = None
+        if terms.omitted_curvature.any():
+            proximal = ProximalTerm(
+                curvature=terms.omitted_curvature.astype(dtype),
+                shift=self._task_penalty.shift,
+                eigenvalues=np.exp(logs),
+                roots=roots,
+            )
+        self._descent = _Descent(
+            start=iterate, excess=excess, prior=prior, tasks=tasks, proximal=proximal, dtype=dtype
+        )
 
         # B's factor stays triangular: a step above the diagonal is turned into its equal below.
         lower: Array = np.tri(d).astype(dtype)
         turned: Array = np.tril(roots / roots[:, None], -1).astype(dtype)
 
-        def precondition(gradient: Array) -> Array:
-            first, parts = self._split(gradient, opened.level)
-            steps = (invert(part) for invert, part in zip(alone, parts, strict=True))
-            first = first.astype(dtype)
-            step = 0.7 * together(lower * first + (turned * first).T)
-            return _flat([lower * step + turned * step.T, *steps]) / OVERSHOOT
+        def precondition(gradient: Point) -> Point:
+            in_common = gradient.shared.astype(dtype)
+            step = 0.7 * together(lower * in_common + (turned * in_common).T)
+            step = (lower * step + turned * step.T).astype(float) / OVERSHOOT
+            own = self.losses.map(framed_tasks.precondition, tasks, gradient.own, OVERSHOOT)
+            return Point(step, own)
 
-        return _flat([factor, *offsets]), precondition
+        start = Point(np.diag(roots), self.losses.map(framed_tasks.first_offset, tasks))
+        return Objective(start, self._smoothed, precondition)
 
-    def smoothed(self, point: Array, executor: Executor) -> tuple[float, Array]:
-        """Fan out the tasks; each worker sums its share of B's gradient."""
-        descent = self._descent
-        common, offsets = self._split(point, descent.start.level)
-        parts, total = executor.gather(
-            frames.smoothed, offsets, common.astype(descent.dtype), self._tie
-        )
-        value, gradient = self._tie.divergence.from_prior(descent.prior, common)
-        value = self._gamma0 * value + sum(own for own, _ in parts)
-        if descent.hidden is not None:
-            drag, pull = descent.drag(common)
-            value, total = value + drag, total + pull
-        return value, _flat([self._gamma0 * gradient + total, *(own for _, own in parts)])
-
-    def finish(self, point: Array) -> Array:
-        """Move the tasks to the frames of the new B, and to larger ones if that does not settle."""
+    def finish(self, point: Point) -> Point:
+        """Rebuild the frames for the new B, and adapt the proximal term to the model error."""
         descent, start = self._descent, self._descent.start
-        factor, offsets = self._split(point, start.level)
-        logs, turn = Spectrum.of_gram(factor)
-        floored = logs[0] < self._least_log
-        common = Spectrum(np.maximum(logs, self._least_log), start.common.vectors @ turn)
-        # The frames come from B as it is packed, so that a resumed fit builds the same ones.
-        shared = factor, turn, _common(_factor(common)), start.level, floored, self._tie
-        factors, jumps = zip(*self._executor.step(frames.finish, offsets, *shared), strict=True)
-        jump, damping = sum(jumps), start.damping
-        if descent.hidden is not None:
-            damping *= np.clip(1.5 * jump / max(descent.drag(factor)[0], TINY), 0.2, 4)
-        unsettled = abs(jump) > max(start.jump / 2, descent.excess / 100)
-        return _Point(start.level, unsettled, abs(jump), damping, common, list(factors)).packed()
+        logs, rotation = Spectrum.of_gram(point.shared)
+        common = Spectrum(np.maximum(logs, self._least_log), start.common.vectors @ rotation)
+        new = framed_tasks.NewCommon(
+            factor=point.shared,
+            rotation=rotation,
+            # The frames come from B as a point holds it, so that a resumed fit builds the same.
+            spectrum=_spectrum(_factor(common)),
+            is_floored=logs[0] < self._least_log,
+        )
+        factors, error = self.losses.map_and_sum(
+            framed_tasks.finish, descent.tasks, point.own, new, start.n_blocks, self._task_penalty
+        )
+        weight = start.proximal_weight
+        if descent.proximal is not None:
+            charged, _ = descent.proximal(point.shared)
+            weight *= np.clip(1.5 * error / max(charged, TINY), 0.2, 4)
+        del self._descent
+        return _Iterate(
+            n_blocks=start.n_blocks,
+            is_stalled=abs(error) > max(start.model_error / 2, descent.excess / 100),
+            model_error=abs(error),
+            proximal_weight=weight,
+            common=common,
+            factors=factors,
+        ).point()
+
+    def _smoothed(self, point: Point) -> tuple[float, Point]:
+        """Send out B's factor, and sum the tasks' values and their gradients in it."""
+        descent, common = self._descent, point.shared
+        own, (task_value, task_gradient) = self.losses.map_and_sum(
+            framed_tasks.smoothed,
+            descent.tasks,
+            point.own,
+            common.astype(descent.dtype),
+            self._task_penalty,
+        )
+        prior_value, prior_gradient = self._divergence.from_prior(descent.prior, common)
+        value = self._gamma0 * prior_value + task_value
+        if descent.proximal is not None:
+            charge, charge_gradient = descent.proximal(common)
+            value, task_gradient = value + charge, task_gradient + charge_gradient
+        return value, Point(self._gamma0 * prior_gradient + task_gradient, own)
+
+    def _common_preconditioner(
+        self, roots: Array, prior: Spectrum, terms: framed_tasks.CommonTerms, excess: float
+    ) -> Preconditioner:
+        """For B's factor at diag(roots), from the tasks' terms and the prior's."""
+        divergence, weight, factor = self._divergence, self._gamma0, np.diag(roots)
+        anchor = divergence.anchor_of(Spectrum(2 * np.log(roots), np.eye(self._d)))
+        own = divergence.curvature(prior.matrix(), anchor).times(weight)
+        slope = terms.slope + weight / 2 * divergence.from_prior(prior, factor)[1] / roots[:, None]
+        flat = terms.omitted_curvature + terms.stiffness + own.flat
+        quadratic = Kronecker(own.quadratic * np.outer(roots, roots), own.quadratic)
+        return Preconditioner(
+            factor,
+            slope=symmetric(slope),
+            pull=terms.pull,
+            curvature=terms.curvature / np.sqrt(self.n_tasks),
+            flat=flat + np.sqrt(excess / self._d) * own.quadratic,
+            penalty=quadratic if own.quadratic.any() else None,
+        )
 
     def _blocks_to_add(self, missed: float) -> int:
         """To frames that miss this multiple of the gap allowed. A resolvent's block does much."""
-        return 2 if missed > 200 and not self._tie.overhang else 1
+        return 2 if missed > 200 and not self._task_penalty.shift else 1
 
-    def _widened(self, point: _Point) -> _Point:
+    def _widened(self, iterate: _Iterate) -> _Iterate:
+        """With the larger frames that `certify` asked for, if the memory can hold them."""
         growth, self._growth = self._growth, 0
         if not growth:
-            return point
-        level = min(point.level + growth + point.level // 3, self._d)
-        if level > USUAL_LEVEL:
-            ranks = [np.full(loss.basis.shape[:-2] or 1, loss.rank) for loss in self._losses]
-            if bytes_held(np.concatenate(ranks), self._d, level) > available_memory():
-                return point
-        shared = point.common.logs, level, self._tie
-        factors = self._executor.step(frames.widen, point.factors, *shared)
-        return replace(point, level=level, jump=np.inf, factors=factors)
+            return iterate
+        n_blocks = min(iterate.n_blocks + growth + iterate.n_blocks // 3, self._d)
+        if n_blocks > USUAL_BLOCKS:
+            ranks = np.concatenate([np.full(s.n_tasks, s.width) for s in self.summaries])
+            if bytes_held(ranks, self._d, n_blocks) > self.losses.available_memory():
+                return iterate
+        factors = self.losses.map(
+            framed_tasks.widen, iterate.factors, iterate.common.logs, n_blocks, self._task_penalty
+        )
+        return replace(iterate, n_blocks=n_blocks, model_error=np.inf, factors=factors)
 
-    def _open(self, point: Array) -> _Point:
-        level = int(point[0])
-        factor, factors = self._split(point[HEADER:], level)
-        common = _common(factor)
-        if not self._placed:
-            self._executor.step(frames.place, [None] * len(factors), common, level, self._tie)
-            self._placed = True
-        return _Point(level, bool(point[1]), point[2], point[3], common, factors)
+    def _open(self, point: Point) -> _Iterate:
+        """Frames are in no snapshot, so the first point that is opened gives the tasks theirs."""
+        iterate = _Iterate.of(point)
+        if not self._has_frames:
+            self.losses.map(
+                framed_tasks.place, iterate.common, iterate.n_blocks, self._task_penalty
+            )
+            self._has_frames = True
+        return iterate
 
-    def _split(self, flat: Array, level: int) -> tuple[Array, list[Array]]:
-        d = self._d
-        parts, end = [], d * d
-        for loss in self._losses:
-            shape = *loss.basis.shape[:-2], *[min(level * loss.rank, d)] * 2
-            parts.append(flat[end : (end := end + prod(shape))].reshape(shape))
-        return flat[: d * d].reshape(d, d), parts
+    def _task_penalties(self, iterate: _Iterate, n_blocks: int | None = None) -> float:
+        return self.losses.sum(
+            framed_tasks.penalty_in_frame,
+            iterate.factors,
+            iterate.common.logs,
+            n_blocks,
+            self._task_penalty,
+        )
 
-    def _ties(self, point: _Point, level: int | None) -> float:
-        shared = point.common.logs, level, self._tie
-        return sum(self._executor.step(frames.penalty, point.factors, *shared))
+    def _prior_penalty(self, common: Spectrum) -> float:
+        prior, factor = self._rotated_prior(common.vectors), np.diag(np.exp(common.logs / 2))
+        return self._gamma0 * self._divergence.from_prior(prior, factor)[0]
 
-    def _turned_prior(self, vectors: Array) -> Spectrum:
+    def _rotated_prior(self, vectors: Array) -> Spectrum:
         logs, own = self._prior
         return self._prior if self._prior.isotropic else Spectrum(logs, vectors.T @ own)
-
-    def _to_prior(self, common: Spectrum) -> float:
-        prior, factor = self._turned_prior(common.vectors), np.diag(np.exp(common.logs / 2))
-        return self._gamma0 * self._tie.divergence.from_prior(prior, factor)[0]
 
 
 def pays(divergence: Compressible, ranks: Array, d: int, dense_bytes: float) -> bool:
@@ -348,37 +427,39 @@ def pays(divergence: Compressible, ranks: Array, d: int, dense_bytes: float) -> 
     return bool(d >= 2 * narrow and dense_bytes > max(GENEROUS_BYTES, bytes_held(ranks, d)))
 
 
-def bytes_held(ranks: Array, d: int, level: int = USUAL_LEVEL) -> float:
-    """The most that a fit holds with frames of this level."""
-    frames, proof = (np.minimum(ranks * blocks, d) for blocks in (level, level + PROOF_BLOCKS))
+def bytes_held(ranks: Array, d: int, n_blocks: int = USUAL_BLOCKS) -> float:
+    """The most that a fit holds with frames of this many blocks."""
+    frames, proof = (np.minimum(ranks * count, d) for count in (n_blocks, n_blocks + PROOF_BLOCKS))
     vectors = 2 * ranks + frames + proof + 3 * np.minimum(3 * ranks, d)
     return 8.0 * (COPIES * (np.square(frames).sum() + 1.5 * d**2) + d * vectors.sum())
 
 
-def roots(table: Array) -> tuple[Array, list[tuple[Array, Array]]]:
-    """Of a certified point: B's root, and for each task the w and V that add V' diag(w) V to it."""
-    first, *tasks = np.split(table[:-1, 1:], np.searchsorted(table[:, 0], np.arange(table[-1, 0])))
-    return compose(first[:, 0], first[:, 1:].T), [(own[:, 0], own[:, 1:]) for own in tasks]
+def common_root(lifted: Point) -> Array:
+    """B's symmetric root, at a certified or sketched point."""
+    return compose(lifted.shared[:, 0], lifted.shared[:, 1:].T)
+
+
+def _lifted_point(common: Spectrum, tables: PerLoss[Array]) -> Point:
+    roots_and_vectors = np.column_stack([np.exp(common.logs / 2), common.vectors.T])
+    return Point(np.ascontiguousarray(roots_and_vectors), tables)
 
 
 def _factor(common: Spectrum) -> Array:
+    """The factor of B whose rows are orthogonal."""
     return (common.vectors * np.exp(common.logs / 2)).T
 
 
-def _common(factor: Array) -> Spectrum:
+def _spectrum(factor: Array) -> Spectrum:
+    """The inverse of `_factor`."""
     factor = np.ascontiguousarray(factor)
     roots = np.linalg.norm(factor, axis=1)
     return Spectrum(2 * np.log(roots), factor.T / roots)
 
 
-def _flat(arrays: Iterable[Array]) -> Array:
-    return np.concatenate([array.ravel() for array in arrays])
+def _slope_diagonal(loss: Loss) -> Array:
+    return np.linalg.diagonal(loss.slope_scale).ravel()
 
 
-def _table(common: Spectrum, stacks: list[list[Array]]) -> Array:
-    """Rows [owner w v]. B is owner -1, and an empty last row closes the tasks."""
-    tasks = [task for stack in stacks for task in stack]
-    first = np.column_stack([np.exp(common.logs / 2), common.vectors.T])
-    parts = first, *tasks, 0 * first[:1]
-    owners = np.repeat(np.arange(-1, len(tasks) + 1), list(map(len, parts)))
-    return np.column_stack([owners, np.concatenate(parts)])
+def _pull_on_common(loss: Loss, gamma: float) -> Array:
+    """A task passes its pull on to B, up to about gamma in each direction."""
+    return spectral(lambda x: abs(x) / (1 + abs(x) / gamma), loss.slope_scale)

@@ -1,77 +1,97 @@
-"""Metrics that all live in one learned subspace (Yang, Huang and Liu, 2011). Not convex."""
+"""Metrics that all live in one learned subspace (Yang, Huang and Liu, 2011).
 
-from collections.abc import Sequence
+    minimise  sum_t loss_t(L0' R_t' R_t L0)   over L0 of a few rows, and square R_t
+
+This is not convex, so there is no bound, and the fit stops when the objective settles.
+"""
 
 import numpy as np
 
 from mtml.numerics.linalg import Array, gram, summed
-from mtml.solver.coupling import Precondition
+from mtml.solver.coupling import Surveys, pull_of
 from mtml.solver.couplings.base import Regularised, refactor, smoothed_loss
-from mtml.solver.executor import Executor
-from mtml.solver.losses.base import Loss, Survey
+from mtml.solver.executor import Losses, PerLoss
 from mtml.solver.preconditioner import Preconditioner, whitener
+from mtml.solver.vectors import Objective, Point
 
 
 class Subspace(Regularised):
-    """L_t = R_t L0. The point is (T + 1, r, d): L0, then each R_t in its first r columns."""
+    """The point is (T + 1, r, d), on the driver: L0, then each R_t in its first r columns."""
 
-    def __init__(self, losses: Sequence[Loss], rank: int) -> None:
-        super().__init__(losses, np.eye(len(losses[0].pull)))
+    def __init__(self, losses: Losses, rank: int) -> None:
+        self._pulls = losses.collect(pull_of)
+        super().__init__(losses, np.eye(len(self._pulls[0])))
         self._rank = min(rank, len(self.prior))
 
-    def start(self) -> Array:
+    def start(self) -> Point:
         """The leading coordinates, which are principal axes, at the size of the margin."""
         axes = self.prior[: self._rank]
         size = np.vdot(gram(axes), self.typical) or 1.0
-        return np.stack([axes / np.sqrt(size)] + [axes] * len(self.pulls))
+        return Point(np.stack([axes / np.sqrt(size)] + [axes] * self.n_tasks))
 
-    def factors(self, point: Array) -> list[Array]:
+    def factors(self, point: Point) -> PerLoss[Array]:
         """R_t L0."""
-        return list(point[1:, :, : self._rank] @ point[0])
+        common, own = self._split(point)
+        return self.losses.put(list(own @ common))
 
-    def stretch(self, point: Array, stretch: float) -> Array:
+    def stretch(self, point: Point, stretch: float) -> Point:
         """The metrics times `stretch`."""
-        return stretch**0.25 * point
+        return Point(stretch**0.25 * point.shared)
 
-    def penalty(self, point: Array) -> float:
+    def penalty(self, point: Point) -> float:
         """There is none: the rank is the only tie."""
         return 0.0
 
-    def smoothed(self, point: Array, executor: Executor) -> tuple[float, Array]:
-        """The smoothed losses and their gradient."""
-        values, parts = zip(*executor.step(smoothed_loss, self.factors(point)), strict=True)
-        gradient = np.zeros_like(point)
-        gradient[0] = (point[1:, :, : self._rank].mT @ np.stack(parts)).sum(axis=0)
-        gradient[1:, :, : self._rank] = np.stack(parts) @ point[0].T
-        return sum(values), gradient
-
-    def prepare(
-        self, point: Array, surveys: Sequence[Survey], excess: float
-    ) -> tuple[Array, Precondition]:
+    def prepare(self, point: Point, surveys: Surveys, excess: float) -> Objective:
         """Rescale so that the R_t'R_t average I, which lets L0 stand in for every L_t."""
-        rank, count, pull = self._rank, len(surveys), summed(self.pulls)
+        found, pull = self.losses.fetch(surveys.each), summed(self._pulls)
+        common, own = self._split(point)
         # Without a regulariser, only this keeps steps finite where nothing pulls.
         floor = 1e-3 * np.diag(np.diag(pull))
-        ridge = self.ridge(point[0] @ (pull + floor) @ point[0].T, excess)
-        own = np.stack([refactor(factor, ridge) for factor in point[1:, :, :rank]])
+        ridge = self.ridge(common @ (pull + floor) @ common.T, excess)
+        own = np.stack([refactor(factor, ridge) for factor in own])
         balance = whitener(gram(own).mean(axis=0))
-        common, own = np.linalg.solve(balance, point[0]), own @ balance
+        common, own = np.linalg.solve(balance, common), own @ balance
+
+        def projected(matrix: Array) -> Array:
+            return common @ matrix @ common.T
+
         inverses = [
             Preconditioner(
-                factor, *(common @ m @ common.T for m in (s.slope, slope_scale, s.curvature, floor))
+                factor,
+                slope=projected(survey.slope),
+                pull=projected(own_pull),
+                curvature=projected(survey.curvature),
+                flat=projected(floor),
             )
-            for factor, s, slope_scale in zip(own, surveys, self.pulls, strict=True)
+            for factor, survey, own_pull in zip(own, found, self._pulls, strict=True)
         ]
-        curvature = sum(survey.curvature for survey in surveys) / np.sqrt(count)
-        together = Preconditioner(common, summed(s.slope for s in surveys), pull, curvature, floor)
+        together = Preconditioner(
+            common,
+            slope=summed(survey.slope for survey in found),
+            pull=pull,
+            curvature=sum(survey.curvature for survey in found) / np.sqrt(self.n_tasks),
+            flat=floor,
+        )
 
-        def precondition(gradient: Array) -> Array:
-            step = np.zeros_like(gradient)
-            step[0] = together(gradient[0])
-            for task, invert in enumerate(inverses, start=1):
-                step[task, :, :rank] = invert(gradient[task, :, :rank])
-            return step
+        def precondition(gradient: Point) -> Point:
+            in_common, in_own = self._split(gradient)
+            steps = [invert(part) for invert, part in zip(inverses, in_own, strict=True)]
+            return self._joined(together(in_common), np.stack(steps))
 
-        start = np.zeros_like(point)
-        start[0], start[1:, :, :rank] = common, own
-        return start, precondition
+        return Objective(self._joined(common, own), self._smoothed, precondition)
+
+    def _smoothed(self, point: Point) -> tuple[float, Point]:
+        common, own = self._split(point)
+        values, parts = zip(*self.losses.collect(smoothed_loss, self.factors(point)), strict=True)
+        gradients = np.stack(parts)
+        return sum(values), self._joined((own.mT @ gradients).sum(axis=0), gradients @ common.T)
+
+    def _split(self, point: Point) -> tuple[Array, Array]:
+        """L0, and the stack of the R_t."""
+        return point.shared[0], point.shared[1:, :, : self._rank]
+
+    def _joined(self, common: Array, own: Array) -> Point:
+        blocks = np.zeros((1 + len(own), *common.shape))
+        blocks[0], blocks[1:, :, : self._rank] = common, own
+        return Point(blocks)

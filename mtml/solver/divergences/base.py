@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,13 @@ class Curvature:
 
     def times(self, weight: float) -> "Curvature":
         return Curvature(weight * self.flat, np.sqrt(weight) * self.quadratic)
+
+
+class TangentSums(NamedTuple):
+    """The sum of some tasks' `Compressible.tangents`, and that of their squared norms."""
+
+    total: Array
+    squares: float
 
 
 class Divergence(ABC):
@@ -131,16 +138,19 @@ class Compressible(Divergence):
     def root_at(self, slope: Array, logs: Array) -> Array:
         """The square root of the A >= 0 that minimises D(A, B) - <slope, A>."""
 
-    def overhang(self, slope: float, gamma: float) -> float:
-        """How far below zero a slope of this size would push A, were it not for A >= 0."""
+    def resolvent_shift(self, slope: float, gamma: float) -> float:
+        """How far below zero a slope of this size would push A, were it not for A >= 0.
+
+        With that shift s, the constraint binds along about (B + s I)^-1 times a task's axes.
+        """
         return 0.0
 
     @abstractmethod
-    def hidden_curvature(self, slope: Array, own: Array, sizes: Array, gamma: float) -> Array:
-        """W such that turning B = L'L out of the subspace costs about tr(dL W dL').
+    def omitted_curvature(self, slope: Array, own: Array, sizes: Array, gamma: float) -> Array:
+        """W such that turning B = L'L out of a fixed subspace costs about tr(dL W dL').
 
-        With an `overhang` s, the cost is tr(dB (B + s)^-1 dB W). `sizes` are the eigenvalues of
-        B + s, `slope` is the loss's gradient in A, and `own` the divergence's.
+        With a `resolvent_shift` s, the cost is tr(dB (B + s)^-1 dB W). `sizes` are the eigenvalues
+        of B + s, `slope` is the loss's gradient in A, and `own` is the divergence's.
         """
 
     @abstractmethod
@@ -151,7 +161,19 @@ class Compressible(Divergence):
         """
 
     @abstractmethod
-    def bound_of_tangents(
-        self, total: Array, squares: float, count: int, problem: LinearProblem
-    ) -> float:
-        """`lower_bound`, from the sum of the tasks' `tangents` and of their squared norms."""
+    def tangent_sums(
+        self, slopes: Sequence[Array] | Array, anchor: Any, gamma: float, slack: float
+    ) -> TangentSums:
+        """The sums of `tangents` over whole d x d slopes, in the basis that the bound takes."""
+
+    @abstractmethod
+    def bound_of_tangents(self, sums: TangentSums, count: int, problem: LinearProblem) -> float:
+        """`lower_bound`, from the sums over all `count` tasks, in place of the problem's slopes."""
+
+    def lower_bound(self, problem: LinearProblem) -> float:
+        """Bound each task's minimum by a plane in B, and minimise over B."""
+        count = len(problem.slopes)
+        sums = self.tangent_sums(
+            problem.slopes, problem.anchor, problem.gamma, problem.slack / count
+        )
+        return self.bound_of_tangents(sums, count, problem)

@@ -1,4 +1,10 @@
-"""The squared Frobenius distance, |A - B|^2."""
+"""The squared Frobenius distance, |A - B|^2.
+
+Given multipliers N_t >= 0 of the constraints A_t >= 0, the model with linear losses is a quadratic
+without constraints. Its minimum, in closed form, is the lower bound.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,7 +20,7 @@ from mtml.numerics.linalg import (
     summed,
 )
 from mtml.numerics.parallel import each_stack
-from mtml.solver.divergences.base import Compressible, Curvature, LinearProblem
+from mtml.solver.divergences.base import Compressible, Curvature, LinearProblem, TangentSums
 
 
 class Frobenius(Compressible):
@@ -54,11 +60,11 @@ class Frobenius(Compressible):
         """From the positive part of B + slope / 2."""
         return square_root(diagonal(np.exp(logs)) + slope / 2)
 
-    def overhang(self, slope: float, gamma: float) -> float:
+    def resolvent_shift(self, slope: float, gamma: float) -> float:
         """A would be B - slope / (2 gamma)."""
         return slope / (2 * gamma)
 
-    def hidden_curvature(self, slope: Array, own: Array, sizes: Array, gamma: float) -> Array:
+    def omitted_curvature(self, slope: Array, own: Array, sizes: Array, gamma: float) -> Array:
         """That of the constraint A >= 0: its multiplier, up to that of the divergence itself."""
         most = 2 * gamma * sizes[..., -1:]
         return spectral(lambda x: np.clip(x, 0, most), slope + gamma * own)
@@ -67,25 +73,20 @@ class Frobenius(Compressible):
         """The slopes, less multipliers of the constraints A_t >= 0."""
         return _rests(slopes, diagonal(np.exp(logs)), gamma, slack)
 
-    def lower_bound(self, problem: LinearProblem) -> float:
-        """The dual value at multipliers N_t >= 0 of the constraints A_t >= 0."""
-        slack = problem.slack / len(problem.slopes)
-        rests = each_stack(
-            lambda slopes: _rests(slopes, problem.anchor, problem.gamma, slack), problem.slopes
-        )
+    def tangent_sums(
+        self, slopes: Sequence[Array] | Array, anchor: Array, gamma: float, slack: float
+    ) -> TangentSums:
+        """Of the slopes less multipliers N_t >= 0 of the constraints A_t >= 0."""
+        rests = each_stack(lambda stack: _rests(stack, anchor, gamma, slack), slopes)
         squares = sum(float(np.vdot(rest, rest)) for rest in rests)
-        return self.bound_of_tangents(
-            summed(map(stack_sum, rests)), squares, len(problem.slopes), problem
-        )
+        return TangentSums(summed(map(stack_sum, rests)), squares)
 
-    def bound_of_tangents(
-        self, total: Array, squares: float, count: int, problem: LinearProblem
-    ) -> float:
+    def bound_of_tangents(self, sums: TangentSums, count: int, problem: LinearProblem) -> float:
         """The dual value, with all N_t topped up by the best common amount."""
-        mean, gamma = total / count, problem.gamma
+        mean, gamma = sums.total / count, problem.gamma
         stiffness = count / (4 * gamma) + count**2 / (4 * problem.gamma0)
         ideal = count * problem.prior / (2 * stiffness)
-        spread = max(squares - np.vdot(total, mean), 0)
+        spread = max(sums.squares - np.vdot(sums.total, mean), 0)
         mean = mean - positive_part(mean - ideal)
         return float(stiffness * np.vdot(mean, 2 * ideal - mean) - spread / (4 * gamma))
 

@@ -1,4 +1,11 @@
-"""The von Neumann divergence, which preserves the geometry that a metric induces."""
+"""The von Neumann divergence, which preserves the geometry that a metric induces.
+
+For a slope G, the A that minimises <G, A> + gamma D(A, B) is exp(log B - G / gamma). The minimum is
+convex in B, by Lieb's concavity theorem, so its tangent plane at the current B lies below it. The
+lower bound minimises the sum of those planes plus gamma0 D(prior, B), which has a closed form.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -19,7 +26,7 @@ from mtml.numerics.linalg import (
     symmetric,
 )
 from mtml.numerics.parallel import each_stack
-from mtml.solver.divergences.base import Compressible, Curvature, LinearProblem
+from mtml.solver.divergences.base import Compressible, Curvature, LinearProblem, TangentSums
 
 LARGEST_EXPONENT = 200
 
@@ -95,7 +102,7 @@ class VonNeumann(Compressible):
             lambda x: np.exp(np.minimum(x, LARGEST_EXPONENT) / 2), diagonal(logs) + slope
         )
 
-    def hidden_curvature(self, slope: Array, own: Array, sizes: Array, gamma: float) -> Array:
+    def omitted_curvature(self, slope: Array, own: Array, sizes: Array, gamma: float) -> Array:
         """It grows with the square of log A - log B, up to that of the divergence itself."""
         return 4 * gamma * spectral(lambda x: np.tanh(x / 4) ** 2, own)
 
@@ -104,20 +111,20 @@ class VonNeumann(Compressible):
         with np.errstate(all="ignore"):
             return -gamma * _exp_growth(logs, slopes / -gamma) / exp_slopes(logs, logs)
 
-    def lower_bound(self, problem: LinearProblem) -> float:
-        """Minimise over each A_t exactly, then bound what is left by its tangent in B."""
-        (logs, vectors), gamma = problem.anchor, problem.gamma
+    def tangent_sums(
+        self, slopes: Sequence[Array] | Array, anchor: Spectrum, gamma: float, slack: float
+    ) -> TangentSums:
+        """In B's eigenbasis. The bound has no use for the squares."""
+        logs, vectors = anchor
         tangents = each_stack(
-            lambda slopes: stack_sum(self.tangents(vectors.T @ slopes @ vectors, logs, gamma, 0)),
-            problem.slopes,
+            lambda stack: stack_sum(self.tangents(vectors.T @ stack @ vectors, logs, gamma, 0)),
+            slopes,
         )
-        return _common_bound(summed(tangents), problem)
+        return TangentSums(summed(tangents), squares=0.0)
 
-    def bound_of_tangents(
-        self, total: Array, squares: float, count: int, problem: LinearProblem
-    ) -> float:
+    def bound_of_tangents(self, sums: TangentSums, count: int, problem: LinearProblem) -> float:
         """Each plane passes through 0, so only their sum matters."""
-        return _common_bound(total, problem)
+        return _common_bound(sums.total, problem)
 
 
 def _common_bound(total: Array, problem: LinearProblem) -> float:

@@ -1,7 +1,10 @@
+"""One fit on real worker processes, at the default tol, against the same fit in this process."""
+
 import gc
 import os
 import signal
 import time
+from contextlib import contextmanager
 
 import dask
 import numpy as np
@@ -11,14 +14,21 @@ from sklearn.base import clone
 from sklearn.datasets import load_wine
 
 import mtml
-from mtml.solver import solving
-from mtml_flows.fit import executor, fit_on_cluster
+from mtml.exceptions import InputError
+from mtml.metrics import DenseMetrics, LowRankMetrics
+from mtml.solver import solve, solving
+from mtml_flows.fit import executor, fit_on_cluster, worker
 from mtml_flows.fit.executor import DaskExecutor
 from mtml_flows.runtime import dask_adapter
 from mtml_flows.runtime.cluster import connect
 
-# At this tol descent is in float64. In float32, a last digit moves a fit within its gap.
-MODEL = mtml.MultiTaskLMNN(gamma=100, gamma0=1, tol=9e-5, task_column=0, n_jobs=1)
+MODEL = mtml.MultiTaskLMNN(gamma=10, gamma0=1, task_column=0, n_jobs=1)
+LOOPBACK = {
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+    "threads_per_worker": 1,
+}
 
 
 @pytest.fixture(scope="module")
@@ -26,14 +36,24 @@ def client():
     """On workers that spill all that they hold from 2% of their memory, and pause at 70%."""
     limits = {"target": 0.01, "spill": 0.02, "pause": 0.7, "terminate": False}
     settings = {f"distributed.worker.memory.{name}": share for name, share in limits.items()}
-    local = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    sizes = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "1GB"}
     with (
         dask.config.set(settings),
-        LocalCluster(**local, **sizes, dashboard_address=None) as cluster,
+        LocalCluster(**LOOPBACK, n_workers=2, memory_limit="1GB") as cluster,
         connect(scheduler=cluster.scheduler_address) as client,
     ):
         yield client
+
+
+@contextmanager
+def workers_in_threads(count):
+    """They start at once, and still talk over sockets, so that everything is pickled."""
+    with (
+        LocalCluster(
+            **LOOPBACK, n_workers=count, processes=False, protocol="tcp://", memory_limit=0
+        ) as cluster,
+        connect(scheduler=cluster.scheduler_address) as client,
+    ):
+        yield cluster, client
 
 
 def eventually(condition):
@@ -44,9 +64,8 @@ def eventually(condition):
 
 
 @pytest.fixture
-def pause(client, monkeypatch):
+def pause(client):
     """Fills a worker's memory until the test ends."""
-    monkeypatch.setattr(executor, "PAUSE_SECONDS", 0.5)
 
     def status(address):
         return client.scheduler_info(n_workers=-1)["workers"][address]["status"]
@@ -60,20 +79,115 @@ def pause(client, monkeypatch):
     eventually(lambda: set(map(status, client.nthreads())) == {"running"})
 
 
-def wine(tasks=3):
+def wine():
+    """Six tasks of unequal size, which are solved with whole matrices."""
     X, y = load_wine(return_X_y=True)
-    return np.column_stack([np.arange(len(y)) % tasks, X / X.std(axis=0)]), y
+    return np.column_stack([np.arange(len(y)) ** 2 % 11, X / X.std(axis=0)]), y
 
 
-def assert_same(fitted, X, y):
-    expected = clone(fitted).fit(X, y)
+def few_rows(d=30):
+    """Tasks of unequal size, which are solved in low rank."""
+    random = np.random.default_rng(0)
+    task = np.repeat(range(12), [4, 6, 5, 7, 6, 4, 6, 9, 4, 5, 6, 1])
+    y = np.arange(len(task)) % 2
+    hidden = random.normal(size=(len(y), 4)) + y[:, None]
+    rows = hidden @ random.normal(size=(4, d)) + random.normal(size=(len(y), d))
+    return np.column_stack([task, rows / np.sqrt(d)]), y
+
+
+BOTH_FORMS = pytest.mark.parametrize("data", [wine, few_rows])
+
+
+def assert_same_optimum(fitted, X, y):
+    """In float32 a last digit moves a fit within its gap, so compare what the two have proven."""
+    local = clone(fitted).fit(X, y)
     assert fitted.duality_gap_ <= fitted.tol
-    assert fitted.n_iter_ == expected.n_iter_
-    # Rounding differs from one fit on a cluster to the next, by up to 2e-7 here.
-    np.testing.assert_allclose(fitted.metrics_, expected.metrics_, atol=1e-5)
+    assert fitted.lower_bound_ <= local.objective_
+    assert local.lower_bound_ <= fitted.objective_
+    # Each task has its own metric, and not another's.
+    apart = np.linalg.norm(fitted.metrics_[:, None] - local.metrics_, axis=(2, 3))
+    assert (apart.argmin(axis=1) == np.arange(len(apart))).all()
 
 
-def test_the_flow_resumes_on_worker_processes_and_gives_the_estimators_result(client, tmp_path):
+def fit_on(client, model, X, y, at_round=lambda number: None, **context):
+    """The fitted model, and the numbers of the rounds that it took."""
+    rounds = []
+
+    def on_round(number, objective, gap):
+        rounds.append(number)
+        if rounds.count(number) == 1:
+            at_round(number)
+
+    with solving(executor=DaskExecutor(client), on_round=on_round, **context):
+        return clone(model).fit(X, y), rounds
+
+
+@pytest.mark.parametrize("divergence", ["von_neumann", "frobenius"])
+@pytest.mark.parametrize("kind", [DenseMetrics, LowRankMetrics])
+def test_workers_reach_the_optimum_of_one_process(client, monkeypatch, divergence, kind):
+    monkeypatch.setattr("mtml.solver.couplings.low_rank.pays", lambda *_: kind is LowRankMetrics)
+    X, y = wine() if kind is DenseMetrics else few_rows()
+    fitted, _ = fit_on(client, clone(MODEL).set_params(divergence=divergence), X, y)
+    assert isinstance(fitted.metric_set_, kind)
+    assert_same_optimum(fitted, X, y)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [mtml.AdditiveLMNN(), mtml.ConstrainedMetric(), mtml.TaskRelationshipMetric(), mtml.LMNN()],
+    ids=repr,
+)
+def test_so_do_the_other_models(client, model):
+    X, y = wine()
+    X[:, 0] %= 2
+    assert_same_optimum(fit_on(client, model.set_params(task_column=0), X, y)[0], X, y)
+
+
+def test_a_divergence_that_a_script_defines_reaches_the_workers(client):
+    class Scripted(mtml.Divergence):
+        def value(self, A, B):
+            return np.sum((A - B) ** 2)
+
+        def gradient(self, A, B):
+            return 2 * (A - B)
+
+    X, y = wine()
+    fitted, _ = fit_on(client, clone(MODEL).set_params(divergence=Scripted()), X, y)
+    known = clone(MODEL).set_params(divergence="frobenius").fit(X, y)
+    assert known.lower_bound_ <= fitted.objective_ <= 1.01 * known.objective_
+
+
+def test_raw_columns_and_a_tight_tol_are_proven_too(client):
+    X, y = load_wine(return_X_y=True)
+    X = np.column_stack([np.arange(len(y)) % 4, X * np.geomspace(1e-2, 1e2, 13)])
+    assert_same_optimum(fit_on(client, clone(MODEL).set_params(tol=1e-6), X, y)[0], X, y)
+
+
+@BOTH_FORMS
+def test_the_drivers_bytes_in_a_step_do_not_grow_with_the_workers(monkeypatch, data):
+    ask, largest = dask_adapter.ask_worker, {}
+
+    async def metered(client, address, handler, tree, instructions):
+        reply = await ask(client, address, handler, tree=tree, instructions=instructions)
+        if b"task_update" in instructions[-1] or b"smoothed" in instructions[-1]:
+            largest[len(tree)] = max(
+                largest.get(len(tree), 0), sum(map(len, [*instructions, reply]))
+            )
+        return reply
+
+    monkeypatch.setattr(dask_adapter, "ask_worker", metered)
+    # Rows and results must then travel in many pieces.
+    monkeypatch.setattr(executor, "BYTES_IN_TRANSIT", 0)
+    monkeypatch.setattr(executor, "LEAST_PIECE_BYTES", 1000)
+    for count in 2, 6:
+        with workers_in_threads(count) as (_, client):
+            fitted, _ = fit_on(client, MODEL, *data())
+        assert_same_optimum(fitted, *data())
+    assert largest.keys() == {2, 6}  # Each step was one request for all workers.
+    assert largest[6] <= 1.2 * largest[2]
+
+
+def test_the_flow_resumes_on_worker_processes(client, tmp_path):
     X, y = wine()
     where = {"scheduler": client.scheduler.address, "checkpoint": tmp_path / "fit.checkpoint"}
     rounds = []
@@ -88,69 +202,130 @@ def test_the_flow_resumes_on_worker_processes_and_gives_the_estimators_result(cl
             fit_on_cluster(clone(MODEL), X, y, **where)
         fitted = fit_on_cluster(clone(MODEL), X, y, **where)
     assert rounds[:4] == [1, 2, 3, 3]
-    assert_same(fitted, X, y)
+    assert_same_optimum(fitted, X, y)
     assert not where["checkpoint"].exists()
-    computed = client.run(lambda dask_worker: dask_worker.state.executed_count)
-    assert min(computed.values()) > 20
+
+
+@BOTH_FORMS
+def test_a_checkpoint_serves_another_number_of_workers(client, data):
+    class Memory(dict):
+        load, save, due = dict.get, dict.__setitem__, lambda self: True
+
+        def __bool__(self):
+            return True
+
+    def crash(number):
+        if number == 3:
+            raise SystemExit
+
+    checkpoint = Memory()
+    with pytest.raises(SystemExit):
+        fit_on(client, MODEL, *data(), crash, checkpoint=checkpoint)
+    with workers_in_threads(3) as (_, other):
+        fitted, rounds = fit_on(other, MODEL, *data(), checkpoint=checkpoint)
+    assert rounds[0] == 3
+    assert_same_optimum(fitted, *data())
+
+
+@BOTH_FORMS
+def test_ctrl_c_keeps_true_metrics(client, data):
+    def interrupt(number, objective, gap):
+        if number == 3 and not seen:
+            seen.append(number)
+            raise KeyboardInterrupt
+
+    model, seen = clone(MODEL), []
+    with (
+        solving(executor=DaskExecutor(client), on_round=interrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        model.fit(*data())
+    best = clone(MODEL).fit(*data())
+    assert model.lower_bound_ <= best.objective_
+    assert best.lower_bound_ <= model.objective_ < 2 * best.objective_
 
 
 @pytest.mark.slow
 def test_cross_validation_fans_out_its_folds(client):
     X, y = wine()
-    grid = {"gammas": [1, 100], "gamma0s": [1, 100]}
-    model = mtml.MultiTaskLMNNCV(**grid, tol=MODEL.tol, task_column=0, n_jobs=1)
-    assert_same(fit_on_cluster(model, X, y, scheduler=client.scheduler.address), X, y)
+    model = mtml.MultiTaskLMNNCV(gammas=[1, 100], gamma0s=[1, 100], task_column=0, n_jobs=1)
+    assert_same_optimum(fit_on_cluster(model, X, y, scheduler=client.scheduler.address), X, y)
 
 
-@pytest.mark.slow
-def test_many_tasks_share_dask_tasks(client):
-    X, y = wine(tasks=9)
-    with solving(executor=DaskExecutor(client)):
-        fitted = clone(MODEL).fit(X, y)
-    assert_same(fitted, X, y)
+def test_the_workers_keep_only_what_is_in_use_and_then_forget_the_fit(client):
+    def held():
+        return client.run(lambda: [len(share.values) for share in worker._SHARES.values()])
 
-
-def test_spilling_costs_no_round_and_the_workers_forget_the_fit(client):
-    X, y = wine()
-    rounds = []
-
-    def on_round(number, objective, gap):
-        rounds.append(number)
-        if number <= 2:
-            eventually(
-                lambda: not any(client.run(lambda dask_worker: len(dask_worker.data.fast)).values())
-            )
-            assert all(client.run(lambda dask_worker: len(dask_worker.data.slow)).values())
-
-    with solving(executor=DaskExecutor(client), on_round=on_round):
-        fitted = clone(MODEL).fit(X, y)
-    assert len(rounds) == len(set(rounds))
-    assert_same(fitted, X, y)
+    eventually(lambda: not any(held().values()))
+    counts = []
+    fit_on(client, MODEL, *few_rows(), lambda _: counts.extend(held().values()))
+    assert all(len(count) == 1 and 0 < count[0] < 20 for count in counts)
     gc.collect()
-    eventually(lambda: not any(client.run(lambda: len(executor._HELD)).values()))
+    eventually(lambda: not any(held().values()))
 
 
-def test_a_paused_workers_tasks_move_to_another(client, pause):
-    X, y = wine()
-    rounds = []
-
-    def on_round(number, objective, gap):
-        rounds.append(number)
-        if rounds == [1, 2]:
+def test_a_worker_that_dask_pauses_goes_on_with_its_tasks(client, pause):
+    def at_round(number):
+        if number == 2:
             pause(min(client.nthreads()))
 
-    with solving(executor=DaskExecutor(client), on_round=on_round):
-        fitted = clone(MODEL).fit(X, y)
-    assert rounds[:4] == [1, 2, 2, 3]
-    assert_same(fitted, X, y)
+    fitted, rounds = fit_on(client, MODEL, *wine(), at_round)
+    assert rounds == sorted(set(rounds))
+    assert_same_optimum(fitted, *wine())
 
 
 def test_a_cluster_that_stays_paused_is_named(client, pause, monkeypatch):
     monkeypatch.setattr(executor, "WAIT_FOR_WORKERS_SECONDS", 0)
     for address in client.nthreads():
         pause(address)
-    with solving(executor=DaskExecutor(client)), pytest.raises(ConnectionError, match="paused"):
-        clone(MODEL).fit(*wine())
+    with pytest.raises(ConnectionError, match="paused"):
+        fit_on(client, MODEL, *wine())
+
+
+def test_a_fit_is_held_against_the_workers_memory(client):
+    X = np.random.default_rng(0).normal(size=(4000, 401))
+    X[:, 0] = np.arange(4000) // 100
+    with pytest.raises(InputError, match=r"the cluster's workers have 1\.86 GiB"):
+        fit_on(client, mtml.AdditiveLMNN(task_column=0), X, np.arange(4000) % 2)
+
+
+@BOTH_FORMS
+def test_a_worker_that_joins_is_used_from_the_next_round(data):
+    with workers_in_threads(1) as (cluster, client):
+        busy = []
+
+        def at_round(number):
+            busy.append(sum(map(bool, client.processing().values())))
+            if number == 2:
+                cluster.scale(3)
+                client.wait_for_workers(3, timeout=60)
+
+        fitted, rounds = fit_on(client, MODEL, *data(), at_round)
+    assert busy[:3] == [1, 1, 3]
+    assert rounds == sorted(set(rounds))
+    assert_same_optimum(fitted, *data())
+
+
+def test_a_fit_wakes_an_adaptive_cluster_and_keeps_its_worker():
+    with workers_in_threads(0) as (cluster, client):
+        cluster.adapt(minimum=0, maximum=2, interval="50ms", wait_count=1)
+        fitted, rounds = fit_on(client, MODEL, *wine(), lambda _: time.sleep(0.2))
+        eventually(lambda: not client.nthreads())
+    assert rounds == sorted(set(rounds))
+    assert_same_optimum(fitted, *wine())
+
+
+def test_a_lost_scheduler_is_named():
+    with workers_in_threads(2) as (cluster, client):
+
+        def on_round(number, objective, gap):
+            if number == 2:
+                cluster.sync(cluster.scheduler.close)
+
+        with solving(on_round=on_round), pytest.raises(ConnectionError) as caught:
+            fit_on_cluster(clone(MODEL), *wine(), scheduler=client.scheduler.address)
+    assert "connection to the Dask scheduler" in str(caught.value)
+    assert "memory" not in str(caught.value)
 
 
 def test_the_adapter_sees_a_workers_size_and_a_cancelled_task(client):
@@ -175,22 +350,26 @@ def test_the_adapter_sees_a_workers_size_and_a_cancelled_task(client):
     assert dask_adapter.is_connected(client)
 
 
-@pytest.mark.parametrize("how", ["killed", pytest.param("retired", marks=pytest.mark.slow)])
-def test_a_lost_worker_does_not_change_the_result(client, how):
-    X, y = wine()
+@pytest.mark.parametrize(
+    ("how", "data", "which"),
+    [
+        ("killed", few_rows, min),
+        pytest.param("killed", wine, max, marks=pytest.mark.slow),
+        pytest.param("retired", wine, min, marks=pytest.mark.slow),
+    ],
+)
+def test_a_lost_worker_does_not_change_the_result(client, monkeypatch, how, data, which):
+    monkeypatch.setattr(solve, "CHEAP_SNAPSHOT_BYTES", 0)  # As for a large fit.
     client.wait_for_workers(2, timeout=120)
-    address, pid = min(client.run(os.getpid).items())
-    lost = []
+    address, pid = which(client.run(os.getpid).items())
 
-    def on_round(number, objective, gap):
-        if number == 2 and not lost:
-            lost.append(address)
-            if how == "killed":
-                os.kill(pid, signal.SIGKILL)
-            else:
-                client.retire_workers([address])
+    def at_round(number):
+        if number == 3 and how == "killed":
+            os.kill(pid, signal.SIGKILL)
+        elif number == 3:
+            client.retire_workers([address])
 
-    with solving(executor=DaskExecutor(client), on_round=on_round):
-        fitted = clone(MODEL).fit(X, y)
+    fitted, rounds = fit_on(client, MODEL, *data(), at_round)
+    assert rounds[:4] == [1, 2, 3, 2]
     assert address not in client.nthreads()
-    assert_same(fitted, X, y)
+    assert_same_optimum(fitted, *data())

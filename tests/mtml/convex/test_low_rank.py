@@ -9,9 +9,9 @@ from sklearn.base import clone
 from mtml import ConstrainedMetric, MultiTaskLMNN
 from mtml.estimators.euclidean import EuclideanNeighbors
 from mtml.metrics import DenseMetrics, LowRankMetrics
-from mtml.numerics.linalg import Spectrum
 from mtml.solver import solving
-from mtml.solver.couplings import frames, low_rank
+from mtml.solver.couplings import frames
+from mtml.solver.couplings.proximal import ProximalTerm
 from mtml_storage import load_model, save_model
 from mtml_storage.models.view import model_view, verify_model
 from mtml_storage.store.whole import read_store
@@ -101,23 +101,21 @@ def test_it_is_chosen_for_few_rows_only():
 def test_a_frame_holds_the_directions_in_which_the_constraint_binds():
     random = np.random.default_rng(0)
     sizes, axes = np.sort(random.exponential(size=20)), np.linalg.qr(random.normal(size=(20, 3))).Q
-    frame, binding = frames._frame(axes.T, np.log(sizes), 2, 0.4), axes.T / (sizes + 0.4)
+    frame, binding = frames.build_frame(axes.T, np.log(sizes), 2, 0.4), axes.T / (sizes + 0.4)
     np.testing.assert_allclose(frame @ frame.T, np.eye(6), atol=1e-12)
     np.testing.assert_allclose(binding @ frame.T @ frame, binding, atol=1e-12)
 
 
-@pytest.mark.parametrize("overhang", [0, 0.4])
-def test_the_drag_on_the_common_metric_has_the_gradient_of_its_value(overhang):
+@pytest.mark.parametrize("shift", [0, 0.4])
+def test_the_proximal_term_has_the_gradient_of_its_value(shift):
     random = np.random.default_rng(0)
     roots, (half, offset, step) = np.linspace(0.2, 2, 8), random.normal(size=(3, 8, 8))
-    common = Spectrum(2 * np.log(roots), np.eye(8))
-    start = low_rank._Point(2, False, 0, 1, common, [])
-    drag = low_rank._Descent(start, 1, common, roots, half @ half.T, overhang, np.float64).drag
+    term = ProximalTerm(curvature=half @ half.T, shift=shift, eigenvalues=roots**2, roots=roots)
     factor = np.diag(roots) + offset / 10
-    rise = (drag(factor + 1e-6 * step)[0] - drag(factor - 1e-6 * step)[0]) / 2e-6
-    assert np.vdot(drag(factor)[1], step) == pytest.approx(rise, rel=1e-6)
-    if overhang:  # Scaling B + overhang moves no frame.
-        assert drag(np.diag(np.sqrt(2 * roots**2 + overhang)))[0] == pytest.approx(0, abs=1e-20)
+    rise = (term(factor + 1e-6 * step)[0] - term(factor - 1e-6 * step)[0]) / 2e-6
+    assert np.vdot(term(factor)[1], step) == pytest.approx(rise, rel=1e-6)
+    if shift:  # Scaling B + shift moves no frame.
+        assert term(np.diag(np.sqrt(2 * roots**2 + shift)))[0] == pytest.approx(0, abs=1e-20)
 
 
 def test_a_fit_that_is_cut_short_has_true_metrics_and_a_true_gap(oracle, fit):
