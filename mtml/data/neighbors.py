@@ -20,6 +20,8 @@ from mtml.numerics.parallel import each
 
 BLOCK_CELLS = 1 << 19
 NO_TARGET = -1
+# With at most this many rows, measuring every pair costs less than setting up a search.
+FEW_ROWS = 20
 
 
 def nearest(
@@ -87,6 +89,10 @@ def _paired_distances(left: Array, first: Array, right: Array, second: Array) ->
 def target_neighbors(rows: Array, labels: Array, k: int) -> Array:
     """Indices (n, k) of each row's nearest rows of its own class; -1 where it has too few."""
     targets = np.full((len(rows), k), NO_TARGET, dtype=np.intp)
+    if len(rows) <= FEW_ROWS:
+        found = _ranked_within_class(rows, labels)[:, :k]
+        targets[:, : found.shape[1]] = found
+        return targets
 
     def fill(label: object) -> None:
         positions = np.flatnonzero(labels == label)
@@ -97,6 +103,17 @@ def target_neighbors(rows: Array, labels: Array, k: int) -> Array:
     classes = np.unique(labels)
     each(fill, classes, work=rows.size * len(rows) / len(classes))
     return targets
+
+
+def _ranked_within_class(rows: Array, labels: Array) -> Array:
+    """For each row, all others of its class, nearest first, and then -1."""
+    is_candidate = labels[:, None] == labels
+    np.fill_diagonal(is_candidate, False)
+    first, second = np.nonzero(is_candidate)
+    squared = np.full(is_candidate.shape, np.nan)  # NaN sorts last.
+    squared[first, second] = _paired_distances(rows, first, rows, second)
+    order = np.argsort(squared, axis=1, kind="stable")
+    return np.where(np.take_along_axis(is_candidate, order, axis=1), order, NO_TARGET)
 
 
 def bridging_targets(rows: Array, labels: Array, tasks: Array, k: int) -> Array:

@@ -20,7 +20,7 @@ from mtml.exceptions import InputError, NothingToLearnError
 from mtml.metrics import DenseMetrics, Metrics
 from mtml.metrics.learners.base import MAX_ITER, Learned, Learner
 from mtml.metrics.learners.supervision import Task, labelled_tasks
-from mtml.numerics.limits import check_size
+from mtml.numerics.limits import check_dimensions
 from mtml.numerics.linalg import Array
 from mtml.numerics.parallel import threads
 from mtml.solver.context import current, solving
@@ -119,7 +119,8 @@ class SolvedClassifier(MetricClassifier):
             yield
 
     def _learn(self, examples: Examples) -> Learned:
-        examples = examples[examples.counted]
+        if len(examples.counted) < len(examples):
+            examples = examples[examples.counted]
         check_learnable(examples)
         learner, last, key = self._learner(), self.__dict__.pop("_warm", None), ""
         if self.warm_start:
@@ -196,8 +197,11 @@ class SolvedClassifier(MetricClassifier):
 
 
 def check_learnable(examples: Examples) -> None:
-    """Refuse what is too large, or has no two rows of one class in a task."""
-    check_size(len(examples), examples.rows.shape[1])
+    """Refuse what is too wide, or has no two rows of one class in a task.
+
+    The learner checks the memory, since only it knows in which form and where it will solve.
+    """
+    check_dimensions(len(examples), examples.rows.shape[1])
     if examples.strata.max() + 1 == len(examples):
         raise NothingToLearnError(
             "There is nothing to learn from: every class has only 1 sample in its task "

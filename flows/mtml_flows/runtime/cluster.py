@@ -26,6 +26,11 @@ _LOCAL_SETTINGS = {
     # Dask's status pages ask for no key, and show logs and tasks to any account on the machine.
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    # These feed the dashboard, which is off, and wake every process many times a second.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.system-monitor.gil.enabled": False,
 }
 _LOGGERS = ("distributed", "distributed.client", "distributed.gc", "tornado.application", "asyncio")
 
