@@ -22,6 +22,7 @@ from pydantic import (
     PrivateAttr,
     ValidationError,
     ValidationInfo,
+    create_model,
     model_validator,
 )
 
@@ -31,6 +32,7 @@ from mtml.experiments.methods import get_method
 from mtml.experiments.protocol import PER_CLASS, SHARE, UNITS, USUAL_SET_ASIDE, Protocol
 from mtml.selection.scores import ACCURACIES
 from mtml_flows.own_estimators import Estimator, OwnMethod, default_name, load_estimator
+from mtml_storage.options import TableOptions
 
 MAX_CHARACTERS = 1_000_000
 MAX_DEPTH = 20
@@ -82,7 +84,20 @@ class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class Data(_Section):
+def _key_for(option: Any) -> tuple[Any, Any]:
+    """The type and the default of an option of `mtml fit`, as a key of a file."""
+    if option.default == ():
+        return Words, []
+    if option.type == int | None:
+        return Annotated[int, Field(ge=0, strict=True)] | None, None
+    return option.type, option.default
+
+
+_table_keys: dict[str, Any] = {option.name: _key_for(option) for option in fields(TableOptions)}
+_TableKeys: Any = create_model("_TableKeys", __base__=_Section, **_table_keys)
+
+
+class Data(_TableKeys, _Section):
     """The data: either named public data sets, or a table with the options of `mtml fit`.
 
     Attributes
@@ -99,18 +114,6 @@ class Data(_Section):
     names: Words = []
     dir: PathText | None = None
     table: Words = []
-    label: str | None = None
-    task: str | None = None
-    group: str | None = None
-    features: Words = []
-    ignore: Words = []
-    categorical: Words = []
-    sheets: Words = []
-    missing: Words = []
-    decimal: str | None = None
-    encoding: str | None = None
-    header_row: Annotated[int, Field(ge=0, strict=True)] | None = None
-    labels: Words = []
 
     @model_validator(mode="before")
     @classmethod

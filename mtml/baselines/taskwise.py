@@ -5,12 +5,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, clone
+from sklearn.linear_model import LogisticRegression
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from mtml.data.examples import positions_by_model
 from mtml.data.tasks import UNKNOWN, TaskColumn, listing, task_positions
 from mtml.estimators.base import Estimator
+from mtml.estimators.default import MultiTaskClassifier
 from mtml.estimators.parameters import one_of, with_parameters
 from mtml.exceptions import InputError
 from mtml.numerics.linalg import Array
@@ -77,17 +79,28 @@ class TaskWise(ModelPerTask):
         self.learned_ = (sizes if self.per_task else sizes.sum(axis=0)[None]) > 0
         is_marked = self.tasks == "indicator" and examples.shares_labels and len(sizes) > 1
         self.step_ = float(np.sqrt(examples.rows.var(axis=0).mean())) if is_marked else 0.0
-        takes_groups = groups is not None and has_fit_parameter(self.estimator, "groups")
         self.models_ = []
         for at, own in positions_by_model(examples.tasks, self.per_task):
-            model = clone(self.estimator) if self.learned_[at].sum() > 1 else None
-            if model is not None:
+            model = None
+            if self.learned_[at].sum() > 1:
                 rows = self._marked(examples.rows[own], examples.tasks[own])
-                extra = {"groups": np.asarray(groups)[own]} if takes_groups else {}
+                own_groups = None if groups is None else np.asarray(groups)[own]
                 # Codes, since a weighted forest takes a label such as "7" for a number, and fails.
-                model.fit(rows, examples.labels[own], **extra)
+                model = self._fit_one(rows, examples.labels[own], own_groups)
             self.models_.append(model)
         return self
+
+    def _fit_one(self, rows: Array, labels: Array, groups: Array | None) -> Any:
+        model = clone(self.estimator)
+        is_one_group = groups is not None and len(set(groups.tolist())) == 1
+        if isinstance(model, MultiTaskClassifier) and (
+            is_one_group or np.bincount(labels).max() < 2
+        ):
+            # The default needs rows to hold out, and one tiny task must not fail all the others.
+            model = LogisticRegression()
+        takes_groups = groups is not None and has_fit_parameter(model, "groups")
+        model.fit(rows, labels, **({"groups": groups} if takes_groups else {}))
+        return model
 
     def predict(self, X: Any) -> Array:
         """Each row's class."""

@@ -206,6 +206,13 @@ _METHODS = (
         "mtml:MultiTaskClassifier",
         when_balanced={"class_weight": "balanced"},
     ),
+    Method(
+        "auto_alone",
+        "Default, each task alone",
+        "mtml:MultiTaskClassifier",
+        when_balanced={"class_weight": "balanced"},
+        tasks="separate",
+    ),
     *_with_pooled(Method("euclidean", "Euclidean", _EUCLIDEAN, alone=True)),
     Method("single_task", "Single Task", "mtml:LMNN", while_tuning=WHILE_TUNING, alone=True),
     *(variant for method in _POOLABLE for variant in _with_pooled(method)),

@@ -22,6 +22,7 @@ from mtml_flows.report.verdict import (
     ALONE,
     COSINE,
     DEFAULT,
+    DEFAULT_ALONE,
     EVALUATION,
     ONE_METRIC,
     SEARCH,
@@ -31,7 +32,7 @@ from mtml_flows.report.verdict import (
 from mtml_flows.sweep.checks import can_keep_predictions, search_problem
 
 METHODS = (
-    *(DEFAULT, UNLEARNED, ALONE, ONE_METRIC, SHARED, f"{SHARED}_pooled"),
+    *(DEFAULT, DEFAULT_ALONE, UNLEARNED, ALONE, ONE_METRIC, SHARED, f"{SHARED}_pooled"),
     *(
         name + variant
         for name in ("logistic", "lda", "forest", "svm")
@@ -122,7 +123,7 @@ def _methods(dataset: Dataset, request: EvaluationOptions, usual: Sequence[str])
 
 def choose_methods(dataset: Dataset, usual: Sequence[str] = METHODS) -> list[str]:
     several = len(dataset.tasks) > 1
-    unable = set() if several else {ONE_METRIC}
+    unable = set() if several else {ONE_METRIC, DEFAULT_ALONE}
     if not (several and dataset.label_compatible):
         unable |= {name for name in usual if name.endswith("_pooled")}
     if np.count_nonzero(dataset.class_sizes, axis=1).max() > MOST_CLASSES:

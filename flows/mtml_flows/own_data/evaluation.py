@@ -15,11 +15,12 @@ from mtml_flows.own_data.options import EvaluationOptions
 from mtml_flows.report import verdict
 from mtml_flows.report.results import Results, read_results
 from mtml_flows.report.summary import UNSEEN_CLASSES
+from mtml_flows.sweep.class_facts import positive_class
 from mtml_flows.sweep.flow import Sweep
 from mtml_flows.sweep.plan import Schedule
 from mtml_storage import read_run
 from mtml_storage.tables import TableData
-from mtml_storage.tables.names import count
+from mtml_storage.tables.names import count, quote
 
 
 @dataclass(frozen=True)
@@ -103,5 +104,7 @@ def _facts(run: Any, dataset: Dataset, data: TableData) -> dict[str, str]:
         "Data": ", ".join(count(size, noun) for noun, size in sizes.items()),
         "Splits": f"{splits}; preprocessing and tuning see training rows only",
     }
+    if len(dataset.classes) == 2 and len(dataset.tasks) > 1:
+        facts["Positive class"] = quote(dataset.classes[positive_class(dataset.classes)])
     one_class = one_class_fact(data.tasks, data.labels)
     return facts | {name.capitalize(): text for name, text in one_class.items()}

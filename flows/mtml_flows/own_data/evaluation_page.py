@@ -18,6 +18,7 @@ from mtml_flows.report.verdict import ALONE, SHARED
 
 _METHODS = (
     "The Multi-task classifier is mtml's default, an average of several metrics and rules. "
+    "Default, each task alone, is the same classifier fitted on one task's rows at a time. "
     "The nearest-neighbour methods differ in the distance: Single Task learns one for each task "
     "alone, Unique Task one for all, and MT von Neumann one for each, tied to a common one. A "
     "pooled method uses the rows of all tasks. Each is what mtml fit builds from the same splits."

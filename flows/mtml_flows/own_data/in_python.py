@@ -28,8 +28,9 @@ OVERALL = "(all)"
 class Evaluation(pd.DataFrame):
     """A row for each `method`, `task` and `score`, with its `mean` and 95% `half_width`.
 
-    The task "(all)" is the mean over the tasks. A notebook shows the verdict and a summary, and
-    whatever is derived from the table is a plain DataFrame.
+    The task "(all)" is the mean over the tasks. With two classes, each task also has a sensitivity
+    and a specificity. A score that a task cannot have is NaN. A notebook shows the verdict and a
+    summary, and whatever is derived from the table is a plain DataFrame.
 
     Attributes
     ----------
@@ -114,7 +115,7 @@ def _tidy(results: Results) -> pd.DataFrame:
         for method in results.methods
         for size in results.ratios
         for task, at in tasks.items()
-        for measure in verdict.measures(results)
+        for measure in (verdict.measures if at is None else verdict.task_measures)(results)
     ]
     columns = ["method", "rows_per_class", "task", "score", "mean", "half_width"]
     return pd.DataFrame(rows, columns=columns)

@@ -1,47 +1,18 @@
 """What a task's classes allow: no balanced score with one class, and two more scores with two."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mtml.experiments.dataset import Dataset
 from mtml.experiments.statistics import pooled_errors
 from mtml.selection import is_search_score
 
 SENSITIVITY, SPECIFICITY = TWO_CLASS_SCORES = ("sensitivity", "specificity")
 # These are means over the rows, whatever their classes. All other scores compare classes.
 _DEFINED_FOR_ONE_CLASS = {"error", "accuracy", "neg_log_loss", "neg_brier_score", "recall"}
-_NEGATIVE_WORDS = {
-    *("0", "-1", "no", "n", "false", "neg", "negative", "-", "-ve", "absent", "none"),
-    *("healthy", "well", "normal", "control", "benign", "alive", "survived", "ok", "good", "ham"),
-}
-_POSITIVE_WORDS = {"yes", "true", "pos", "positive", "ill", "sick", "case", "disease", "malignant"}
-
-
-def positive_class(classes: Sequence[str]) -> int:
-    """Which of two sorted classes is to be detected: by their names, or else the second."""
-    first, second = (name.casefold() for name in classes)
-    is_first = second in _NEGATIVE_WORDS or first in _POSITIVE_WORDS
-    is_second = first in _NEGATIVE_WORDS or second in _POSITIVE_WORDS
-    return 0 if is_first and not is_second else 1
-
-
-def class_facts(dataset: Dataset) -> dict[str, Any]:
-    """What a run records of its data for `one_class_tasks` and `two_class_scores`."""
-    sizes = dataset.class_sizes
-    facts: dict[str, Any] = {
-        "only_class": {
-            task: int(own.argmax())
-            for task, own in zip(dataset.tasks, sizes, strict=True)
-            if np.count_nonzero(own) == 1
-        }
-    }
-    if len(dataset.classes) == 2:
-        facts["positive_class"] = positive_class(dataset.classes)
-    return facts
 
 
 def one_class_tasks(facts: Mapping[str, Any], cells: pd.DataFrame) -> list[str]:
@@ -53,8 +24,21 @@ def one_class_tasks(facts: Mapping[str, Any], cells: pd.DataFrame) -> list[str]:
     return [task for task, own in zip(facts["tasks"], tested, strict=False) if len(own) == 1]
 
 
-def needs_two_classes(score: str) -> bool:
-    return score not in _DEFINED_FOR_ONE_CLASS and not is_search_score(score)
+def where_defined(
+    per_task: Mapping[str, np.ndarray], scores: Iterable[str], has_one_class: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Those of the scores that compare classes, with NaN for the tasks that have only one."""
+    return {
+        name: np.where(has_one_class, np.nan, per_task[name])
+        for name in scores
+        if name not in _DEFINED_FOR_ONE_CLASS and not is_search_score(name)
+    }
+
+
+def positive_name(facts: Mapping[str, Any]) -> str | None:
+    """A run names its classes only if it keeps predictions."""
+    is_named = "positive_class" in facts and "classes" in facts
+    return facts["classes"][facts["positive_class"]] if is_named else None
 
 
 def two_class_scores(

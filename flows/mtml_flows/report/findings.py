@@ -119,4 +119,12 @@ def missing_scores(*all_results: Results) -> list[str]:
             notes.append(f"{', '.join(scores)}{place}: left out where {reason}.")
         else:
             notes.append(f"For {whose}{place}, {what} where {reason}. Means leave that out.")
+    for results in all_results:
+        if results.one_class_tasks and not results.searches:
+            place = f" of {results.title}" if len(all_results) > 1 else ""
+            notes.append(
+                f"Task {listing(results.one_class_tasks)}{place} has one class only, so its "
+                "balanced accuracy is missing, as is every other score that needs the other class. "
+                "Means leave that out."
+            )
     return notes

@@ -11,6 +11,8 @@ _SHARES = {
     "balanced_error": "balanced test error",
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
+    "sensitivity": "sensitivity",
+    "specificity": "specificity",
 }
 
 

@@ -21,6 +21,7 @@ from mtml.experiments.statistics import (
     sampling_half_width,
 )
 from mtml.selection import is_search_score
+from mtml_flows.report import by_class
 from mtml_flows.report.formats import share
 from mtml_flows.report.measures import Measure
 
@@ -93,6 +94,10 @@ class Results:
     has_set_aside: bool = False
     #: The method that a reader has asked to see the others compared with.
     focus: str | None = None
+    #: Their rows are all of one class, so that most scores are NaN there.
+    one_class_tasks: Sequence[str] = ()
+    #: The class whose recall is the sensitivity, if there are two and the run keeps their names.
+    positive_class: str | None = None
 
     @property
     def searches(self) -> bool:
@@ -205,6 +210,8 @@ class Results:
             return Estimate(mean, half_width)
         # The rule of three: n rows without an error still allow an error rate of 3 / n.
         rows = (self.per_task["n_train"] + self.per_task["n_test"]).max(axis=0)
+        if measure in by_class.TWO_CLASS_SCORES:
+            rows = self.per_task[f"n_{measure}"].max(axis=0)
         least = 3 / max(rows.sum() if task is None else rows[task], 1)
         return Estimate(mean, float(np.minimum(np.maximum(half_width, least), 1)))
 
@@ -301,6 +308,9 @@ def read_results(
         own = cells.iloc[rows].reset_index(drop=True)
         if folds:
             per_task |= _pooled(own, per_task, folds)
+        one_class = by_class.one_class_tasks(facts, own)
+        has_one_class = np.isin(facts["tasks"], one_class)
+        per_task |= by_class.where_defined(per_task, reported, has_one_class)
         own_keys = run.attributes["settings"].get("by_dataset", {}).get(name, {})
         measure = Measure.deciding(own_keys.get("scoring", protocol["scoring"]))
         own = own.assign(
@@ -310,6 +320,9 @@ def read_results(
         if run.has_set_aside:
             per_task |= {key: table[SET_ASIDE + key].values[rows][:, columns] for key in reported}
             per_task[f"{SET_ASIDE}n_test"] = table[f"{SET_ASIDE}n_test"].values[rows][:, columns]
+            per_task |= by_class.where_defined(per_task, reported, has_one_class)
+        elif folds:
+            per_task |= by_class.two_class_scores(facts, own, folds)
         results.append(
             Results(
                 dataset=name,
@@ -327,6 +340,8 @@ def read_results(
                 unseen_classes=protocol.get("unseen_classes", False),
                 has_set_aside=run.has_set_aside,
                 focus=focus,
+                one_class_tasks=one_class,
+                positive_class=by_class.positive_name(facts),
             )
         )
     return results, cells[~finished]

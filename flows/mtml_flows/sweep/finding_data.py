@@ -7,6 +7,7 @@ from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml_flows.experiment import Data
 from mtml_flows.sweep.data import load_data, stored_data
+from mtml_flows.sweep.releases import results_version
 from mtml_storage.datasets import dataset_names
 from mtml_storage.runs.reader import Run
 from mtml_storage.store.locations import Location
@@ -52,6 +53,11 @@ def find_dataset(
             f"{location} was made from arrays, which it does not name or hold; "
             "run the experiment again into another store, and use mtml compare"
         )
+    if results_version(run.attributes) < 3:
+        # Those releases neither grouped by ids nor read codes as missing.
+        sources += [
+            source.model_copy(update={"as_is": ["*"]}) for source in sources if source.table
+        ]
     problems = []
     for source in sources:
         try:

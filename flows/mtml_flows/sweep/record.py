@@ -14,6 +14,7 @@ from mtml.selection.scores import get_score
 from mtml.solver import SOLVER_VERSION
 from mtml_flows.experiment import Experiment
 from mtml_flows.provenance.estimators import compared_keys, with_mended_methods
+from mtml_flows.sweep.class_facts import class_facts
 from mtml_flows.sweep.data import portable_config
 from mtml_flows.sweep.plan import Plan, Shard
 from mtml_flows.sweep.releases import RESULTS_VERSION, changes_since, has_copies
@@ -180,6 +181,7 @@ def _describe_data(dataset: Dataset, protocol: Protocol) -> Record:
         "label_compatible": dataset.label_compatible,
         "skewed": dataset.is_skewed,
         "has_copies": has_copies(dataset),
+        **class_facts(dataset),
     }
     if protocol.leave_out:
         about["left_out"] = [dataset.tasks[task] for task in left_out_tasks(dataset, protocol)]

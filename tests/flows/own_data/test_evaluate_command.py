@@ -206,7 +206,7 @@ def test_the_verdict_tells_harm_from_chance():
     cells = cells.assign(repeat=np.arange(30) % 15, parameters="{}", n_train=80, n_test=20)
     per_task = {"error": errors, "n_train": np.full((30, 4), 80), "n_test": np.full((30, 4), 20)}
     tasks, order = ["a", "b", "odd", "level"], ["single_task", "von_neumann"]
-    cells["error"] = errors.mean(axis=1)
+    cells = cells.assign(error=errors.mean(axis=1), choosing_loss=errors.mean(axis=1), setting="{}")
     result = Results("table", tasks, order, cells, per_task, 5, "accuracy")
     answer, harm, *_ = verdict.verdict(result)
     assert answer.startswith("Sharing helps. MT von Neumann (70.0%) is 10.0 ± ")
