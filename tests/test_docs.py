@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from experiment_reference import sections
 from generated import filled
 
 from mtml_flows.cli import main
@@ -76,6 +77,12 @@ def test_the_overview_groups_the_commands_by_job(capsys):
     groups = [group.splitlines() for group in capsys.readouterr().out.split("\n\n")]
     shown = {title: [line.split()[0] for line in lines] for title, *lines in groups}
     assert all(shown[f"{job}:"] == list(members) for job, members in JOBS.items())
+
+
+def test_every_key_of_an_experiment_file_is_described():
+    keys = {f"{section.path}.{key.name}": key for section in sections() for key in section.keys}
+    assert {".ratios", "data.label", "random.PARAMETER.low", "estimators.NAME.class"} <= set(keys)
+    assert [name for name, key in keys.items() if not key.description] == []
 
 
 def test_a_missing_input_is_reported_before_any_heavy_library_loads(tmp_path):

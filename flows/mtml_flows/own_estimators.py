@@ -19,9 +19,26 @@ from mtml_flows.own_code import Code, Shipment, import_object, syntax_checksum, 
 
 
 class Estimator(BaseModel):
-    """`class` is "module:name" of a class, an estimator or a function that returns one.
+    """One of your own estimators, which the results call NAME.
 
-    In Python it may be that object, and an estimator may stand for the whole section.
+    Attributes
+    ----------
+    class : str
+        "module:name" of a scikit-learn estimator's class, of an object such as a pipeline, or of a
+        function that returns one. Its code is run. In Python it may be that object itself, and an
+        estimator may stand for the whole section.
+    tasks : {"separate", "pooled", "indicator", "column"}
+        How it meets several tasks. "separate", the default, fits one model for each task. "pooled"
+        fits one model for all; where tasks have their own classes, it predicts among those.
+        "indicator" also adds a column for each task, if the tasks share their classes. "column"
+        fits one model with the task's code as the last column, and is the default for an estimator
+        that has the parameter `task_column`.
+    parameters : section
+        Fixed arguments of the estimator.
+    tune : section
+        A list of values for each argument that `tuning` should choose.
+    when_balanced : section
+        Further arguments that apply if `scoring` is "balanced_accuracy".
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)

@@ -24,20 +24,19 @@ class _ClosedForm(MetricClassifier):
 
 @with_parameters
 class RCA(_ClosedForm):
-    """Relevant component analysis (Bar-Hillel and others, 2005): whitening within chunklets.
+    """Learn one metric by relevant component analysis (Bar-Hillel and others, 2005).
 
-    A chunklet is the rows of one task with one label. Chunklets need not be different classes, and
-    a row with a label of its own counts as unlabelled.
+    The metric whitens the variation within chunklets. A chunklet is the set of rows of one task
+    that have one label. Two chunklets need not be different classes, and a row whose label no other
+    row has counts as unlabelled.
 
     Parameters
     ----------
-    shrinkage : float or None, default=None
-        From 0 to 1: how far the covariance moves to a multiple of the identity. None is the
-        choice of Ledoit and Wolf.
-    n_components : int or None, default=None
-        Keep the directions in which all rows vary most beside the chunklets.
-    task_column, n_votes, pooled, unknown_task
-        As in `LMNN`.
+    task_column, shrinkage, n_components, n_votes, pooled, unknown_task
+
+    Attributes
+    ----------
+    classes_, tasks_, metrics_, metric_, common_metric_, components_
 
     Examples
     --------
@@ -54,18 +53,23 @@ class RCA(_ClosedForm):
 
 @with_parameters
 class LFDA(_ClosedForm):
-    """Local Fisher discriminant analysis (Sugiyama, 2007): LDA for classes of several clusters.
+    """Learn one metric by local Fisher discriminant analysis (Sugiyama, 2007).
 
-    It learns from the rows of all tasks, and weighs each direction by its Fisher ratio.
+    This is linear discriminant analysis for classes that may consist of several clusters. It learns
+    from the rows of all tasks, and weights each direction by its Fisher ratio: the variation
+    between classes over that within them.
 
     Parameters
     ----------
     n_neighbors : int, default=7
-        A row's distance to this neighbour in its class says what is near.
+        A row's distance to this neighbour in its own class sets what counts as near to it.
     n_components : int or None, default=None
-        Keep the directions with the highest ratios.
-    shrinkage, task_column, n_votes, pooled, unknown_task
-        As in `RCA`.
+        The number of directions to keep: those with the highest ratios. None keeps all.
+    task_column, shrinkage, n_votes, pooled, unknown_task
+
+    Attributes
+    ----------
+    classes_, tasks_, metrics_, metric_, common_metric_, components_
 
     Examples
     --------

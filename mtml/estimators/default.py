@@ -83,8 +83,8 @@ class MultiTaskClassifier(SolvedClassifier):
         Whether the tasks were taken to share their classes.
     gamma_, gamma0_ : float
         The weights of the von Neumann fit.
-    metrics_, common_metric_, components_, objective_, lower_bound_, duality_gap_, history_, n_iter_
-        As in `MultiTaskLMNN`. The metrics are in the units of X.
+    classes_, tasks_, metrics_, common_metric_, components_
+    objective_, lower_bound_, duality_gap_, n_iter_, history_
 
     Examples
     --------

@@ -56,7 +56,20 @@ class MetricClassifier(
     def _learn(self, examples: Examples) -> Learned: ...
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Learn the metrics from rows X, task column included, and their classes y."""
+        """Learn the metrics from labelled rows.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns)
+            The rows, with their task column if the model has one.
+        y : array-like of shape (n_rows,)
+            Each row's class.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         self._adopt(self._learn(self._remember(X, y)))
         return self
 
@@ -85,13 +98,35 @@ class MetricClassifier(
         return self.metric_set_.common
 
     def get_mahalanobis_matrix(self, task: Any = None) -> Array:
-        """The metric (d, d) of `task`, which a model with one task does not need."""
+        """Give one task's metric as a matrix.
+
+        Parameters
+        ----------
+        task : str or int, optional
+            The task. A model with one task does not need it.
+
+        Returns
+        -------
+        ndarray of shape (n_features, n_features)
+            The matrix A in the squared distance ``(u - v)' A (u - v)``, in the units of X.
+        """
         return gram(self._map(self._one_task(task)))
 
     def transform(self, X: Any, *, common: bool = False) -> Array:
-        """Embed each row by its task's map, so that Euclidean distance is the learned one.
+        """Embed the rows, so that their Euclidean distance is the learned distance.
 
-        With `common`, all rows get the common map, and so lie in one space. Any task will do.
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns)
+            The rows, with their task column if the model has one.
+        common : bool, default=False
+            Whether to embed all rows by the common metric, which puts them in one space whatever
+            their task. By default each row is embedded by its own task's metric.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_components)
+            The embedded rows.
         """
         features, tasks = self._read_queries(X, common)
         return TaskEmbedding(self._embed)(features, tasks)
@@ -99,17 +134,32 @@ class MetricClassifier(
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, *, common: bool = False
     ) -> tuple[Array, Array]:
-        """Distances to, and indices of, the nearest training rows (by default `n_votes`).
+        """Find each row's nearest training rows under the learned metric.
 
-        Where a task has too few rows, the rest is filled with infinity and -1. With `common`, the
-        rows of all tasks are searched, by the common metric. Without X, each training row asks
-        for the others.
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns), optional
+            The rows to search for, with their task column. Without X, each training row is searched
+            for among the others.
+        n_neighbors : int, optional
+            How many neighbours to find. The default is `n_votes`.
+        common : bool, default=False
+            Whether to search the rows of all tasks, by the common metric.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_rows, n_neighbors)
+            The distances, nearest first. Where there are too few training rows, the rest are
+            infinite.
+        positions : ndarray of shape (n_rows, n_neighbors)
+            The neighbours' positions among the training rows, or -1 where there is none.
         """
         check_is_fitted(self)
         k = self.n_votes if n_neighbors is None else n_neighbors
         known = self._gallery().examples
         no_neighbors(0, k)
-        if (common or X is None) and k > (most := len(known.counted) - (X is None)):
+        most = len(known.counted) - 1 if X is None else len(known.counted)
+        if (common or X is None) and k > most:
             raise InputError(
                 f"n_neighbors={k} is more than the {most:,} training rows that a query can find. "
                 "Lower it."
@@ -124,12 +174,37 @@ class MetricClassifier(
         return np.take_along_axis(distances, others, 1), np.take_along_axis(found, others, 1)
 
     def predict_proba(self, X: Any) -> Array:
-        """Each class's probability: with votes, its share of the `n_votes` nearest rows."""
+        """Give each class's probability.
+
+        For a model that classifies by votes, this is the class's share of the `n_votes` nearest
+        training rows.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns)
+            The rows, with their task column if the model has one.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            The probabilities, in the order of `classes_`.
+        """
         features, tasks = self._read_queries(X)
         return self.rule_.probabilities(self._voting_gallery(tasks), features, tasks)
 
     def predict(self, X: Any) -> Array:
-        """The most probable class. A tied vote goes to the class with the nearest row."""
+        """Predict the most probable class. A tied vote goes to the class of the nearest row.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns)
+            The rows, with their task column if the model has one.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The predicted classes.
+        """
         features, tasks = self._read_queries(X)
         gallery = self._voting_gallery(tasks)
         winners = [

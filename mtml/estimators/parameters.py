@@ -1,7 +1,7 @@
 """What each constructor parameter may be. A name means the same in every estimator."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from math import inf
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeVar, dataclass_transform
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar, dataclass_transform
 import numpy as np
 
 from mtml.ensemble.plans import RULES
+from mtml.estimators.glossary import with_shared_entries
 from mtml.exceptions import InputError
 from mtml.solver.divergences import BY_NAME, Divergence
 
@@ -17,8 +18,14 @@ Kind = TypeVar("Kind")
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
 def with_parameters(kind: type[Kind]) -> type[Kind]:
-    """Give an estimator scikit-learn's constructor, which takes its fields by keyword."""
-    return dataclass(kw_only=True, eq=False, repr=False, match_args=False)(kind)
+    """Give an estimator scikit-learn's constructor, which takes its fields by keyword.
+
+    The shared entries that its docstring names are filled in from `mtml.estimators.glossary`.
+    """
+    estimator: Any = dataclass(kw_only=True, eq=False, repr=False, match_args=False)(kind)
+    defaults = {field.name: field.default for field in fields(estimator)}
+    estimator.__doc__ = with_shared_entries(estimator.__doc__ or "", defaults)
+    return estimator
 
 
 class Allowed(NamedTuple):

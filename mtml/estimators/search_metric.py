@@ -52,44 +52,53 @@ _SCORE = Allowed("a score such as 'map' or 'pair_roc_auc_across'", is_search_sco
 
 @with_parameters
 class SearchMetric(MetricClassifier):
-    """A metric for search or verification, built in steps that cross-validation chooses.
+    """Learn a metric for search or verification, in steps that cross-validation chooses.
 
-    The rows are centred, whitened by a closed form, cut to few dimensions, mapped by a von Neumann
-    metric, and scaled to length 1. Each step that is left None is tuned, and may be skipped.
+    The rows are centred, whitened, cut to fewer dimensions, mapped by a von Neumann metric, and
+    scaled to length 1. Each step whose parameter is left None is tuned, and may be skipped. Tuning
+    uses three folds of at most 3,000 rows. The model also classifies, by the nearest training row.
 
     Parameters
     ----------
+    task_column
     scoring : str or None, default=None
-        A score of search or of pairs. None is "map_across" if several tasks share their classes,
-        and else "map".
+        The score of search or of pairs to tune for. None is "map_across" if several tasks share
+        their classes, and otherwise "map".
     unseen_classes : bool, default=False
-        Tune for classes that training has not seen. It takes four classes to have an effect.
+        Whether to tune for classes that training has not seen. It needs at least four classes.
     form : {"whitening", "rca", "lfda"} or None, default=None
-        Whitening within classes, within each task's classes as in `RCA`, or `LFDA`.
+        How to whiten: within classes, within each task's classes as `RCA` does, or locally as
+        `LFDA` does.
     shrinkage : float or None, default=None
-        Of that form, from 0 to 1. At 1 nothing is whitened.
+        How far that covariance moves towards a multiple of the identity, from 0 to 1. At 1 nothing
+        is whitened. Tuning tries seven values from 1 to 0.001.
     cut : {"none", "means", "weighted"} or None, default=None
-        "means" keeps the span of the class means, which after whitening is LDA. "weighted" also
-        damps the axes along which the classes differ little.
+        "means" keeps the span of the class means, which after whitening is linear discriminant
+        analysis. "weighted" also damps the axes along which the classes differ little.
     von_neumann : float or None, default=None
-        How strongly that metric is held to the steps before it, where 1 is strong. 0 skips it. For
-        a score across tasks, targets and impostors come from all tasks, and all get one metric.
+        How strongly a `MultiTaskLMNN` fit on the leading 64 axes is tied to the steps before it. 1
+        is strong, and 0 skips the fit. Tuning tries 0, 1 and 0.03. For a score across tasks, a
+        row's target neighbours come from other tasks, and all tasks get one metric.
     unit_length : bool or None, default=None
-        If so, distances rank like cosines, and `components_` is the map before that step.
+        Whether to scale each embedded row to length 1, so that distances rank as cosines do.
+        `components_` is the map before this step.
     n_components : int or None, default=None
-        At most so many dimensions: after `cut`, those in which the rows vary most.
-    task_column, n_votes, pooled, unknown_task
-        As in `MultiTaskLMNN`.
+        The most dimensions to keep after `cut`: those in which the rows vary most.
+    n_votes, pooled, unknown_task
     random_state : int, RandomState or None, default=0
-        Deals the folds.
+        Seeds the folds.
 
     Attributes
     ----------
     scoring_ : str
+        The score that was tuned for.
     best_params_ : dict
-        The five steps, as given or chosen.
-    best_score_, cv_results_
-        If something was tuned: the held-out score, and a table of all that was tried.
+        The five steps, as they were given or chosen.
+    best_score_ : float
+        The held-out score of those steps, if something was tuned.
+    cv_results_ : dict of ndarray
+        All settings that were tried, with their "mean_test_score", if something was tuned.
+    classes_, tasks_, metrics_, metric_, common_metric_, components_
 
     Examples
     --------
@@ -124,7 +133,23 @@ class SearchMetric(MetricClassifier):
     random_state: Any = 0
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Rows with the same value in `groups` are held out together, and never match."""
+        """Choose the steps that were left open, and then fit all rows.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns)
+            The rows, with their task column if the model has one.
+        y : array-like of shape (n_rows,)
+            Each row's class.
+        groups : array-like of shape (n_rows,), optional
+            Rows with the same value, such as one patient's, are held out together.
+            They are never counted as matches of each other.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         examples = self._remember(X, y, groups=groups)
         for name in ("certificate_", "best_score_", "cv_results_"):
             self.__dict__.pop(name, None)

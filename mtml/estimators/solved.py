@@ -64,9 +64,24 @@ class SolvedClassifier(MetricClassifier):
     def _learner(self) -> Learner: ...
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the metrics from rows X, task column included, and their classes y.
+        """Learn the metrics from labelled rows.
 
-        Ctrl-C keeps the best metrics so far, with their true gap, and is raised again.
+        After Ctrl-C the estimator keeps the best metrics so far, with their true duality gap, and
+        the interrupt is raised again.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns)
+            The rows, with their task column if the model has one.
+        y : array-like of shape (n_rows,)
+            Each row's class.
+        sample_weight : array-like of shape (n_rows,), optional
+            How much each row counts. A row of weight 0 is left out.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         examples = self._remember(X, y, sample_weight)
         with self._solving():

@@ -170,9 +170,11 @@ class TaskStratifiedKFold(BaseCrossValidator):
     Parameters
     ----------
     n_splits : int, default=5
+        The number of folds.
     task_column : int, str or None, default=None
         Position or name of the task column of X. None is one task.
     shuffle : bool, default=False
+        Whether to shuffle the rows before they are dealt.
     random_state : int, RandomState or None, default=None
         Seeds the shuffle.
 

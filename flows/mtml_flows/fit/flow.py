@@ -30,11 +30,33 @@ def fit_on_cluster(
     scheduler: str | None = None,
     checkpoint: Target | None = None,
 ) -> Any:
-    """Fit `estimator` as `estimator.fit` would, on a local cluster of `workers` or a `scheduler`.
+    """Fit an estimator on a Dask cluster, in a Prefect flow.
 
-    In each step of the solver, the workers update their tasks' metrics, and the driver the common
-    one. Cross-validation fans out whole folds instead. With a `checkpoint` store, the same call
-    goes on after a crash; the store is removed once the fit is done.
+    The result is that of ``estimator.fit``. One large fit spreads its tasks over the workers, and
+    cross-validation spreads whole folds. A fit of a few seconds is faster in one process.
+
+    Parameters
+    ----------
+    estimator : estimator
+        An estimator of mtml. It is fitted in place.
+    X : array-like or data frame of shape (n_rows, n_columns)
+        The rows, with their task column if the model has one.
+    y : array-like of shape (n_rows,)
+        Each row's label.
+    groups : array-like of shape (n_rows,), optional
+        Rows with the same value, such as one patient's, are held out together.
+    workers : int, optional
+        The size of a local cluster to start.
+    scheduler : str, optional
+        The address of an existing Dask scheduler to use instead.
+    checkpoint : str or Path, optional
+        A store for the fit's progress. After a crash, the same call goes on from it. It is removed
+        once the fit is done.
+
+    Returns
+    -------
+    estimator
+        The fitted estimator.
     """
     extra = {} if groups is None else {"groups": groups}
     run_on_cluster(

@@ -62,6 +62,7 @@ def evaluate(
     Parameters
     ----------
     table : DataFrame, path or list of paths
+        The labelled rows.
     out : path, optional
         A run store that keeps every result, and resumes.
     report : path, optional

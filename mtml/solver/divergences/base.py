@@ -66,14 +66,50 @@ class Divergence(ABC):
 
     @abstractmethod
     def value(self, A: Array, B: Array) -> float:
-        """D(A, B)."""
+        """Compute the divergence.
+
+        Parameters
+        ----------
+        A, B : ndarray of shape (n_features, n_features)
+            Positive definite matrices.
+
+        Returns
+        -------
+        float
+            D(A, B).
+        """
 
     @abstractmethod
     def gradient(self, A: Array, B: Array) -> Array:
-        """The gradient of D(A, B) in A."""
+        """Compute the gradient of the divergence in its first argument.
+
+        Parameters
+        ----------
+        A, B : ndarray of shape (n_features, n_features)
+            Positive definite matrices.
+
+        Returns
+        -------
+        ndarray of shape (n_features, n_features)
+            The gradient of D(A, B) in A.
+        """
 
     def lower_bound(self, problem: LinearProblem) -> float:
-        """A proven lower bound on the problem's minimum, or -inf if none is found this time."""
+        """Bound the optimum from below, once the losses are replaced by linear functions.
+
+        Parameters
+        ----------
+        problem : LinearProblem
+            It has the attributes `slopes`, `gamma`, `gamma0` and `prior`, and stands for the
+            minimum of ``sum_t [<slopes[t], A_t> + gamma D(A_t, B)] + gamma0 D(prior, B)`` over all
+            A_t and B.
+
+        Returns
+        -------
+        float
+            A proven lower bound on that minimum, or -inf if none is found this time. The default is
+            NaN, which says that this divergence has no bound.
+        """
         return float("nan")
 
     def anchor(self, factor: Array) -> Any:

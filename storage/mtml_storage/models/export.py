@@ -23,7 +23,20 @@ _SUMMARISING_STEPS = {"Preprocessor", "StandardScaler", "Normalizer", "PCA"}
 
 
 def metric_only(model: Any) -> Any:
-    """A copy with the metrics and the preprocessing, but no training rows, their labels or ids."""
+    """Copy a model without its training rows, their labels or their ids.
+
+    This is what `mtml export` does. The copy can embed rows and take a new task, but not predict.
+
+    Parameters
+    ----------
+    model : estimator, Pipeline or TableModel
+        A fitted model with linear metrics.
+
+    Returns
+    -------
+    estimator, Pipeline or TableModel
+        A model of the same kind, with the metrics and the preprocessing.
+    """
     if isinstance(model, TableModel):
         _check_task_means(model)
         estimator = _metric_only_estimator(model.estimator, model.method)

@@ -166,6 +166,7 @@ class TableModel(PairDecisions):
         table, task, **options
             As in `predict`. Without a table, each training row asks for the others.
         n_neighbors : int, default=3
+            How many neighbours to find.
         common : bool, default=False
             Search the rows of all tasks, by the common metric.
 
@@ -186,6 +187,7 @@ class TableModel(PairDecisions):
         Parameters
         ----------
         pairs : tuple of two tables
+            The first and the second row of each pair, in tables of equal length.
         task : str, optional
             The task of all rows, in place of a task column.
         common : bool, default=False

@@ -58,6 +58,7 @@ def read_table(
     paths : path, list of paths or DataFrame
         A path may be a folder.
     options : ReadOptions, optional
+        Settles what the file leaves ambiguous, such as its decimal mark.
     folds : int, default=5
         Into how many folds the rows will be split. An id needs as many values to be grouped by,
         and it is the number of any blocks of time.
@@ -67,6 +68,7 @@ def read_table(
     Returns
     -------
     TableData
+        The rows as arrays, with notes on the rules that were applied.
     """
     options, folds = TableOptions(**vars(options) | keywords), folds or USUAL_FOLDS
     sources, roles = _open_with_roles(paths, options)
