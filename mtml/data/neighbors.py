@@ -20,8 +20,8 @@ from mtml.numerics.parallel import each
 
 BLOCK_CELLS = 1 << 19
 NO_TARGET = -1
-# With at most this many rows, measuring every pair costs less than setting up a search.
-FEW_ROWS = 20
+# Up to so many rows, and rows x rows x features, measuring every pair costs less than a search.
+FEW_ROWS, FEW_CELLS = 20, 1 << 17
 
 
 def nearest(
@@ -89,7 +89,7 @@ def _paired_distances(left: Array, first: Array, right: Array, second: Array) ->
 def target_neighbors(rows: Array, labels: Array, k: int) -> Array:
     """Indices (n, k) of each row's nearest rows of its own class; -1 where it has too few."""
     targets = np.full((len(rows), k), NO_TARGET, dtype=np.intp)
-    if len(rows) <= FEW_ROWS:
+    if len(rows) <= FEW_ROWS and len(rows) * rows.size <= FEW_CELLS:
         found = _ranked_within_class(rows, labels)[:, :k]
         targets[:, : found.shape[1]] = found
         return targets
