@@ -12,6 +12,7 @@ extensions = [
     "generated",
     "myst_parser",
     "sphinx.ext.autodoc",
+    "sphinx.ext.napoleon",  # For Prefect flows, whose docstrings must be in Google's style.
     "numpydoc",
     "sphinxcontrib.katex",  # It ships with its script, so formulas need no other server.
 ]
@@ -25,6 +26,7 @@ myst_heading_anchors = 4
 default_role = "literal"
 autodoc_typehints = "none"  # The docstrings give the types in words.
 autodoc_inherit_docstrings = True
+napoleon_numpy_docstring = False
 numpydoc_show_class_members = False
 numpydoc_attributes_as_param_list = True
 toc_object_entries_show_parents = "hide"

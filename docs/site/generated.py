@@ -6,9 +6,12 @@ from typing import Any
 
 import command_reference
 import experiment_reference
+import front_pages
 import python_reference
 
 _WRITERS = {
+    "changelog": front_pages.changelog,
+    "readme": front_pages.readme,
     "commands": command_reference.commands,
     "experiment file": experiment_reference.experiment_file,
     "public names": python_reference.index,

@@ -216,7 +216,7 @@ QUICKER = {"evaluate": "--methods cosine --folds 2 --repeats 1", "fit": CLOSED}
     "more", [QUICKER, pytest.param({}, marks=pytest.mark.slow)], ids=["quicker", "as written"]
 )
 def test_the_page_on_search_runs_and_its_index_finds_the_models_neighbours(mtml, more):
-    page, names = (Path(__file__).parents[3] / "docs/search.md").read_text("utf-8"), {}
+    page, names = (Path(__file__).parents[3] / "docs/searching.md").read_text("utf-8"), {}
     for language, code in re.findall(r"^```(\w*)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
         if language == "python":
             exec(code, names)
