@@ -8,7 +8,7 @@ import tomlkit
 
 from mtml.exceptions import InputError
 from mtml_flows.archive.readme import Part, readme
-from mtml_flows.archive.setups import Execution, Setup, find_setups
+from mtml_flows.archive.setups import Execution, Setup, experiment_of, find_setups
 from mtml_flows.experiment import Data
 from mtml_flows.provenance.bundles import stays_inside, unbundle, wheel_name
 from mtml_flows.provenance.experiment_file import (
@@ -51,7 +51,7 @@ def reproduction(
     for number, setup in enumerate(find_setups(run), start=1):
         folder = FOLDER if number == 1 else f"{FOLDER}/part-{number}"
         software = _software_files(setup.execution, sources)
-        kept = sources.get(setup.execution.get("sources", {}).get("experiment"))
+        kept = sources.get(experiment_of(setup.execution))
         experiment = unbundle(kept) if kept else {EXPERIMENT_FILE: _from_config(run).encode()}
         document = tomlkit.parse(experiment[EXPERIMENT_FILE])
         has_table = "table" in document.get("data", ())
@@ -78,12 +78,33 @@ def reproduction(
         parts.append(part)
     if with_data and not all(part.has_data_section for part in parts):
         raise InputError(f"{location} was made from arrays, so it names no table for --with-data")
+    experiment_files = _experiment_files(run, sources, parts, files)
     for name in files:
         if not stays_inside(name):
             raise InputError(f"{name!r} cannot be a file's name in a zip on every system")
-    files[f"{FOLDER}/README.md"] = readme(run, parts).encode(errors="backslashreplace")
+    files[f"{FOLDER}/README.md"] = readme(run, parts, experiment_files).encode(
+        errors="backslashreplace"
+    )
     tables_held = list(dict.fromkeys(path for path in files.values() if isinstance(path, Path)))
     return Reproduction(files, tables_held, [gap for part in parts for gap in part.gaps(run)])
+
+
+def _experiment_files(
+    run: Run, sources: Mapping[str, bytes], parts: Sequence[Part], files: dict[str, bytes | Path]
+) -> dict[str, str]:
+    """The place of each kept experiment, by its source's name. It adds those of no part to `files`.
+
+    A run may have grown, or a search have gone on, under other files than its last.
+    """
+    places = {}
+    for part in reversed(parts):
+        places[experiment_of(part.setup.execution)] = f"{part.folder}/{EXPERIMENT_FILE}"
+    kept = dict.fromkeys(map(experiment_of, run.attributes["executions"]))
+    others = [name for name in kept if name in sources and name not in places]
+    for number, name in enumerate(others, start=1):
+        places[name] = f"{FOLDER}/other-experiments/{number}.toml"
+        files[places[name]] = unbundle(sources[name])[EXPERIMENT_FILE]
+    return {name: place for name, place in places.items() if name in sources}
 
 
 def _software_files(execution: Execution, sources: Mapping[str, bytes]) -> dict[str, bytes]:

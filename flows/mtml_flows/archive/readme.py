@@ -1,12 +1,12 @@
 """The README of `reproduce/`: two commands, the data, and what computed the run."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
-from mtml_flows.archive.setups import Execution, Setup
+from mtml_flows.archive.setups import Execution, Setup, experiment_of
 from mtml_flows.provenance.experiment_file import EXPERIMENT_FILE
 from mtml_flows.report.formats import markdown, markdown_text, one_line
 from mtml_storage.datasets import credit, data_files, dataset_names
@@ -57,7 +57,8 @@ class Part:
             yield "An earlier mtml, which kept no source, may have computed some of these cells."
 
 
-def readme(run: Run, parts: Sequence[Part]) -> str:
+def readme(run: Run, parts: Sequence[Part], experiment_files: Mapping[str, str]) -> str:
+    """`experiment_files` has the place of each file, by the name of its source."""
     blocks = [
         f"# Reproducing {markdown_text(run.config['name'])}",
         "The zip is a run of mtml, and this folder has what computed it. The commands below run "
@@ -73,7 +74,12 @@ def readme(run: Run, parts: Sequence[Part]) -> str:
     for number, part in enumerate(parts, start=1):
         blocks.append(f"## Part {number}" if len(parts) > 1 else "## Refit cells")
         blocks += _instructions(run, part, is_whole=len(parts) == 1)
-    blocks += ["## Data", *_data(run, parts), "## What computed it", *_history(run)]
+    blocks += [
+        "## Data",
+        *_data(run, parts),
+        "## What computed it",
+        *_history(run, experiment_files),
+    ]
     return "\n\n".join(block.strip("\n") for block in blocks) + "\n"
 
 
@@ -149,15 +155,24 @@ def _addresses(name: str) -> Iterator[str]:
         yield "- It comes with scikit-learn."
 
 
-def _history(run: Run) -> Iterator[str]:
+def _history(run: Run, experiment_files: Mapping[str, str]) -> Iterator[str]:
     rows = [
-        [each["started"], _mtml(each), each["python"], each["platform"], _machine(each)]
+        {
+            "Started": each["started"],
+            "Experiment": experiment_files.get(experiment_of(each), "not kept"),
+            "Code": _mtml(each),
+            "Python": each["python"],
+            "System": each["platform"],
+            "Processor and BLAS": _machine(each),
+        }
         for each in run.attributes["executions"]
     ]
-    frame = pd.DataFrame(
-        rows, columns=["Started", "Code", "Python", "System", "Processor and BLAS"]
-    )
+    if not rows:
+        return
+    frame = pd.DataFrame(rows)
     yield markdown(frame.drop_duplicates(frame.columns[1:]))
+    if len(experiment_files) > 1:
+        yield "The run was grown or merged, so no one experiment file lists all its cells."
     if "machine" in run.column_names:
         cells = run.columns("machine", "status")
         machines = set(cells["machine"][cells["status"] == OK])

@@ -55,6 +55,11 @@ def find_setups(run: Run) -> list[Setup]:
     )
 
 
+def experiment_of(execution: Execution) -> str:
+    """The name of the source with its experiment's file. Before format 3, it is empty."""
+    return execution.get("sources", {}).get("experiment", "")
+
+
 def _finished_cells(run: Run) -> Counter[CellGroup]:
     known = [name for name in CellGroup._fields if name in run.column_names]
     cells = run.columns("status", *known)

@@ -10,21 +10,19 @@ from typing import NamedTuple
 import pandas as pd
 
 from mtml.exceptions import InputError
+from mtml.experiments.evaluation import SET_ASIDE
 from mtml.experiments.protocol import SHARE
 from mtml_flows.report.formats import share
+from mtml_flows.sweep.agenda import Agenda
 from mtml_flows.sweep.changes import Conditions
 from mtml_flows.sweep.compare import cell_work
-from mtml_flows.sweep.plan import Schedule
 from mtml_storage.runs.reader import Run, read_run
 from mtml_storage.runs.schema import OK
 from mtml_storage.store import lease
 from mtml_storage.store.locations import Target, locate
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_COLUMNS = (
-    *("key", "status", "dataset", "method", "ratio"),
-    *("error", "cpu_seconds", "reference_seconds", "machine"),
-)
+_COLUMNS = ("status", "dataset", "method", "ratio", "cpu_seconds", "reference_seconds", "machine")
 _NIGHTS_AT_ONCE = 4  # On S3, one night's requests are answered while another is summarised.
 
 
@@ -85,7 +83,7 @@ def read_history(stores: Mapping[str, Target]) -> History:
                     nights.setdefault(night.name, night)  # A packed copy is the same night.
                 except (InputError, PermissionError) as error:
                     # The page may be published, and the folder's place is no part of it.
-                    left_out[name] = str(error).replace(str(stores[name]), name)
+                    left_out[name] = str(error).replace(str(stores[name]), "the run")
         finally:
             pool.shutdown(cancel_futures=True)
     return History(sorted(nights.values(), key=lambda night: (night.moment, night.name)), left_out)
@@ -96,11 +94,13 @@ def _read_night(name: str, store: Target) -> Night:
     if lease.current_writer(location):
         raise InputError("unfinished: it is still being written")
     run = read_run(location)
+    if (counts := Agenda(run.attributes, run).summary).missing:
+        raise InputError(f"unfinished: {counts.missing} of its {counts.planned} cells are missing")
     # The summary of a report takes ten times as long, which is too much for a year of nights.
-    columns = run.columns(*(name for name in _COLUMNS if name in run.column_names))
-    error = pd.DataFrame(columns.pop("error")).mean(axis=1)
+    reported = f"{SET_ASIDE}error" if run.has_set_aside else "error"
+    columns = run.columns(reported, *(name for name in _COLUMNS if name in run.column_names))
+    error = pd.DataFrame(columns.pop(reported)).mean(axis=1)
     cells = pd.DataFrame(columns)
-    _check_finished(run, set(cells["key"]))
     cells = cells.assign(error=error, work=cell_work(cells), failed=cells["status"] != OK)
     if cells["failed"].all():
         raise InputError("no cell has a result")
@@ -123,9 +123,3 @@ def _read_night(name: str, store: Target) -> Night:
 def _size(run: Run, ratio: float) -> str:
     unit = run.config["protocol"].get("unit", SHARE)
     return f"{share(ratio)} training" if unit == SHARE else f"{unit.replace('_', ' ')}: {ratio:g}"
-
-
-def _check_finished(run: Run, settled: set[str]) -> None:
-    planned = [cell.key for cell in Schedule(run.attributes).cells()]
-    if pending := sum(key not in settled for key in planned):
-        raise InputError(f"unfinished: {pending} of its {len(planned)} cells were never computed")

@@ -17,7 +17,7 @@ from mtml_storage.store.access import remembering_inputs
 from mtml_storage.store.locations import Target
 from mtml_storage.tables.names import count
 
-NOTHING_CHANGED = "nothing that a run records"
+NOTHING_CHANGED = "no change that a run records"
 
 
 @remembering_inputs()
@@ -57,8 +57,8 @@ def _summary(history: History, trend: Trend) -> Iterator[Block]:
         latest = [step for step in trend.steps if step.night == trend.steps[-1].night]
         methods = ", ".join(dict.fromkeys(step.series.method for step in latest))
         yield Text(
-            f"The latest step was on {trend.nights[latest[0].night].date}, in {methods}. "
-            f"That night's changes: {_what_changed(latest[0])}.",
+            f"The latest step was on {trend.nights[latest[0].night].date}, in {methods} "
+            f"({_what_changed(latest[0])}).",
             "lead",
         )
     else:
@@ -125,11 +125,14 @@ def _datasets(trend: Trend) -> Iterator[Section]:
         blocks: list[Block] = []
         for method, lines in sizes[dataset].items():
             steps = {step.night for step in trend.steps if step.series in lines}
-            marks = f"Dotted lines mark the {count(len(steps), 'night')} with a step"
+            marks = f"Dotted lines mark its steps, on {count(len(steps), 'night')}"
             caption = f"{method} on {title}. {marks if steps else 'It has made no step'}."
             svg = trend_svg(trend, _method_title(trend, method), lines)
             blocks.append(Figure(f"{title}-{method}", caption, svg))
-        note = "Times allow for each night's machine and load, and are at the last night's speed."
+        note = (
+            "Each point is a mean over a method's cells. Times allow for each night's machine "
+            "and load, and are at the last night's speed."
+        )
         yield Section(title, [Text(note, "note"), *blocks] if blocks else [])
 
 

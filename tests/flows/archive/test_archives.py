@@ -65,6 +65,7 @@ task = "site"
 [estimators.mine]
 class = "mine:Centroids"
 """
+DIGITS = 'data.name = "digits"\nprotocol.standardize = true'
 REFIT = ["--refit", "all", "--experiment", "experiment.toml"]
 
 
@@ -293,6 +294,31 @@ def test_a_run_resumed_by_a_later_mtml_packs_both(monkeypatch, as_a_stranger, ca
         assert f"power={power}" in Path("mine.py").read_text()
         assert main(command.split()[1:]) == 0
         assert f"Refitted {2 * power} cells" in capsys.readouterr().out
+
+
+def test_a_merged_run_packs_what_each_input_needs(as_a_stranger, monkeypatch, capsys):
+    Path("study.toml").write_text(STUDY)
+    Path("digits.toml").write_text('methods = ["euclidean"]\nratios = [0.5]\n' + DIGITS)
+    inputs = {"a": "study.toml --shard 1/2", "b": "study.toml --shard 2/2", "c": "digits.toml"}
+    for store, command in inputs.items():
+        assert main(["sweep", *command.split(), "--out", store, "--workers", "0"]) == 0
+    assert main(["merge", *inputs, "--out", "run.zarr"]) == 0
+    readme = as_a_stranger("--with-data", "--data", "t.csv")
+    for folder, (_, command), cells in zip((".", "part-2"), commands(readme), (4, 1), strict=True):
+        monkeypatch.chdir(folder)
+        assert main(command.split()[1:]) == 0
+        assert f"Refitted {cells} cells" in capsys.readouterr().out
+
+
+def test_a_search_keeps_the_file_of_each_range(as_a_stranger, capsys):
+    search = "[optimize]\nfits = {}\ngeneration = 3\npower = {{ low = 1, high = {} }}\n"
+    assert sweep(STUDY + search.format(6, 4)) == sweep(STUDY + search.format(10, 2)) == 0
+    readme = as_a_stranger("--with-data")
+    assert "high = 2" in Path("experiment.toml").read_text()
+    assert "high = 4" in Path("other-experiments/1.toml").read_text()
+    assert "no one experiment file lists all its cells" in readme
+    assert main(["verify", "..", *REFIT, "--method", "mine"]) == 0
+    assert "Refitted 10 cells: all agree" in capsys.readouterr().out
 
 
 def test_cells_of_workers_with_other_software_are_owned_up_to(monkeypatch, capsys):

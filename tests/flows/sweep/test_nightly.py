@@ -145,7 +145,6 @@ def test_a_damaged_or_unfinished_night_is_left_out(night, stand_in, tmp_path, mo
         patch.setattr(Recorder, "job_done", lambda recorder, job: 1 / 0)
         night(6)
 
-    assert ()
     assert main(["report", str(runs), "--export", str(tmp_path / "files")]) == 0
     left_out = pd.read_csv(tmp_path / "files/left-out.csv")
     assert [name[8:10] for name in left_out.Run] == ["02", "03", "04", "06"]
