@@ -103,6 +103,20 @@ def bucket(server):
 
 
 @pytest.mark.slow
+def test_the_trend_of_a_whole_bucket_checks_every_night(stand_in, bucket, tmp_path):
+    files, first = s3fs.S3FileSystem(skip_instance_cache=True), tmp_path / "first.zarr"
+    stand_in.sweep(first)
+    for day in (1, 2, 3):
+        files.put(f"{first}/", f"{bucket}/2030-01-0{day}.zarr/", recursive=True)
+    files.pipe_file(f"{bucket}/2030-01-03.zarr/objective/c/0", b"torn")
+    assert main(["pack", str(first), "--out", f"{bucket}/2030-01-04.zarr.zip"]) == 0
+    assert main(["report", bucket, "--out", f"{bucket}/index.html"]) == 0
+    page = files.cat_file(f"{bucket}/index.html").decode()
+    assert "3 nights, from 2030-01-01 to 2030-01-04" in page
+    assert "objective/c/0 does not match its checksum" in page
+
+
+@pytest.mark.slow
 def test_a_run_grows_is_repaired_and_packs(stand_in, bucket, tmp_path, assert_same_run):
     remote, local = f"{bucket}/runs/a.zarr", tmp_path / "local.zarr"
     for store in (remote, local):
