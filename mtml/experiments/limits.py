@@ -38,7 +38,7 @@ def prepared_width(training: Examples, protocol: Protocol) -> int:
     if most <= MOST_DIMENSIONS:
         return most
     preprocessor = make_preprocessor(protocol).fit(training.with_task_column)
-    return prepared(training[:1], preprocessor).rows.shape[1]
+    return prepared(training[np.arange(1)], preprocessor).rows.shape[1]
 
 
 def check_limits(estimator: Any, training: Examples, width: int) -> None:

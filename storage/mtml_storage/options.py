@@ -72,7 +72,8 @@ class ReadOptions(Options):
     Attributes
     ----------
     sheets : list of str
-        The sheets of a workbook to read. Each counts as a file of its own.
+        The sheets of a workbook to read, or the structs of a MATLAB file, or the data frames of
+        an R file. Each counts as a file of its own.
     decimal : {".", ","}, optional
         The decimal mark, for numbers such as 1,234.
     encoding : str, optional
@@ -88,7 +89,10 @@ class ReadOptions(Options):
     """
 
     sheets: Sequence[str] = option(
-        (), "a workbook's sheet; repeatable", metavar="NAME", flag="--sheet"
+        (),
+        "a workbook's sheet, a MATLAB struct or an R data frame; repeatable",
+        metavar="NAME",
+        flag="--sheet",
     )
     decimal: str | None = option(None, "'.' or ','", metavar="MARK", choices=(".", ","))
     encoding: str | None = option(None, "such as cp1250 or cp932", metavar="NAME")

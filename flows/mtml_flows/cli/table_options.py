@@ -22,7 +22,8 @@ def add_tables(parser: argparse.ArgumentParser) -> None:
         "tables",
         nargs="+",
         metavar="TABLE",
-        help="a CSV, Excel, Parquet, NumPy, MATLAB, ARFF or LIBSVM file, or one for each task",
+        help="a CSV, Excel, Parquet, Feather, JSON-lines, Stata, SPSS, SAS, R, NumPy, MATLAB, "
+        "ARFF or LIBSVM file, or one for each task",
     )
     add_options(parser, ReadOptions, "reading (all detected unless given)")
 

@@ -17,7 +17,7 @@ from mtml_storage.tables.names import listing
 _SHARED = frozenset(
     {"metric_set_", "certificate_", "tasks_", "classes_", "gamma_", "gamma0_", "steps_"}
     | {"n_features_in_", "feature_names_in_", "subspace_", "common_map_", "threshold_"}
-    | {"best_params_", "scoring_", "shared_classes_"}
+    | {"task_position_", "best_params_", "scoring_", "shared_classes_"}
 )
 _SUMMARISING_STEPS = {"Preprocessor", "StandardScaler", "Normalizer", "PCA"}
 

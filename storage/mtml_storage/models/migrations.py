@@ -128,6 +128,8 @@ def _gather_certificate(state: dict[str, Any]) -> None:
 
 def _fill_in(name: str, params: dict[str, Any], state: dict[str, Any]) -> None:
     """Give an estimator the attributes that it would have if it had been fitted today."""
+    if isinstance(column := params.get("task_column"), str) and "feature_names_in_" in state:
+        state.setdefault("task_position_", list(state["feature_names_in_"]).index(column))
     if metrics := state.get("metric_set_"):
         state.setdefault("train_weights_", None)
         state.setdefault("train_groups_", None)

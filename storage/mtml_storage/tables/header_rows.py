@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from enum import Enum, auto
-from itertools import accumulate, takewhile
+from itertools import takewhile
 
 from mtml.exceptions import InputError
 from mtml_storage.tables.cells import is_number, parse_limit
@@ -174,4 +174,7 @@ def _groups(cells: list[str]) -> list[str]:
     """For each column, the name in this row that spans it. A title spans none."""
     if cells[0] and not any(cells[1:]):
         return [""] * len(cells)
-    return list(accumulate(cells, lambda last, cell: cell or last))
+    groups = cells[:1]
+    for cell in cells[1:]:
+        groups.append(cell or groups[-1])
+    return groups

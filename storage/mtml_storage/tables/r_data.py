@@ -87,9 +87,11 @@ def _labelled(values: np.ndarray, attributes: Attributes) -> _Labelled:
     if "na_range" in attributes:
         low, high = attributes["na_range"]
         is_missing |= np.ma.filled((low <= values) & (values <= high), False)
+    labels = {}
     codes = attributes.get("labels")  # a named vector, which rdata gives as a DataArray
-    names = [] if codes is None else codes[codes.dims[0]].values.tolist()
-    labels = dict(zip(codes.values.tolist(), names, strict=True)) if names else {}
+    if codes is not None and len(codes):
+        texts = codes[codes.dims[0]].values.tolist()
+        labels = dict(zip(codes.values.tolist(), texts, strict=True))
     return _Labelled(np.ma.masked_where(is_missing, values), labels)
 
 
@@ -117,7 +119,8 @@ def _hold(source: Source, frame: _Frame) -> None:
     labels = {}
     for name, values in zip(frame.names, frame.columns, strict=True):
         if isinstance(values, _Labelled):
-            values, labels[name] = values.values, values.labels
+            labels[name] = values.labels
+            values = values.values
         if isinstance(values, _Frame | dict):
             source.note(f"left out {name!r}, which holds a table of its own")
         elif getattr(values, "ndim", 1) == 2:
