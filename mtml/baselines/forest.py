@@ -7,10 +7,10 @@ from sklearn.base import ClassifierMixin
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.utils.validation import check_is_fitted
 
-from mtml.baselines import trees
 from mtml.estimators.base import Estimator
 from mtml.estimators.checks import require_classes
 from mtml.estimators.parameters import NONE, Allowed, one_of, with_parameters
+from mtml.numerics import trees
 from mtml.numerics.linalg import Array
 
 _BY_CLASS = Allowed("a dict", lambda value: isinstance(value, dict))

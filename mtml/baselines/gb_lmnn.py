@@ -14,7 +14,6 @@ from scipy import sparse
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import check_random_state
 
-from mtml.baselines import trees
 from mtml.baselines.triplets import Triplets, nearest_impostors
 from mtml.data.neighbors import target_neighbors
 from mtml.estimators.checks import require_classes
@@ -22,6 +21,7 @@ from mtml.estimators.euclidean import EuclideanNeighbors
 from mtml.estimators.lmnn import LMNN
 from mtml.estimators.mapped import MappedNeighbors
 from mtml.estimators.parameters import with_parameters
+from mtml.numerics import trees
 from mtml.numerics.linalg import Array
 
 _TREES_PER_SEARCH = 10

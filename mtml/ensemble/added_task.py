@@ -22,7 +22,7 @@ from scipy.special import softmax
 from mtml.data.examples import Examples
 from mtml.ensemble.gallery import Gallery
 from mtml.ensemble.kernel_ridge import KernelRidge
-from mtml.ensemble.weighting import FOLDS, brier_losses
+from mtml.ensemble.weighting import FOLDS, effective_count, mean_brier_losses
 from mtml.numerics.linalg import Array
 from mtml.selection.cross_fit import Outputs, cross_fit
 from mtml.selection.folds import Layout
@@ -137,7 +137,9 @@ def _held_out_losses(examples: Examples, log_p: Array) -> Array:
     with solving(on_progress=None, checkpoint=None):
         found = cross_fit(examples, [partial(_held_out_answers, log_p)], FOLDS, stage="new task")
     held_out = examples[found.positions]
-    return brier_losses(found.joined("answers", axis=1), held_out.labels, held_out)
+    answers = found.joined("answers", axis=1)
+    losses = mean_brier_losses(answers, held_out.labels, held_out.row_weights)
+    return losses * effective_count(held_out)
 
 
 def _held_out_answers(log_p: Array, training: Examples, held_out: Examples) -> Outputs:

@@ -28,7 +28,7 @@ from mtml.ensemble.member import (
     fit_rules,
 )
 from mtml.ensemble.prototypes import Prototypes
-from mtml.ensemble.weighting import LOSS_FACTOR, MOST_HELD_OUT, MemberWeights, weigh_members
+from mtml.ensemble.weighting import MemberWeights, cross_fit_members, weigh_members
 from mtml.metrics.embeddings import Embedding, TaskEmbedding
 from mtml.numerics.linalg import Array
 from mtml.selection.cross_fit import fan_out
@@ -36,8 +36,6 @@ from mtml.solver import solving
 
 #: Every ensemble has this member. It serves unknown tasks, whatever their classes, and exports.
 FALLBACK = Member(LEARNED, Prototypes(np.inf))
-#: A member with a smaller share of the weight is dropped.
-LEAST_WEIGHT = 0.01
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -75,12 +73,7 @@ class Ensemble:
     ) -> Self:
         """Fit the members that have a weight on these `rows` of the gallery."""
         examples = gallery.examples[rows].scaled(scales)
-        weights = _pruned(np.array([member.weight for member in weighted.members]))
-        unknown_task_weights = _weights_for_unknown_tasks(weighted.members, len(examples))
-        members = [
-            replace(member, weight=float(weight))
-            for member, weight in zip(weighted.members, weights, strict=True)
-        ]
+        members, unknown_task_weights = weighted.members, weighted.unknown_task_weights
         needed = by_metric(
             [
                 member
@@ -119,7 +112,8 @@ class Ensemble:
         examples = gallery.examples[rows]
         learners = {LEARNED: lambda _: TaskEmbedding(gallery.embed)}
         with solving(map_fits=None, checkpoint=None):  # These fits are too short for either.
-            weighted = weigh_members(suited(members, examples), learners, examples, seed=0)
+            answers = cross_fit_members(suited(members, examples), learners, examples, seed=0)
+        weighted = weigh_members(answers)
         return cls.fit(gallery, weighted, {}, rows=rows, scales=np.ones(examples.rows.shape[1]))
 
     def probabilities(self, gallery: Gallery, queries: Array, tasks: Array) -> Array:
@@ -234,17 +228,6 @@ def canonical_order(examples: Examples) -> Array:
 
 def _is_fallback(member: Member) -> bool:
     return (member.metric, member.rule.title) == (FALLBACK.metric, FALLBACK.rule.title)
-
-
-def _weights_for_unknown_tasks(members: Sequence[Member], n_rows: int) -> Array:
-    """As for the known tasks, but only among the members that pool the tasks."""
-    losses = np.array([np.inf if m.rule.per_task else np.nan_to_num(m.loss) for m in members])
-    return _pruned(softmax(-LOSS_FACTOR * min(n_rows, MOST_HELD_OUT) * losses))
-
-
-def _pruned(weights: Array) -> Array:
-    kept = np.where(weights >= LEAST_WEIGHT * weights.sum(), weights, 0.0)
-    return kept / kept.sum()
 
 
 def _fit_members(

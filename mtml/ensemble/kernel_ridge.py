@@ -1,7 +1,9 @@
 """Kernel ridge regression on the classes, with a kernel that knows each row's task.
 
 With r^2 = kernel_scale x squared distance / its median, the base kernel k is exp(-r^2) (Gaussian)
-or exp(-r) (Laplace). Two rows of one task have the kernel k + 0.1, and two rows of different tasks
+or exp(-r) (Laplace). The linear kernel is 1 + 2 x.y, in the same units.
+
+Two rows of one task have the kernel k + 0.1, and two rows of different tasks
 sharing x k. A task's function is thus a part that all tasks share, a part of its own, and an
 intercept. The coefficients solve (K + ridge / row weights) a = class indicators - class shares.
 
@@ -57,7 +59,7 @@ class _TaskRows(NamedTuple):
 class KernelRidge:
     """A rule. Without `sharing`, each task has a system of its own."""
 
-    #: "laplace" or "gaussian".
+    #: "gaussian", "laplace" or "linear".
     kernel: str
     ridge: float
     sharing: float
@@ -130,9 +132,12 @@ class KernelRidge:
     def _kernel(self, first: _TaskRows, second: _TaskRows) -> Array:
         scale = np.sqrt(self.kernel_scale / self.median_squared_distance)
         left, right = ((points.rows - self.centre) * scale for points in (first, second))
-        kernel = squared_distances(left, right)
-        kernel = np.sqrt(kernel, out=kernel) if self.kernel == "laplace" else kernel
-        np.exp(np.negative(kernel, out=kernel), out=kernel)
+        if self.kernel == "linear":
+            kernel = 1 + 2 * left @ right.T
+        else:
+            kernel = squared_distances(left, right)
+            kernel = np.sqrt(kernel, out=kernel) if self.kernel == "laplace" else kernel
+            np.exp(np.negative(kernel, out=kernel), out=kernel)
         if self.per_task:
             return np.add(kernel, INTERCEPT, out=kernel)
         same = first.tasks[:, None] == second.tasks

@@ -1,18 +1,26 @@
 """Calibrate and weigh an ensemble's members by what they answer on held-out rows.
 
 In each fold, every metric and every rule is learned again without the held-out rows. From these
-out-of-fold scores each member gets an inverse temperature, and then
+out-of-fold scores each member gets an inverse temperature. The weights w are then stacked: they are
+not negative, add up to 1, and minimise
 
-    weights = softmax(-0.3 x each member's summed held-out Brier loss)
+    summed held-out Brier loss of the weighted average  +  30 |w|^2
 
-With few rows the sums are small and many members share the weight. With many rows the best one
-takes it all. A last inverse temperature calibrates the weighted average.
+The penalty pulls the weights towards equal ones. With few rows many members share the weight, and
+with many rows the loss decides alone.
+
+A last inverse temperature calibrates the weighted average. For that, and for the reported accuracy,
+each fold is averaged with the weights that the other folds give, so that no row picks its own.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+from scipy.optimize import nnls
 from scipy.special import softmax
 
 from mtml.data.examples import Examples
@@ -25,15 +33,47 @@ from mtml.ensemble.member import (
     by_metric,
     fit_rules,
 )
-from mtml.numerics.linalg import Array
+from mtml.numerics.linalg import Array, gram
 from mtml.selection.cross_fit import Outputs, cross_fit
 from mtml.selection.folds import Layout, Split, stratified_splits
 
 FOLDS = 5
 #: Of more rows or classes than these, a sample is cross-fitted.
 MOST_HELD_OUT, MOST_CLASSES = 3000, 500
-#: The 0.3 of the formula above.
-LOSS_FACTOR = 0.3
+#: The 30 of the formula above.
+PENALTY = 30.0
+#: A member with a smaller weight is dropped.
+LEAST_WEIGHT = 0.01
+_POWER_RANGE = (0.5, 3.0)
+
+
+@dataclass(frozen=True)
+class HeldOutAnswers:
+    """The calibrated members, and their probabilities for rows that they never saw."""
+
+    members: list[Member]
+    #: The rows, fold after fold, and each fold's place among them.
+    held_out: Examples
+    folds: list[slice]
+    #: For each task, the codes of the classes that it may have. Only these get a probability.
+    columns: Array
+    #: Of the shape (members, rows, columns).
+    probabilities: Array
+
+    @property
+    def truth(self) -> Array:
+        """The column of each row's class."""
+        return (self.columns[self.held_out.tasks] == self.held_out.labels[:, None]).argmax(axis=1)
+
+    def with_members_of(self, other: Self) -> Self:
+        """`other` has answered on the same rows. Its metrics take the place of their namesakes."""
+        replaced = {member.metric for member in other.members}
+        kept = [at for at, member in enumerate(self.members) if member.metric not in replaced]
+        return replace(
+            self,
+            members=other.members + [self.members[at] for at in kept],
+            probabilities=np.concatenate([other.probabilities, self.probabilities[kept]]),
+        )
 
 
 @dataclass(frozen=True)
@@ -41,62 +81,94 @@ class MemberWeights:
     """The members with their weights, and how their average did on the held-out rows."""
 
     members: list[Member]
+    #: The weights for a task that the model does not know, among the members that pool the tasks.
+    unknown_task_weights: Array
     #: The average is raised to this power, and normalised.
-    inverse_temperature: float
-    #: The average's accuracy, as the mean over the folds.
-    accuracy: float
+    inverse_temperature: float = 1.0
+    #: The average's held-out accuracy.
+    accuracy: float = np.nan
 
 
-def weigh_members(
+def cross_fit_members(
     members: Sequence[Member], learners: Mapping[str, MetricLearner], examples: Examples, seed: int
-) -> MemberWeights:
-    """Cross-fit the members, each on the metric that `learners` has under its name."""
+) -> HeldOutAnswers:
+    """Cross-fit and calibrate the members, each on the metric that `learners` has for its name."""
     allowed, sample = _sample(examples)
     examples = replace(examples, shared_classes=examples.shares_labels)[sample]
-    if not (splits := _splits(examples, seed)):
-        even = [replace(member, weight=1 / len(members)) for member in members]
-        return MemberWeights(even, inverse_temperature=1.0, accuracy=np.nan)
-
-    # Scores are kept only for the classes that a task may have. These are its `columns`.
     columns = np.argsort(~allowed, axis=1, kind="stable")[:, : allowed.sum(axis=1).max()]
     grouped = by_metric(members)
+    members = [member for own in grouped.values() for member in own]
+    if not (splits := _splits(examples, seed)):
+        nothing = np.empty((len(members), 0, columns.shape[1]))
+        return HeldOutAnswers(members, examples[sample[:0]], [], columns, nothing)
+
     candidates = [
         _RulesOnMetric(learners[name], [member.rule for member in own], allowed, columns)
         for name, own in grouped.items()
     ]
     found = cross_fit(examples, candidates, splits, stage="members", on_threads=True)
     scores = np.concatenate([found.joined("scores", at, axis=1) for at in range(len(candidates))])
-    held_out = examples[found.positions]
-    truth = (columns[held_out.tasks] == held_out.labels[:, None]).argmax(axis=1)
-    row_weights = held_out.row_weights
+    held_out, ends = examples[found.positions], np.cumsum([len(test) for _, test in splits])
+    folds = [slice(start, end) for start, end in pairwise([0, *ends])]
+    answers = HeldOutAnswers(members, held_out, folds, columns, scores)
 
+    truth, row_weights = answers.truth, held_out.row_weights
     factors = np.array([_inverse_temperature(own, truth, row_weights) for own in scores])
     probabilities = softmax(factors[:, None, None] * scores, axis=2)
-    losses = brier_losses(probabilities, truth, held_out)
-    weights = softmax(-LOSS_FACTOR * losses)
-    mean_losses = losses / effective_count(held_out)
-    weighted = [
-        replace(member, inverse_temperature=factors[at], loss=mean_losses[at], weight=weights[at])
-        for at, member in enumerate(member for own in grouped.values() for member in own)
+    losses = mean_brier_losses(probabilities, truth, row_weights)
+    calibrated = [
+        replace(member, inverse_temperature=float(factor), loss=float(loss))
+        for member, factor, loss in zip(members, factors, losses, strict=True)
     ]
+    return replace(answers, members=calibrated, probabilities=probabilities)
 
-    average = np.tensordot(weights, probabilities, axes=1)
+
+def weigh_members(answers: HeldOutAnswers) -> MemberWeights:
+    """Without any held-out row, the weights are equal."""
+    truth, row_weights = answers.truth, answers.held_out.row_weights
+    products_by_fold = _error_products(answers)
+    products = products_by_fold.sum(axis=0)
+    pooled = np.flatnonzero([not member.rule.per_task for member in answers.members])
+    unknown_task_weights = np.zeros(len(products))
+    unknown_task_weights[pooled] = stacked_weights(products[np.ix_(pooled, pooled)])
+    members = [
+        replace(member, weight=float(weight))
+        for member, weight in zip(answers.members, stacked_weights(products), strict=True)
+    ]
+    if not len(truth):
+        return MemberWeights(members, unknown_task_weights)
+
+    average = np.concatenate(
+        [
+            np.tensordot(stacked_weights(products - own), answers.probabilities[:, fold], axes=1)
+            for fold, own in zip(answers.folds, products_by_fold, strict=True)
+        ]
+    )
     with np.errstate(divide="ignore"):
-        power = fit_inverse_temperature(np.log(average), truth, (0.5, 2.0), row_weights)
-    is_right = average.argmax(axis=1) == truth
-    folds = np.split(np.arange(len(truth)), np.cumsum([len(test) for _, test in splits[:-1]]))
-    accuracy = np.mean([np.average(is_right[own], weights=row_weights[own]) for own in folds])
-    return MemberWeights(weighted, inverse_temperature=power or 1.0, accuracy=float(accuracy))
+        power = fit_inverse_temperature(np.log(average), truth, _POWER_RANGE, row_weights)
+    accuracy = np.average(average.argmax(axis=1) == truth, weights=row_weights)
+    return MemberWeights(
+        members, unknown_task_weights, inverse_temperature=power or 1.0, accuracy=float(accuracy)
+    )
 
 
-def brier_losses(probabilities: Array, truth: Array, held_out: Examples) -> Array:
-    """Each member's summed loss, from its probabilities (members, rows, classes).
+def stacked_weights(products: Array) -> Array:
+    """The w that minimises w'(products + PENALTY I)w, among weights that add up to 1.
 
-    It is the weighted mean over the rows, times their `effective_count`.
+    With A = R'R for that matrix, w is proportional to the v >= 0 that minimises v'Av / 2 - sum(v),
+    and that is a non-negative least-squares problem in R.
     """
+    root = cholesky(products + PENALTY * np.eye(len(products)))
+    weights, _ = nnls(root, solve_triangular(root, np.ones(len(root)), trans="T"))
+    weights[weights < LEAST_WEIGHT * weights.sum()] = 0
+    return weights / weights.sum()
+
+
+def mean_brier_losses(probabilities: Array, truth: Array, row_weights: Array) -> Array:
+    """Each member's loss, from its probabilities (members, rows, classes)."""
     hits = probabilities[:, np.arange(len(truth)), truth]
     losses = np.square(probabilities).sum(axis=2) - 2 * hits + 1
-    return np.average(losses, axis=1, weights=held_out.row_weights) * effective_count(held_out)
+    return np.average(losses, axis=1, weights=row_weights)
 
 
 def effective_count(examples: Examples) -> float:
@@ -108,6 +180,17 @@ def effective_count(examples: Examples) -> float:
     by_row = examples.row_weights
     by_group = np.bincount(Layout.of_examples(examples).groups, by_row)
     return float(by_row.sum() ** 2 / np.sqrt((by_row @ by_row) * (by_group @ by_group)))
+
+
+def _error_products(answers: HeldOutAnswers) -> Array:
+    """For each fold, the P such that w'Pw is its summed Brier loss under the weights w."""
+    held_out, n_members = answers.held_out, len(answers.members)
+    if not len(held_out):
+        return np.zeros((0, n_members, n_members))
+    errors = answers.probabilities - np.eye(answers.columns.shape[1])[answers.truth]
+    shares = held_out.row_weights / held_out.row_weights.sum()
+    errors *= np.sqrt(shares * effective_count(held_out))[:, None]
+    return np.array([gram(errors[:, fold].reshape(n_members, -1).T) for fold in answers.folds])
 
 
 @dataclass(frozen=True)

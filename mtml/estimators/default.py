@@ -1,56 +1,36 @@
 """The default classifier: several metrics and rules, averaged by how they do on held-out rows."""
 
-from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from mtml.data.examples import Examples
-from mtml.data.tasks import UNKNOWN, TaskColumn
-from mtml.data.units import ALIKE, UNLIKE, range_ratio, varies
-from mtml.ensemble.ensemble import Ensemble, canonical_order, suited
-from mtml.ensemble.kernel_ridge import KernelRidge
-from mtml.ensemble.member import LEARNED, Member
-from mtml.ensemble.nearest_row import NearestRow
-from mtml.ensemble.plans import DEFAULT_MEMBERS, DEFAULT_METRICS
-from mtml.ensemble.weighting import MOST_CLASSES, MemberWeights, weigh_members
+from mtml.data.tasks import TaskColumn
+from mtml.ensemble.choices import ROUGH, Choices, choose
+from mtml.ensemble.ensemble import Ensemble, canonical_order
+from mtml.ensemble.member import LEARNED
+from mtml.ensemble.plans import DEFAULT_METRICS
 from mtml.estimators.parameters import with_parameters
 from mtml.estimators.solved import SolvedClassifier
 from mtml.exceptions import InputError, NothingToLearnError
 from mtml.metrics import Metrics, ProjectedMetrics
-from mtml.metrics.embeddings import Embedding, euclidean
 from mtml.metrics.learners.base import Learner
 from mtml.metrics.learners.reduced import learn_reduced, reduced_learner
 from mtml.numerics.limits import check_size
 from mtml.numerics.linalg import Array
-
-#: How closely the common metric is tied to the Euclidean one. A loose tie can drop a direction.
-TIGHT, LOOSE = 1.0, 0.03
-#: The second of two choices must have less than this share of the first one's held-out loss.
-CLEARLY = 0.9
-#: Where a fit stops that is only scored on held-out rows.
-ROUGH: dict[str, Any] = {"tol": 0.05, "max_iter": 4}
-
-
-@dataclass(frozen=True)
-class Choices:
-    """All that the held-out rows decide."""
-
-    #: What the columns are divided by.
-    scales: Array
-    weights: MemberWeights
-    #: TIGHT or LOOSE.
-    prior_tie: float
 
 
 @with_parameters
 class MultiTaskClassifier(SolvedClassifier):
     """A classifier for related tasks with few rows each, with nothing to tune.
 
-    It learns a few metrics, puts class prototypes and multi-task kernel ridges on them, refits all
-    of that in five folds, and averages the members by their held-out loss.
+    It learns several metrics, and puts class prototypes, multi-task kernel ridges and extra trees
+    on them. Each such pair is a member. It refits the members in five folds, and averages them
+    with the weights under which the held-out rows are predicted best.
+
+    Columns whose ranges are within a factor of 4 are taken to share a unit, and keep their relative
+    sizes. Past a factor of 100 each is standardised, and in between the folds decide.
 
     One metric is always a von Neumann fit (`MultiTaskLMNN`), on the rescaled columns or, past 64,
     on their 64 leading principal axes. `metrics_`, `transform`, `kneighbors` and the like are that
@@ -78,7 +58,7 @@ class MultiTaskClassifier(SolvedClassifier):
     members_ : dict of ndarray
         Each member's `metric`, `rule`, `held_out_loss` (Brier) and `weight`, the heaviest first.
     best_score_ : float
-        The average's held-out accuracy. The weights saw the same rows, so it is a little high.
+        The average's held-out accuracy. Each fold is scored with weights from the other folds.
     shared_classes_ : bool
         Whether the tasks were taken to share their classes.
     gamma_, gamma0_ : float
@@ -180,10 +160,7 @@ class MultiTaskClassifier(SolvedClassifier):
         }
 
     def _choose(self, examples: Examples) -> Choices:
-        seed = check_random_state(self.random_state).randint(2**31)
-        scales = _column_scales(examples, seed)
-        weights, prior_tie = _weigh_members(examples.scaled(scales), seed)
-        return Choices(scales, weights, prior_tie)
+        return choose(examples, seed=check_random_state(self.random_state).randint(2**31))
 
     def _learner(self) -> Learner:
         return reduced_learner(self.gamma_, self.gamma0_, **self._stop)
@@ -220,48 +197,3 @@ def _check_learnable(examples: Examples) -> None:
             "There is nothing to learn from: every class has only 1 sample "
             f"(n_samples={len(examples)}). Label at least two rows of some class."
         )
-
-
-def _column_scales(examples: Examples, seed: int) -> Array:
-    """What to divide the columns by: one number if they share a unit, else their own spreads."""
-    spreads, is_live = examples.rows.std(axis=0), varies(examples.rows)
-    if not is_live.any():
-        return np.ones_like(spreads)
-    common = np.full_like(spreads, np.sqrt(np.mean(spreads[is_live] ** 2)))
-    own, ratio = np.where(is_live, spreads, spreads.max()), range_ratio(examples.rows)
-    if not ALIKE < ratio <= UNLIKE:
-        return common if ratio <= ALIKE else own
-    # Principal components, for one, differ this much and do share a unit.
-    sharing = 0.9 if examples.shares_labels else 0.0
-    probe = [Member("Euclidean", KernelRidge("laplace", ridge=0.1, sharing=sharing))]
-    common_loss, own_loss = (
-        weigh_members(probe, {"Euclidean": euclidean}, examples.scaled(scales), seed)
-        .members[0]
-        .loss
-        for scales in (common, own)
-    )
-    return common if common_loss < CLEARLY * own_loss else own
-
-
-def _weigh_members(examples: Examples, seed: int) -> tuple[MemberWeights, float]:
-    """The members' weights, and the tie to the prior that the von Neumann fit takes."""
-    members = suited(DEFAULT_MEMBERS, examples)
-    if examples.allowed_classes.sum(axis=1).max() > MOST_CLASSES:
-        # A kernel member holds a coefficient for each row and class.
-        members = [member for member in members if not isinstance(member.rule, KernelRidge)]
-        members.append(Member("whitened", NearestRow()))
-    members += [replace(member, metric="loose") for member in members if member.metric == LEARNED]
-    rough = {LEARNED: partial(_rough_metric, TIGHT), "loose": partial(_rough_metric, LOOSE)}
-    weights = weigh_members(members, DEFAULT_METRICS | rough, examples, seed)
-
-    tight, loose = (min(m.loss for m in weights.members if m.metric == name) for name in rough)
-    prior_tie, kept = (LOOSE, "loose") if loose < CLEARLY * tight else (TIGHT, LEARNED)
-    members = [replace(m, metric=LEARNED) for m in weights.members if m.metric == kept]
-    members += [member for member in weights.members if member.metric not in rough]
-    return replace(weights, members=members), prior_tie
-
-
-def _rough_metric(prior_tie: float, examples: Examples) -> Embedding:
-    """Its common metric serves all tasks, since a fold may lack one."""
-    learned, _, _ = learn_reduced(examples, np.ones(examples.rows.shape[1]), prior_tie, **ROUGH)
-    return lambda rows, tasks, common=False: learned.metrics.embed(rows, UNKNOWN)

@@ -47,6 +47,8 @@ def changes_since(stored: Record, new: Record) -> Iterator[str]:
             continue
         if name == "auto":
             yield "which had another default classifier (the method auto)"
+        elif "rule" in {*rules["fixed"], *rules["grid"], *rules["random"]}:
+            yield f"in which the rule of {name} weighed its members otherwise"
         elif get_method(name).pooled:
             yield f"in which {name} judged by another rule whether the tasks share their classes"
         elif defaults := _weights_at_their_defaults(name, rules, is_tuned):

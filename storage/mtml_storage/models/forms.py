@@ -104,6 +104,9 @@ FORMS = {
     "DenseMetrics": _form("mtml.metrics:DenseMetrics", "maps common"),
     "LowRankMetrics": _form("mtml.metrics:LowRankMetrics", "root sizes directions starts"),
     "ProjectedMetrics": _form("mtml.metrics:ProjectedMetrics", "scales axes inner outside"),
+    "RankEmbedding": _form(
+        "mtml.metrics.ranks:RankEmbedding", "knots normal_scores column_weights then"
+    ),
     # Rules and ensembles.
     "AddedTask": _form(
         "mtml.ensemble.added_task:AddedTask", "task classes floors trusts rules weights"
@@ -117,6 +120,7 @@ FORMS = {
         "mtml.ensemble.kernel_ridge:Expansion",
         "positions tasks classes coefficients intercepts floor",
     ),
+    "ExtraTrees": _form("mtml.ensemble.extra_trees:ExtraTrees", "forest classes n_classes"),
     "KernelRidge": _form(
         "mtml.ensemble.kernel_ridge:KernelRidge",
         "kernel ridge sharing kernel_scale logistic centre median_squared_distance",

@@ -10,7 +10,6 @@ from sklearn.neighbors import NearestCentroid
 
 from mtml import InputError, MultiTaskClassifier, MultiTaskLMNN, MultiTaskLMNNCV
 from mtml.ensemble import weighting
-from mtml.estimators import default
 from mtml_storage import load_model, save_model
 from mtml_storage.models import metric_only
 from mtml_storage.store.whole import read_store
@@ -179,15 +178,15 @@ def test_one_row_of_each_class_in_each_task_is_enough():
 
 
 def test_of_many_classes_a_sample_is_judged_and_all_are_predicted(monkeypatch):
-    for module in (default, weighting):
-        monkeypatch.setattr(module, "MOST_CLASSES", 30)
-    widths, losses = [], weighting.brier_losses
+    monkeypatch.setattr(weighting, "MOST_CLASSES", 30)
+    widths, losses = [], weighting.mean_brier_losses
     monkeypatch.setattr(
-        weighting, "brier_losses", lambda *a: widths.append(a[0].shape[2]) or losses(*a)
+        weighting, "mean_brier_losses", lambda *a: widths.append(a[0].shape[2]) or losses(*a)
     )
     rng, y = np.random.default_rng(0), np.repeat(range(90), 5)
     X, asked = rng.normal(size=(90, 6))[y] + 0.4 * rng.normal(size=(2, 450, 6))
     model = MultiTaskClassifier().fit(X, y)
-    assert widths == [30] and all("prototypes" in rule for rule in model.members_["rule"])
+    assert set(widths) == {30}
+    assert all(rule.startswith(("prototypes", "nearest")) for rule in model.members_["rule"])
     assert (score := model.score(asked, y)) > NearestCentroid().fit(X, y).score(asked, y) - 0.03
     assert model.predict_proba(asked).max(axis=1).mean() == pytest.approx(score, abs=0.08)

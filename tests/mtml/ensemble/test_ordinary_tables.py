@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_digits, load_wine
 from sklearn.decomposition import PCA
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import recall_score
 
@@ -20,7 +21,6 @@ from mtml.data.copies import count_copies, groups_with_copies
 from mtml.data.corrupt import CorruptValueWarning, corrupt_cells
 from mtml.data.examples import Examples, count_rows, share_labels
 from mtml.ensemble import kernel_ridge, weighting
-from mtml.estimators import default
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import make_split
@@ -77,16 +77,15 @@ def test_one_row_or_class_more_than_a_size_limit_changes_little(rng, monkeypatch
     centres = rng.normal(size=(24, 6))
     cluster, task = np.arange(1400) % 24, np.r_[np.repeat(range(1, 11), 3), np.zeros(1370, int)]
     X, y = centres[cluster] + 0.35 * rng.normal(size=(1400, 6)), cluster % 12
-    modules, name, size = {
-        "held-out rows": ([weighting], "MOST_HELD_OUT", 240),
-        "exact kernel": ([kernel_ridge], "MOST_EXACT", 240),
-        "classes": ([weighting, default], "MOST_CLASSES", 12),
+    module, name, size = {
+        "held-out rows": (weighting, "MOST_HELD_OUT", 240),
+        "exact kernel": (kernel_ridge, "MOST_EXACT", 240),
+        "classes": (weighting, "MOST_CLASSES", 12),
     }[limit]
     monkeypatch.setattr(kernel_ridge, "LANDMARKS", 90)
     scores = []
     for value in (size, size - 1):
-        for module in modules:
-            monkeypatch.setattr(module, name, value)
+        monkeypatch.setattr(module, name, value)
         model = fit(X[:240], y[:240], task[:240])
         scores.append(model.score(np.c_[task, X][240:], y[240:]))
         assert confidence(model, np.c_[task, X][240:]) == pytest.approx(scores[-1], abs=0.07)
@@ -194,3 +193,18 @@ def test_skewed_and_sparse_columns_are_not_corrupt(rng):
     skewed = np.exp(2.5 * rng.normal(size=(200, 40)))
     sparse = np.where(rng.random((200, 40)) < 0.04, skewed, 0)
     assert not corrupt_cells(np.hstack([skewed, sparse, rng.standard_t(3, (200, 40))])).any()
+
+
+@pytest.mark.parametrize("kind", ["skewed", "one of many", "band", "two that interact"])
+def test_it_keeps_up_with_a_forest_on_a_forests_own_ground(rng, kind):
+    X = rng.normal(size=(1200, {"skewed": 8, "one of many": 80}.get(kind, 12)))
+    if kind == "skewed":
+        y = rng.integers(3, size=1200)
+        X = np.exp(2 * (rng.normal(size=(3, 8))[y] + X))
+    else:
+        y = {"one of many": X[:, 5] > 0, "band": abs(X[:, 3]) < 0.67}.get(
+            kind, X[:, 0] * X[:, 1] > 0
+        )
+    task = np.arange(1200) % 4
+    forest = RandomForestClassifier(random_state=0).fit(X[:200], y[:200]).score(X[200:], y[200:])
+    assert fit(X[:200], y[:200], task[:200]).score(np.c_[task, X][200:], y[200:]) > forest - 0.03

@@ -1,10 +1,12 @@
 """Each rule and view against scikit-learn, SciPy or a plain loop."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
+from scipy.stats import rankdata
 from sklearn.kernel_ridge import KernelRidge as TheirRidge
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import recall_score
@@ -15,8 +17,10 @@ from mtml.data.examples import Examples
 from mtml.ensemble import kernel_ridge
 from mtml.ensemble.kernel_ridge import KernelRidge
 from mtml.ensemble.prototypes import Prototypes
+from mtml.ensemble.weighting import PENALTY, stacked_weights
 from mtml.metrics.closed_forms import task_offsets
 from mtml.metrics.embeddings import gradients, whitened
+from mtml.metrics.ranks import ranks
 
 
 def draw(seed=0, n=90, d=4, weights=False):
@@ -109,6 +113,23 @@ def test_the_gradient_metric_is_that_of_numerical_gradients(d):
     view = gradients(known)
     found = (view.axes * ((1 + view.gains) ** 2 - 1)) @ view.axes.T
     np.testing.assert_allclose(found / np.trace(found), outer / np.trace(outer), atol=1e-5)
+
+
+def test_ranks_are_scipys_between_the_knots_and_at_ties():
+    rng = np.random.default_rng(0)
+    rows = np.column_stack([np.exp(rng.normal(size=2000)), rng.integers(3, size=2000)])
+    known = draw(n=2000).with_rows(rows)
+    found = ranks(known)(known.rows, known.tasks)
+    np.testing.assert_allclose(found, rankdata(rows, axis=0) / 2000, atol=1 / 16)
+
+
+def test_the_stacked_weights_are_those_of_a_convex_solver():
+    errors = np.random.default_rng(0).normal(size=(200, 6)) + np.arange(6) / 2
+    weights = cp.Variable(6, nonneg=True)
+    loss = cp.sum_squares(errors @ weights) + PENALTY * cp.sum_squares(weights)
+    cp.Problem(cp.Minimize(loss), [cp.sum(weights) == 1]).solve()
+    np.testing.assert_allclose(stacked_weights(errors.T @ errors), weights.value, atol=0.01)
+    assert weights.value.min() < 1e-4
 
 
 def rare(seed, n):

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 
 import numpy as np
-from sklearn.tree import DecisionTreeRegressor
+from sklearn.tree import BaseDecisionTree
+from sklearn.utils import gen_batches
 
 from mtml.numerics.linalg import Array
 
 Forest = dict[str, Array]
+BLOCK_CELLS = 1 << 20
 _LEAF = -1
 
 
-def flatten(trees: Sequence[DecisionTreeRegressor], steps: Sequence[float], width: int) -> Forest:
+def flatten(trees: Sequence[BaseDecisionTree], steps: Sequence[float], width: int) -> Forest:
     """The nodes of all trees end to end, each tree's values multiplied by its step.
 
     `roots` holds each tree's first node; `children` (nodes, 2) counts from there.
@@ -34,13 +36,17 @@ def flatten(trees: Sequence[DecisionTreeRegressor], steps: Sequence[float], widt
 
 def predict(forest: Forest, rows: Array) -> Array:
     """The sum of all trees' outputs for float32 rows, the precision that they were grown in."""
-    total = np.zeros((len(rows), forest["value"].shape[1]))
-    for root in forest["roots"]:
-        node = np.full(len(rows), root)
-        while len(inner := np.flatnonzero(forest["children"][node, 0] != _LEAF)):
-            at = node[inner]
-            goes_right = rows[inner, forest["feature"][at]] > forest["threshold"][at]
-            left, right = forest["children"][at].T
-            node[inner] = root + np.where(goes_right, right, left)
-        total += forest["value"][node]
+    roots, children = forest["roots"], forest["children"]
+    total = np.empty((len(rows), forest["value"].shape[1]))
+    for block in gen_batches(len(rows), BLOCK_CELLS // max(len(roots) * total.shape[1], 1) + 1):
+        # All trees are descended together, one level at a time.
+        nodes = np.tile(roots, (len(rows[block]), 1))
+        row, tree = np.nonzero(children[nodes, 0] != _LEAF)
+        while len(row):
+            at = nodes[row, tree]
+            goes_right = rows[block][row, forest["feature"][at]] > forest["threshold"][at]
+            nodes[row, tree] = at = roots[tree] + children[at, goes_right.astype(int)]
+            goes_on = children[at, 0] != _LEAF
+            row, tree = row[goes_on], tree[goes_on]
+        total[block] = forest["value"][nodes].sum(axis=1)
     return total

@@ -1,0 +1,83 @@
+"""What the default classifier lets held-out rows decide: the columns' scales, and the weights."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mtml.data.examples import Examples
+from mtml.data.tasks import UNKNOWN
+from mtml.data.units import ALIKE, UNLIKE, range_ratio, varies
+from mtml.ensemble.kernel_ridge import KernelRidge
+from mtml.ensemble.member import LEARNED, Member, by_metric
+from mtml.ensemble.plans import DEFAULT_METRICS, default_members
+from mtml.ensemble.weighting import MemberWeights, cross_fit_members, weigh_members
+from mtml.metrics.embeddings import Embedding
+from mtml.metrics.learners.reduced import learn_reduced
+from mtml.numerics.linalg import Array
+
+#: How closely the common metric is tied to the Euclidean one. A loose tie can drop a direction.
+TIGHT, LOOSE = 1.0, 0.03
+#: The second of two choices must have less than this share of the first one's held-out loss.
+CLEARLY = 0.9
+#: Where a fit stops that is only scored on held-out rows.
+ROUGH: dict[str, Any] = {"tol": 0.05, "max_iter": 4}
+
+
+@dataclass(frozen=True)
+class Choices:
+    #: What the columns are divided by.
+    scales: Array
+    weights: MemberWeights
+    #: TIGHT or LOOSE, for the von Neumann metric.
+    prior_tie: float
+
+
+def choose(examples: Examples, seed: int) -> Choices:
+    scales = column_scales(examples, seed)
+    examples, members = examples.scaled(scales), default_members(examples)
+    learners = DEFAULT_METRICS | {LEARNED: partial(_rough_metric, TIGHT)}
+    answers, prior_tie = cross_fit_members(members, learners, examples, seed), TIGHT
+
+    # The loose fits are the slowest of all. They pay only where some direction is mostly noise,
+    # and then whitening, which costs next to nothing, beats the tight fit too.
+    tight = by_metric(answers.members)[LEARNED]
+    if _is_clearly_better(by_metric(answers.members)["whitened"], than=tight):
+        learners[LEARNED] = partial(_rough_metric, LOOSE)
+        loose = cross_fit_members(by_metric(members)[LEARNED], learners, examples, seed)
+        if _is_clearly_better(loose.members, than=tight):
+            answers, prior_tie = answers.with_members_of(loose), LOOSE
+    return Choices(scales, weigh_members(answers), prior_tie)
+
+
+def column_scales(examples: Examples, seed: int) -> Array:
+    """What to divide the columns by: one number if they share a unit, else their own spreads."""
+    spreads, is_live = examples.rows.std(axis=0), varies(examples.rows)
+    if not is_live.any():
+        return np.ones_like(spreads)
+    common = np.full_like(spreads, np.sqrt(np.mean(spreads[is_live] ** 2)))
+    own, ratio = np.where(is_live, spreads, spreads.max()), range_ratio(examples.rows)
+    if ratio <= ALIKE:
+        return common
+    if ratio > UNLIKE:
+        return own
+    # Principal components, for one, differ this much and do share a unit.
+    sharing = 0.9 if examples.shares_labels else 0.0
+    probe = [Member("Euclidean", KernelRidge("laplace", ridge=0.1, sharing=sharing))]
+    common_loss, own_loss = (
+        cross_fit_members(probe, DEFAULT_METRICS, examples.scaled(scales), seed).members[0].loss
+        for scales in (common, own)
+    )
+    return common if common_loss < CLEARLY * own_loss else own
+
+
+def _is_clearly_better(members: list[Member], than: list[Member]) -> bool:
+    """Two metrics are compared by their best members."""
+    return min(member.loss for member in members) < CLEARLY * min(member.loss for member in than)
+
+
+def _rough_metric(prior_tie: float, examples: Examples) -> Embedding:
+    """Its common metric serves all tasks, since a fold may lack one."""
+    learned, _, _ = learn_reduced(examples, np.ones(examples.rows.shape[1]), prior_tie, **ROUGH)
+    return lambda rows, tasks, common=False: learned.metrics.embed(rows, UNKNOWN)
