@@ -83,6 +83,7 @@ def read_labelled(args: argparse.Namespace, folds: int | None = None) -> "TableD
     from mtml_storage.tables import read_table
 
     data = read_table(args.tables, options=TableOptions.pick(vars(args)), folds=folds)
+    data = data.with_copies_noted()
     print_notes(data.notes)
     return data
 

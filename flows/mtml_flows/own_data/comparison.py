@@ -107,6 +107,16 @@ def _with_scores(dataset: Dataset, request: EvaluationOptions, folds: int) -> Ev
 
 
 def _methods(dataset: Dataset, request: EvaluationOptions, usual: Sequence[str]) -> dict[str, Any]:
+    """The experiment's keys that name its methods, and give them their parameters."""
+    keys = _chosen_methods(dataset, request, usual)
+    if request.shared_classes != "auto" and DEFAULT in keys["methods"]:
+        keys["method_parameters"] = {DEFAULT: {"shared_classes": request.shared_classes}}
+    return keys
+
+
+def _chosen_methods(
+    dataset: Dataset, request: EvaluationOptions, usual: Sequence[str]
+) -> dict[str, Any]:
     """Those asked for must give every score. Of the usual ones, any that can decide will do."""
     if isinstance(request.methods, Mapping) and request.methods:
         built_in = [n for n, m in request.methods.items() if isinstance(m, str) and ":" not in m]

@@ -92,6 +92,7 @@ def evaluate(
         check_output(report, force=force)
     request = EvaluationOptions.pick(options)
     data = read_table(table, options=TableOptions.pick(options), folds=request.folds)
+    data = data.with_copies_noted()
     title = title_of([os.fspath(table)]) if isinstance(table, str | Path) else "the table"
     cluster: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "progress": progress}
     with evaluating(data, title, request, out=out, **cluster) as found:

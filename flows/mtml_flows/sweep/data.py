@@ -20,7 +20,7 @@ def load_data(data: Data, note: Callable[[str], None], folds: int | None = None)
     if data.names:
         return [load_dataset(name, data.dir) for name in data.names]
     table = read_table(data.table, options=TableOptions.pick(dict(data)), folds=folds)
-    for text in table.notes_for_splitting():
+    for text in table.with_copies_noted().notes:
         note(text)
     # One name for every table, so that a file may be renamed or moved between two runs.
     columns = (table.X, table.labels, table.tasks, table.groups)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
@@ -107,15 +107,15 @@ class TableData:
     people: np.ndarray | None = None
     time_column: str | None = None
 
-    def notes_for_splitting(self) -> list[str]:
-        """The notes, and one on copies of a row, which take a while to find in a large table."""
+    def with_copies_noted(self) -> "TableData":
+        """For rows that will be split. The search is slow on a large table, so reading skips it."""
         if not (copies := count_copies(self.X, self.labels, self.tasks)):
-            return self.notes
-        return [
-            *self.notes,
+            return self
+        note = (
             f"{copies:,} of the {len(self.X):,} rows are copies of an earlier row; each stays on "
-            "its original's side of every split",
-        ]
+            "its original's side of every split"
+        )
+        return replace(self, notes=[*self.notes, note])
 
     @property
     def feature_names(self) -> list[str]:
