@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from mtml.data.examples import positions_by
 from mtml.numerics.linalg import Array
 
 TRIMMED = 0.02
@@ -26,7 +27,7 @@ MOST_ROWS = 20_000
 _NAMED = 5
 
 
-def corrupt_cells(rows: Array) -> Array:
+def corrupt_cells(rows: Array, *, least_factor: float = LEAST_FACTOR, growth: float = 1.0) -> Array:
     """Which cells (n, d) are corrupt. NaN is not, and nor is any value of a constant bulk."""
     ordered = np.sort(rows[:: len(rows) // MOST_ROWS + 1], axis=0)
     counts = np.count_nonzero(~np.isnan(ordered), axis=0)
@@ -38,7 +39,7 @@ def corrupt_cells(rows: Array) -> Array:
     bulk = at(counts - 1 - trimmed) - at(trimmed)
     middle = at(3 * counts // 4) - at(counts // 4)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        factor = np.clip(np.square(bulk / middle), LEAST_FACTOR, MOST_FACTOR)
+        factor = np.clip(growth * np.square(bulk / middle), least_factor, MOST_FACTOR)
         reach = np.where((counts >= FEWEST_VALUES) & (bulk > 0), factor * bulk, np.inf)
         deviations = np.abs(rows - at(counts // 2))
     is_corrupt = deviations > reach
@@ -48,6 +49,24 @@ def corrupt_cells(rows: Array) -> Array:
         others = np.nan_to_num(deviations[~is_suspect]).max()
         is_corrupt[is_suspect] |= deviations[is_suspect] > LEAST_FACTOR * others
     return is_corrupt
+
+
+def corrupt_outcomes(outcomes: Array, tasks: Array) -> Array:
+    """Which values of a numeric outcome are corrupt.
+
+    Squared errors forgive less than distances do, so the test is stricter than for a feature:
+    about 12 standard deviations from the task's median, for a normal outcome. A value that is
+    usual in its own task is spared, because tasks may differ in scale.
+    """
+    deviations, is_unusual = np.empty_like(outcomes), np.empty(len(outcomes), bool)
+    for _, own in positions_by(tasks):
+        deviations[own] = outcomes[own] - np.median(outcomes[own])
+        sizes = np.abs(deviations[own])
+        is_unusual[own] = sizes > 8 * np.quantile(sizes, 0.8, method="lower")
+    is_far = corrupt_cells(deviations[:, None], least_factor=3.0, growth=1 / 3)[:, 0]
+    # The median of one or two values says nothing, so these are compared with all outcomes.
+    is_alone = np.bincount(tasks)[tasks] < 3
+    return np.where(is_alone, corrupt_cells(outcomes[:, None])[:, 0], is_far & is_unusual)
 
 
 def without_corrupt_values(rows: Array, names: Sequence[Any]) -> Array:

@@ -15,7 +15,7 @@ def row_weights(
     examples: Examples, classes: Array, sample_weight: Any, class_weight: Any
 ) -> Array | None:
     """Weights with a mean of 1 over the rows that count, or None if all count alike."""
-    weights = np.ones(len(examples)) if sample_weight is None else _checked(sample_weight, examples)
+    weights = sample_weights(sample_weight, len(examples))
     if isinstance(class_weight, Mapping):
         weights = weights * _by_class(class_weight, classes)[examples.labels]
     masses = count_rows(examples.tasks, examples.labels, examples.class_sizes.shape, weights)
@@ -31,19 +31,22 @@ def row_weights(
     return None if np.ptp(weights) == 0 else weights / weights[weights > 0].mean()
 
 
-def _checked(sample_weight: Any, examples: Examples) -> Array:
+def sample_weights(sample_weight: Any, n_rows: int) -> Array:
+    """A user's `sample_weight`, checked. None gives every row the weight 1."""
+    if sample_weight is None:
+        return np.ones(n_rows)
     try:
         weights = np.asarray(sample_weight, dtype=float)
     except (TypeError, ValueError) as error:
         raise InputError(f"sample_weight must hold numbers ({error}).") from None
-    if weights.shape not in ((), (len(examples),)):
+    if weights.shape not in ((), (n_rows,)):
         raise InputError(
-            f"sample_weight needs one value for each of the {len(examples)} rows, not the shape "
+            f"sample_weight needs one value for each of the {n_rows} rows, not the shape "
             f"{weights.shape}."
         )
     if not np.all((weights >= 0) & np.isfinite(weights)):
         raise InputError("sample_weight must be finite and not negative. Use 0 to leave a row out.")
-    return np.broadcast_to(weights, len(examples))
+    return np.broadcast_to(weights, n_rows)
 
 
 def _by_class(class_weight: Mapping[Any, float], classes: Array) -> Array:

@@ -5,24 +5,22 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted
 
 from mtml.data.corrupt import without_corrupt_values
 from mtml.data.examples import Examples, group_codes
-from mtml.data.neighbors import no_neighbors
 from mtml.data.tasks import UNKNOWN, feature_labels
 from mtml.data.weights import row_weights
 from mtml.ensemble.ensemble import Ensemble
 from mtml.ensemble.gallery import Gallery
 from mtml.ensemble.plans import RULES
 from mtml.ensemble.votes import Votes
-from mtml.estimators.pairs import Embedder
+from mtml.estimators.searching import Searcher
 from mtml.exceptions import InputError
 from mtml.metrics import DenseMetrics, Metrics
 from mtml.metrics.dense import leading_map
-from mtml.metrics.embeddings import TaskEmbedding
 from mtml.metrics.learners.base import Learned
 from mtml.numerics.linalg import Array, gram
 
@@ -30,15 +28,12 @@ from mtml.numerics.linalg import Array, gram
 BLOCK_CELLS = 1 << 21
 
 
-class MetricClassifier(
-    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Embedder
-):
+class MetricClassifier(ClassifierMixin, Searcher):
     """A subclass has a constructor, and says in `_learn` how metrics follow from examples."""
 
     # Where a subclass lacks one of these parameters, this value applies.
     unknown_task: str = "error"
     n_components: int | None = None
-    n_votes: int = 1
     pooled: bool = False
     rule: str = "votes"
     class_weight: Any = None
@@ -111,67 +106,6 @@ class MetricClassifier(
             The matrix A in the squared distance ``(u - v)' A (u - v)``, in the units of X.
         """
         return gram(self._map(self._one_task(task)))
-
-    def transform(self, X: Any, *, common: bool = False) -> Array:
-        """Embed the rows, so that their Euclidean distance is the learned distance.
-
-        Parameters
-        ----------
-        X : array-like or data frame of shape (n_rows, n_columns)
-            The rows, with their task column if the model has one.
-        common : bool, default=False
-            Whether to embed all rows by the common metric, which puts them in one space whatever
-            their task. By default each row is embedded by its own task's metric.
-
-        Returns
-        -------
-        ndarray of shape (n_rows, n_components)
-            The embedded rows.
-        """
-        features, tasks = self._read_queries(X, common)
-        return TaskEmbedding(self._embed)(features, tasks)
-
-    def kneighbors(
-        self, X: Any = None, n_neighbors: int | None = None, *, common: bool = False
-    ) -> tuple[Array, Array]:
-        """Find each row's nearest training rows under the learned metric.
-
-        Parameters
-        ----------
-        X : array-like or data frame of shape (n_rows, n_columns), optional
-            The rows to search for, with their task column. Without X, each training row is searched
-            for among the others.
-        n_neighbors : int, optional
-            How many neighbours to find. The default is `n_votes`.
-        common : bool, default=False
-            Whether to search the rows of all tasks, by the common metric.
-
-        Returns
-        -------
-        distances : ndarray of shape (n_rows, n_neighbors)
-            The distances, nearest first. Where there are too few training rows, the rest are
-            infinite.
-        positions : ndarray of shape (n_rows, n_neighbors)
-            The neighbours' positions among the training rows, or -1 where there is none.
-        """
-        check_is_fitted(self)
-        k = self.n_votes if n_neighbors is None else n_neighbors
-        known = self._gallery().examples
-        no_neighbors(0, k)
-        most = len(known.counted) - 1 if X is None else len(known.counted)
-        if (common or X is None) and k > most:
-            raise InputError(
-                f"n_neighbors={k} is more than the {most:,} training rows that a query can find. "
-                "Lower it."
-            )
-        if X is not None:
-            features, tasks = self._read_queries(X, common)
-            return self._gallery(tasks).nearest(features, tasks, k)
-        tasks = np.full_like(known.tasks, self._one_task(None, True)) if common else known.tasks
-        distances, found = self._gallery().nearest(known.rows, tasks, k + 1)
-        # Behind enough copies of it, a row is not among its own nearest.
-        others = np.argsort(found == np.arange(len(found))[:, None], axis=1, kind="stable")[:, :k]
-        return np.take_along_axis(distances, others, 1), np.take_along_axis(found, others, 1)
 
     def predict_proba(self, X: Any) -> Array:
         """Give each class's probability.

@@ -1,0 +1,1 @@
+"""Decisions from held-out outputs: sets, intervals, thresholds and typicality."""
