@@ -175,7 +175,7 @@ def _implied_method(args: argparse.Namespace, params: dict[str, Any]) -> str:
         asking.append("--pooled")
     paper = DIVERGENCES[0]
     if asking:
-        get_method(paper).check(lacking)
+        get_method(paper).check(params)
         table_options.print_notes(
             [
                 f"{asking[0]} belongs to the paper's model, so this fits --method {paper} in place "

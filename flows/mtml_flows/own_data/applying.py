@@ -46,7 +46,8 @@ class Application:
         classes = model.text_classes
         self._row_bytes = _NUMBER_BYTES * (1 + len(classes)) + _widest(classes)
         if explain:
-            texts = [classes, model.tasks, *(vars(model.origins).values() if model.origins else ())]
+            origins = vars(model.origins).values() if model.origins else ()
+            texts: list[Iterable[object]] = [classes, model.tasks, *origins]
             self._row_bytes += explain * (_NUMBER_BYTES + sum(map(_widest, texts)))
 
         def compute(rows: Rows) -> Columns:

@@ -21,6 +21,7 @@ from mtml_flows.own_data.classes import are_uneven, one_class_fact, recall_text
 from mtml_flows.runtime.progress import Bar, progress_bar
 from mtml_storage.models import TableModel
 from mtml_storage.tables import TableData
+from mtml_storage.tables.names import listing
 from mtml_storage.tables.ranges import Ranges
 
 QUIET_SECONDS = 3.0
@@ -96,7 +97,10 @@ def _recall_fact(refits: Refits, labels: np.ndarray, classes: np.ndarray) -> dic
     held_out = refits.predictions
     truth = labels[held_out.positions]
     found = Counter(truth[classes[held_out.classes] == truth])
-    return {"held-out recall": recall_text(Counter(truth), found)} if len(truth) else {}
+    parts = [recall_text(Counter(truth), found)] if len(truth) else []
+    if untested := sorted(set(classes) - set(truth)):
+        parts.append(f"no row of {listing(untested)} was held out")
+    return {"held-out recall": "; ".join(parts)}
 
 
 @contextmanager

@@ -68,7 +68,7 @@ def two_class_scores(
         recalls[own] = 1 - pooled_errors(wrong[own, ..., None], tested[own, ..., None])
         rows[own] = tested[own].sum(axis=0)
     positive = facts["positive_class"]
-    scores = {}
+    scores: dict[str, np.ndarray] = {}
     for name, code in ((SENSITIVITY, positive), (SPECIFICITY, 1 - positive)):
         scores |= {name: recalls[..., code], f"n_{name}": rows[..., code]}
     return scores

@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 
 from mtml.data.examples import joint_codes, positions_by
 from mtml.exceptions import InputError
-from mtml_storage.tables.cells import MISSING_WORDS, is_text
+from mtml_storage.tables.cells import MISSING_WORDS
 from mtml_storage.tables.column_names import names_a_kind, names_an_id, names_an_individual
 from mtml_storage.tables.labelled import Part
 from mtml_storage.tables.names import count, listing, number_texts, quote, respellings
@@ -19,6 +21,8 @@ from mtml_storage.tables.schema import Column, Schema
 
 USUAL_FOLDS = 5
 _FEWEST_UNNAMED_IDS = 8
+_SAMPLE = 100
+_LETTER = re.compile("[A-DF-Za-df-z]")  # An e may be that of 1e-3.
 _LAST_NUMBER = re.compile(r"(\d{1,15})\D*$")
 
 #: The rule for each column, or None for one that is not used.
@@ -151,12 +155,15 @@ class GroupSearch:
         """Each column that may hold ids, and whether its name says so."""
         for name, verdict in verdicts.items():
             is_named = names_an_id(name) or names_an_individual(name) or names_a_kind(name)
-            if verdict is None and (is_named or self._starts_with_a_word(name)):
+            starts_in_runs = self._starts_in_runs(name)
+            if verdict is None and (is_named or starts_in_runs or self._starts_with_a_word(name)):
                 verdict = classify(name, self.parts)
-            is_categories = (
-                isinstance(verdict, Column) and len(verdict.levels) >= _FEWEST_UNNAMED_IDS
-            )
-            if not (is_categories or verdict in (Reason.IDENTIFIER, Reason.FREE_TEXT)):
+            levels = verdict.levels if isinstance(verdict, Column) else None
+            is_numbers = levels == () and starts_in_runs
+            is_categories = len(levels or ()) >= _FEWEST_UNNAMED_IDS
+            if not (
+                is_numbers or is_categories or verdict in (Reason.IDENTIFIER, Reason.FREE_TEXT)
+            ):
                 continue
             if not self._has_repeats(name):
                 continue
@@ -166,7 +173,7 @@ class GroupSearch:
             ids = Ids(name, texts[filled], self._tasks[filled], self._classes[filled])
             if is_named and verdict is Reason.IDENTIFIER:
                 yield ids, True
-            elif _looks_like_ids(ids, is_categories=is_categories):
+            elif _number_individuals(ids) if is_numbers else _look_like_ids(ids, is_categories):
                 yield ids, False
 
     @cached_property
@@ -183,9 +190,19 @@ class GroupSearch:
         columns = [part.cells(name) for part in self.parts if name in part.positions]
         return len(columns) > 1 or len(columns[0].unique()) < len(columns[0])
 
+    def _starts_in_runs(self, name: str) -> bool:
+        """Whether the first cells repeat, and each value's rows follow one another."""
+        cells = self._first_cells(name, _SAMPLE)
+        runs = [value for value, _ in groupby(cells)]
+        return 2 < len(runs) == len(set(runs)) <= 0.75 * len(cells)
+
+    def _first_cells(self, name: str, rows: int) -> list[Any]:
+        part = next(part for part in self.parts if name in part.positions)
+        return part.cells(name)[:rows].to_pylist()
+
     def _starts_with_a_word(self, name: str) -> bool:
-        cells = next(part.cells(name) for part in self.parts if name in part.positions)
-        return is_text(cells) and any(re.search("[A-DF-Za-df-z]", c) for c in cells[:5].to_pylist())
+        cells = self._first_cells(name, 5)
+        return any(isinstance(cell, str) and _LETTER.search(cell) for cell in cells)
 
 
 def read_ids(parts: Sequence[Part], column: str) -> np.ndarray:
@@ -213,7 +230,7 @@ def _in_usual_spelling(texts: np.ndarray) -> np.ndarray:
     return np.array([usual.get(text, text) for text in texts], dtype=object) if usual else texts
 
 
-def _looks_like_ids(ids: Ids, *, is_categories: bool) -> bool:
+def _look_like_ids(ids: Ids, is_categories: bool) -> bool:
     """Whatever the column's name: short values that often repeat, like P017 or with one label."""
     values = number_texts(ids.texts)[0]
     if not (_FEWEST_UNNAMED_IDS <= len(values) <= 0.75 * len(ids.texts) and are_short(values)):
@@ -223,6 +240,24 @@ def _looks_like_ids(ids: Ids, *, is_categories: bool) -> bool:
     patterns = {re.sub(r"\d+", "0", value) for value in values}
     is_serial = len(values) > MAX_LEVELS and len(patterns) == 1 and patterns != {"0"}
     return is_serial or ids.has_one_label_each
+
+
+def _number_individuals(ids: Ids) -> bool:
+    """Whether whole numbers are serial or long, and each has a label that its size does not tell.
+
+    A measurement that decides the label gives one label to all its low values.
+    """
+    values = number_texts(ids.texts)[0]
+    if len(values) < _FEWEST_UNNAMED_IDS or not all(map(re.compile(r"\d{1,15}").fullmatch, values)):
+        return False
+    numbers = np.array(list(map(int, values)))
+    is_serial = len(numbers) >= 0.8 * (np.ptp(numbers) + 1)
+    is_long = numbers.min() >= 100_000 and np.any(numbers % 10)
+    if not ((is_serial or is_long) and ids.has_one_label_each):
+        return False
+    firsts = np.unique(ids.codes, return_index=True)[1]
+    changes = np.count_nonzero(np.diff(ids.classes[firsts][np.argsort(numbers)]))
+    return bool(changes >= max(2 * _n_values(ids.classes), len(numbers) / 5))
 
 
 def _n_values(codes: np.ndarray) -> int:

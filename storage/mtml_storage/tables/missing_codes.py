@@ -62,7 +62,8 @@ def find_codes(
     values = np.concatenate([values, also])
     distinct, counts = np.unique(values, return_counts=True)
     # At least two other values must remain, so that one of a column's two values is no code.
-    for n_codes in range(min(_MOST_CODES, np.sum(distinct < 0), len(distinct) - 2), 0, -1):
+    most = min(_MOST_CODES, int(np.sum(distinct < 0)), len(distinct) - 2)
+    for n_codes in range(most, 0, -1):
         candidates = dict(zip(distinct[:n_codes].tolist(), counts.tolist(), strict=False))
         if _are_codes(candidates, values[values >= distinct[n_codes]], name, known):
             return tuple(candidates)

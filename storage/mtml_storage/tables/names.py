@@ -25,7 +25,7 @@ def column_key(name: str) -> str:
     """The same for `weight_kg`, `Weight Kg` and `weight (kg)`."""
     if _NUMERIC.fullmatch(name):
         return name  # -1.5 is not 15
-    return re.sub(r"^# ?(?=\w)|[\s_.()\[\]]+|-(?=\w)", "", fold(name))
+    return re.sub(r"^'+(?=[-+=@])|^# ?(?=\w)|[\s_.()\[\]]+|-(?=\w)", "", fold(name))
 
 
 def value_key(value: str) -> str:

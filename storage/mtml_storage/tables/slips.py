@@ -1,6 +1,7 @@
 """Stops at labels and columns that would give a false result, and points at likely slips."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -17,6 +18,7 @@ from mtml_storage.tables.schema import TableData
 _QUOTED = re.compile(r"b?(['\"]).*\1|[\u2018\u201c\u201e].*[\u2019\u201c\u201d]")
 _MOST_NUMBERED_CLASSES = 20
 _FEWEST_ROWS_PER_CLASS = 5
+_NEARLY_A_LINE = 0.8
 # A column repeats the label if all the table's columns together have less than this chance to.
 _BY_CHANCE = 0.01
 
@@ -54,7 +56,7 @@ def check_labels(data: TableData, where: object) -> None:
         )
     if is_numeric and data.schema.label not in data.schema.as_is:
         is_id = names_an_id(data.schema.label) or names_an_individual(data.schema.label)
-        if not is_id and _look_continuous(classes, np.bincount(rows)):
+        if not is_id and _look_continuous(classes, rows, data.X):
             raise InputError(
                 f"{where}: {found} and looks continuous, like a measurement, but each value would "
                 "be learned as a class of its own. Sort the values into a few classes, or give "
@@ -62,20 +64,30 @@ def check_labels(data: TableData, where: object) -> None:
             )
 
 
-def _look_continuous(classes: list[str], sizes: np.ndarray) -> bool:
+def _look_continuous(classes: list[str], rows: np.ndarray, X: np.ndarray) -> bool:
     """Numbered classes are whole and of like sizes. Measurements thin out towards their ends."""
-    numbers = [parse_number(name) for name in classes]
+    numbers, sizes = [parse_number(name) for name in classes], np.bincount(rows)
     values = np.array([number.value(".") if number else np.nan for number in numbers])
     if len(classes) > 5 and np.any(values[np.isfinite(values)] % 1):
         return True
     if len(classes) <= _MOST_NUMBERED_CLASSES:
         return False
     if np.mean(sizes < max(3, sizes.mean() / 5)) <= 0.1:
-        return False
+        # Ages do not thin out, but a column rises with them, as none does with a class's number.
+        return bool(values.min() > 1 and np.ptp(sizes) > 1) and _orders_a_column(values, rows, X)
     # Classes numbered 1, 2, 3, ... may be uneven too, but their sizes jump from one to the next.
     by_value = np.log(sizes[np.argsort(values)])
     is_numbering = values.min() in (0, 1) and np.ptp(values) == len(values) - 1
     return not (is_numbering and np.mean(np.diff(by_value) ** 2) >= by_value.var())
+
+
+def _orders_a_column(values: np.ndarray, rows: np.ndarray, X: np.ndarray) -> bool:
+    """Whether some column's class means lie close to a line in the classes' values."""
+    with warnings.catch_warnings(action="ignore"):  # Empty and constant columns give NaN.
+        means = np.array([np.nanmean(X[own], axis=0) for _, own in positions_by(rows)])
+        standard = (means - np.nanmean(means, axis=0)) / np.nanstd(means, axis=0)
+        correlations = np.nanmean(standard.T * (values - values.mean()) / values.std(), axis=1)
+    return bool(np.any(abs(correlations) > _NEARLY_A_LINE))
 
 
 def check_columns_against_label(data: TableData, where: object) -> None:

@@ -184,7 +184,7 @@ class NewValues:
         found = [
             (rows.far[at] / rows.filled[at], task, at)
             for task, rows in self._far.items()
-            for at in np.flatnonzero(rows.far)
+            for at in np.flatnonzero(rows.far).tolist()
         ]
         found.sort(key=lambda entry: -entry[0])
         notes = [

@@ -171,6 +171,14 @@ def test_a_measurement_is_no_label(labels, is_measurement):
     assert len(read(frame, as_is=["y"] if is_measurement else []).X) == len(labels)
 
 
+def test_evenly_spread_ages_are_a_measurement_and_numbered_classes_are_not():
+    rng = np.random.default_rng(0)
+    ages = rng.integers(20, 60, 800)
+    with pytest.raises(InputError, match="continuous"):
+        read(table(ages + 10 * rng.normal(size=800), y=ages))
+    assert len(set(read(table(rng.normal(size=60)[ages] + rng.random(800), y=ages)).labels)) == 40
+
+
 @pytest.mark.parametrize("word", ["NA", "null", "?", "NaN", "-999"])
 def test_a_word_for_no_value_as_a_label_needs_settling(write, word):
     frame = table(draw("weight"), y=np.where(ROWS % 7 == 3, word, ROWS % 2))

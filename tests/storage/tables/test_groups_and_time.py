@@ -39,6 +39,8 @@ def codes(prefix, numbers):
         ("Animal", WHO),
         ("USUBJID", codes("A-", WHO)),
         ("cow no", WHO),
+        ("code", 1 + WHO),
+        ("nhs", 4_000_000_001 + 7919 * WHO**2),
         ("earmark", codes("k", WHO)),
     ],
 )
@@ -70,6 +72,11 @@ def test_a_few_ids_are_no_categories(name):
 def test_answers_kinds_and_counts_stay_features(name, values):
     data = read(visits(**{name: values}))
     assert data.groups is None and data.schema.columns[-1].name == name
+
+
+def test_a_sorted_measurement_that_decides_the_label_is_no_id():
+    data = read(visits(dose=WHO, y=np.where(abs(WHO - 20) < 9, "ill", "well")))
+    assert data.groups is None and "dose" in data.feature_names
 
 
 def test_a_patient_who_visits_several_sites_is_one_group():
