@@ -9,7 +9,7 @@ import numpy as np
 from mtml.exceptions import InputError
 from mtml_storage.options import ReadOptions
 from mtml_storage.tables.formats import open_sources, task_names
-from mtml_storage.tables.groups import GroupSearch
+from mtml_storage.tables.groups import USUAL_FOLDS, GroupSearch
 from mtml_storage.tables.label_files import attach_labels
 from mtml_storage.tables.labelled import Part, load_labelled
 from mtml_storage.tables.names import (
@@ -24,6 +24,7 @@ from mtml_storage.tables.ranges import TrainingRanges
 from mtml_storage.tables.reading import gather
 from mtml_storage.tables.schema import Encoder, Schema, TableData
 from mtml_storage.tables.source import Source
+from mtml_storage.tables.time_blocks import with_time_blocks
 from mtml_storage.tables.typed import spread_vectors
 from mtml_storage.tables.values import NewValues
 
@@ -142,7 +143,7 @@ def read_new_tasks(
     """Labelled rows of further tasks, which may lack up to half of the model's columns.
 
     The arguments are those of `RowStream`, and the model's `classes`. The rows are grouped by the
-    model's group column, or else by an id that repeats.
+    model's group column, or else by an id that repeats, and by time as in `read_table`.
     """
     schema = replace(schema, task=None if task_name else _task_column(schema))
     sources = _open(tables, schema, options)
@@ -156,17 +157,19 @@ def read_new_tasks(
     parts = load_labelled(sources, file_tasks, schema.label, known_classes)
 
     notes: list[str] = []
+    unknown = [name for source in sources for name in _place_other_columns(source)]
+    settled = {*names, schema.label, schema.task, *schema.as_is}
+    others = [
+        name
+        for name in dict.fromkeys([schema.identifier, *unknown])
+        if name and name not in settled and any(name in part.positions for part in parts)
+    ]
     if not all(schema.group in source.positions for source in sources):
-        unused = dict.fromkeys(name for source in sources for name in _place_other_columns(source))
-        settled = {*names, schema.label, schema.task, *schema.as_is}
-        candidates = dict.fromkeys(
-            name
-            for name in (schema.identifier, *unused)
-            if name and name not in settled and any(name in p.positions for p in parts)
-        )
         ungrouped = replace(schema, group=None, group_within_task=False)
-        schema = GroupSearch(parts, ungrouped, _FEWEST_NEW_GROUPS, notes).apply(candidates)
+        search = GroupSearch(parts, ungrouped, _FEWEST_NEW_GROUPS, notes)
+        schema = search.apply(dict.fromkeys(others))
     data = gather(sources, parts, schema, notes, ranges.fitted)
+    data = with_time_blocks(data, parts, others, USUAL_FOLDS, keep_groups=True)
     values = NewValues(data.schema, ranges, tasks)
     values.count_far(data.X, data.tasks)
     values.stop_if_far()

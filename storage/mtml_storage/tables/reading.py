@@ -137,7 +137,9 @@ def gather(
 
     def locate(row: int, column: str) -> str:
         at = int(np.searchsorted(starts, row, side="right")) - 1
-        return parts[at].source.cell(parts[at].batch.rows[row - starts[at]], column)
+        # By the file's name alone, since a note is stored in the model.
+        number = parts[at].batch.rows[row - starts[at]]
+        return f"{parts[at].source.name}, row {number}, column {column!r}"
 
     schema, code_notes = clean_training_values(X, schema, locate, earlier)
     is_blank = np.isnan(X).all(axis=1)

@@ -12,6 +12,7 @@ from sklearn.metrics import recall_score
 from mtml import InputError, Preprocessor
 from mtml_flows import evaluate
 from mtml_storage import load_model, read_run
+from mtml_storage.tables import ReadOptions
 
 FIT = "fit t.csv --label y --task site --out m.zarr --force"
 
@@ -193,6 +194,12 @@ def test_neighbours_in_time_do_not_flatter_an_evaluation_or_a_fit(fit):
     assert 0.33 < evaluate(drifting_sensors(), **asked)["mean"][0] < 0.67
     assert evaluate(drifting_sensors(), **asked, as_is="date", repeats=1)["mean"][0] > 0.85
     assert fit(drifting_sensors()[::3].assign(site="A"), "").best_score_ < 0.7
+
+
+def test_a_new_task_is_cut_into_blocks_of_time_too(fit):
+    model = fit(drifting_sensors().assign(site="A"), "--method lda")
+    added = model.read_new_tasks(drifting_sensors().assign(site="B"), ReadOptions())
+    assert pd.factorize(added.groups)[0].tolist() == (np.arange(600) // 120).tolist()
 
 
 def test_an_experiment_holds_out_blocks_of_time(mtml):
