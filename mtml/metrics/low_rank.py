@@ -1,4 +1,9 @@
-"""Metrics kept as the common one plus, for each task, a few directions of its own."""
+"""Metrics kept as the common one plus, for each task, a few directions of its own.
+
+Task t's metric is R_t R_t, with the symmetric root R_t = B^(1/2) + V_t' diag(w_t) V_t. A task with
+few rows needs few rows of V_t, so thousands of wide tasks fit in memory and in a store, and
+embedding one task's rows reads nothing of the others.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

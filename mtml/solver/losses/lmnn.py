@@ -1,4 +1,11 @@
-"""The large-margin nearest-neighbour loss of one task, from class labels."""
+"""The large-margin nearest-neighbour loss of one task, from class labels.
+
+    loss(A) = (1 - mu) sum_ij d(i, j) + mu sum_ij sum_l [1 + d(i, j) - d(i, l)]_+
+
+d is the squared distance under A, the j are row i's targets, and the l are the rows of other
+classes. There are n^2 k hinges, and few are violated. So a survey scans them all once, and descent
+then sums only a working set of impostors, each hinge smoothed by an augmented Lagrangian.
+"""
 
 from dataclasses import asdict, fields, replace
 
@@ -64,7 +71,7 @@ class LMNNLoss:
         self._targets = np.ascontiguousarray(
             np.where(targets < 0, -1, np.argsort(order)[firsts[:, None] + targets])[order], np.int32
         )
-        self._worths = np.ones(n) if weights is None else weights.ravel()[order].astype(float)
+        self._row_weights = np.ones(n) if weights is None else weights.ravel()[order].astype(float)
         self._spans = _impostor_spans(groups[order], keys[order])
         self._rows = aligned_rows(n, d, np.float64)
         np.subtract(
@@ -92,7 +99,14 @@ class LMNNLoss:
         if resting:
             self._schedule.rests -= 1
             self._penalties = smoothing.penalty / np.maximum(margins.max(axis=1), 1)
-            found = Findings(self._set, self._set.alphas, hinges, None, 0.0, 0)
+            found = Findings(
+                working_set=self._set,
+                weights=self._set.alphas,
+                hinges=hinges,
+                missed_forces=None,
+                missed_offset=0.0,
+                seen=0,
+            )
         else:
             found = self._scan(embedded, factor.shape[-2], margins, hinges, smoothing)
         values = self._values(embedded, distances, found.hinges)
@@ -119,7 +133,7 @@ class LMNNLoss:
         embedded, distances = self._embed(factor)
         margins = 1 + distances
         known = _kernels.stretched_hinges(
-            embedded, margins, *self._set.arrays[:2], self._worths, np.ones(1)
+            embedded, margins, *self._set.arrays[:2], self._row_weights, np.ones(1)
         )[0]
         exact = replace(smoothing, exact=True)
         found = self._scan(embedded, factor.shape[-2], margins, known, exact)
@@ -135,7 +149,9 @@ class LMNNLoss:
             self._set.starts,
             embedded.shape[1],
             self._stack,
-            lambda *part: sweep(embedded, *pairs, self._penalties, self._worths, self._mu, *part),
+            lambda *part: sweep(
+                embedded, *pairs, self._penalties, self._row_weights, self._mu, *part
+            ),
         )
         gradient = np.multiply(half_gradient[..., : factor.shape[-2], :], 2, dtype=np.float64)
         if self._correction is None:
@@ -167,9 +183,9 @@ class LMNNLoss:
         sums = np.append(hinges, np.full(len(STRETCHES) - 1, np.inf))
         if hinges < self.size / 4 and not self._set.shares.any():
             sums = _kernels.stretched_hinges(
-                embedded, 1 + distances, *self._set.arrays[:2], self._worths, STRETCHES
+                embedded, 1 + distances, *self._set.arrays[:2], self._row_weights, STRETCHES
             )
-        pull = (1 - self._mu) * (self._worths @ np.maximum(distances, 0)).sum()
+        pull = (1 - self._mu) * (self._row_weights @ np.maximum(distances, 0)).sum()
         return pull * STRETCHES + self._mu * sums
 
     def _update_multipliers(self, embedded: Array, margins: Array) -> float:
@@ -181,7 +197,7 @@ class LMNNLoss:
                 margins,
                 *self._set.arrays,
                 self._penalties,
-                self._worths,
+                self._row_weights,
                 self._mu,
                 *part,
                 updated,
@@ -198,7 +214,9 @@ class LMNNLoss:
         penalties = smoothing.penalty / np.maximum(widest, 1)
         # A sampled row's hinge is rounded over a band, whose square is a share of the gap.
         band = min(np.sqrt(smoothing.tol), MARGIN_SLACK)
-        sharpness = max(self._mu / (2 * band * smoothing.penalty), 1.0) if smoothing.exact else 1.0
+        penalty_ratio = (
+            max(self._mu / (2 * band * smoothing.penalty), 1.0) if smoothing.exact else 1.0
+        )
         scan = Scan(
             rows=self._rows,
             embedded=embedded,
@@ -209,8 +227,8 @@ class LMNNLoss:
             reach=reach(embedded, self._spans, widest, self._cheap, self._height),
             previous=self._set,
             penalties=penalties,
-            worths=self._worths,
-            sharpness=sharpness,
+            row_weights=self._row_weights,
+            penalty_ratio=penalty_ratio,
             exact=smoothing.exact,
             sticky=self._schedule.keeps_all(len(self._set.others), self._cheap),
             mu=self._mu,
@@ -218,7 +236,7 @@ class LMNNLoss:
         pull = (1 - self._mu) / self._mu * np.maximum(margins - 1, 0).sum()
         found = self._schedule.run(scan, known, smoothing.tol * (known + pull), self._height)
         self._set = found.working_set
-        self._penalties = np.where(self._set.shares > 0, sharpness * penalties, penalties)
+        self._penalties = np.where(self._set.shares > 0, penalty_ratio * penalties, penalties)
         return found
 
     def _choose_precision(self, embedded: Array, margins: Array, smoothing: Smoothing) -> None:
@@ -232,9 +250,9 @@ class LMNNLoss:
     def _curvature(self, weights: Array) -> Array:
         """From the triplets on the rounded part of their hinge."""
         counts = np.diff(self._set.starts)
-        shares = np.repeat(np.maximum(self._set.shares, 1) * self._worths, counts)[:, None]
+        shares = np.repeat(np.maximum(self._set.shares, 1) * self._row_weights, counts)[:, None]
         rounded = (weights > 0) & (weights < (1 - 1e-12) * self._mu * shares)
-        stiffness = rounded * (shares * np.repeat(self._penalties, counts)[:, None])
+        stiffness = np.where(rounded, shares * np.repeat(self._penalties, counts)[:, None], 0.0)
         sums = np.append(0, stiffness.sum(axis=1).cumsum())[self._set.starts[:: self._height]]
         totals = np.diff(sums).reshape(*self._stack, 1, 1)
         if not totals.any():

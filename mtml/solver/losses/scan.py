@@ -1,4 +1,10 @@
-"""The blocked scan over all pairs of rows, and the working set of impostors that it finds."""
+"""The blocked scan over all pairs of rows, and the working set of impostors that it finds.
+
+Row l is within reach of row i if |x_i - x_l|^2 < reach_i. With two more columns on each side that
+is the sign of one inner product, so a float32 matrix product screens a block of rows at a time,
+with a margin for its rounding. Only the pairs that pass are measured in float64. No n x n array
+is held, and no violated triplet is missed.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -64,8 +70,9 @@ class Scan:
     reach: Array
     previous: WorkingSet
     penalties: Array
-    worths: Array
-    sharpness: float
+    row_weights: Array
+    #: How many times its usual penalty a row gets whose impostors are sampled.
+    penalty_ratio: float
     exact: bool
     #: Whether to keep the previous pairs that have no multiplier and are out of reach.
     sticky: bool
@@ -98,7 +105,7 @@ class Scan:
                 kept, *sums = _kernels.collect(
                     flags, first, self.spans, self.embedded, self.rows, self.targets,
                     self.margins, self.reach, *self.previous.arrays, self.penalties,
-                    self.worths, self.sharpness, limit, self.exact, self.sticky, self.mu,
+                    self.row_weights, self.penalty_ratio, limit, self.exact, self.sticky, self.mu,
                     counts, row_shares, *found, missed,
                 )  # fmt: skip
                 blocks[first] = (*(array[:kept].copy() for array in found), *sums)
@@ -113,12 +120,14 @@ class Scan:
         )
         starts = np.concatenate([[0], np.cumsum(counts)])
         return Findings(
-            WorkingSet(starts, np.concatenate(others), np.concatenate(alphas), row_shares),
-            np.concatenate(weights),
-            sum(hinges),
-            summed(missed) if corrects and row_shares.any() else None,
-            sum(offsets),
-            sum(seen),
+            working_set=WorkingSet(
+                starts, np.concatenate(others), np.concatenate(alphas), row_shares
+            ),
+            weights=np.concatenate(weights),
+            hinges=sum(hinges),
+            missed_forces=summed(missed) if corrects and row_shares.any() else None,
+            missed_offset=sum(offsets),
+            seen=sum(seen),
         )
 
     def _screen_operands(self) -> tuple[Array, Array]:
