@@ -60,6 +60,7 @@ def run_experiment(
     Parameters
     ----------
     experiment : Experiment
+        What to run.
     out : str or Path
         The run store, a folder or an ``s3://`` address. One made from other data, settings or
         solver version is refused.
