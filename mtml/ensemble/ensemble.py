@@ -9,12 +9,12 @@ The ensemble keeps no rows: it is given its estimator's, as a `Gallery`.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from scipy.special import softmax
 
-from mtml.data.examples import Examples
+from mtml.data.examples import Examples, means_by
 from mtml.data.tasks import UNKNOWN
 from mtml.ensemble.added_task import AddedTask
 from mtml.ensemble.gallery import Gallery
@@ -145,22 +145,42 @@ class Ensemble:
             added.append(AddedTask.fit(gallery, task, before, old_classes))
         return replace(base, added_tasks=tuple(added))
 
-    def without_rows(self) -> Self:
-        """Of all that it has learned, keep only the class means over all tasks."""
+    def without_rows(self, gallery: Gallery | None, *, features: Array, classes: Array) -> Self:
+        """Of all that it has learned, keep only the class means over all tasks.
+
+        The masks say which of the gallery's `features` those means may show, and which of its
+        `classes` remain. The means go too if a class does, or if they may show nothing.
+        """
+        remains = classes[self.classes]
         members = [replace(member, rule=member.rule.unfitted()) for member in self.members]
         weights = np.zeros(len(members))
         for at, member in enumerate(self.members):
-            if _is_fallback(member) and (summary := member.rule.summary()):  # type: ignore[attr-defined]
+            rule = member.rule
+            has_means = _is_fallback(member) and isinstance(rule, Prototypes) and rule.pooled.size
+            if has_means and remains.all() and features.any():
+                summary = cast(Prototypes, rule).summary()
+                if gallery is not None and len(self.rows) and not features.all():
+                    summary = replace(summary, pooled=self._class_means(gallery, features))
                 members[at], weights[at] = replace(member, rule=summary), 1.0
         return replace(
             self,
             members=tuple(members),
             unknown_task_weights=weights,
             embeddings={},
+            scales=np.ones_like(self.scales),
             inverse_temperature=1.0,
+            allowed_classes=self.allowed_classes[:, remains],
             rows=self.rows[:0],
+            classes=(np.cumsum(classes) - 1)[self.classes[remains]],
             added_tasks=(),
         )
+
+    def _class_means(self, gallery: Gallery, features: Array) -> Array:
+        """Under the common metric, and with all classes alike outside these features."""
+        examples = gallery.examples[self.rows]
+        rows = np.where(features, examples.rows, examples.rows.mean(axis=0))
+        labels = np.searchsorted(self.classes, examples.labels)
+        return means_by(gallery.embed(rows, UNKNOWN), labels, len(self.classes), examples.weights)
 
     def _shares_with(self, labels: Array) -> bool:
         """Whether the rows of a new task with these labels may also be of the old classes.
@@ -194,7 +214,7 @@ class Ensemble:
                 scores = rule.scores(asked[member.metric].seen_by(rule), tasks, lookup)
                 logits = np.where(allowed, member.inverse_temperature * scores, -np.inf)
                 total += weight * softmax(logits, axis=1)
-        total = (total / total.max(axis=1, keepdims=True)) ** self.inverse_temperature
+        total = (total / total.max(axis=1, keepdims=True, initial=0)) ** self.inverse_temperature
         return total / total.sum(axis=1, keepdims=True)
 
     def _training_rows(

@@ -21,8 +21,6 @@ from mtml.ensemble.member import Lookup
 from mtml.metrics.closed_forms import task_offsets
 from mtml.numerics.linalg import Array
 
-# A mean of fewer rows would give them away.
-FEWEST_ROWS_BEHIND_A_MEAN = 3
 _NOTHING = partial(np.empty, 0)
 
 
@@ -89,9 +87,7 @@ class Prototypes:
                 distances[asked[:, None], has] = squared_distances(queries[asked], means)
         return self.log_priors[tasks] - distances / (2 * self.variance or 1)
 
-    def summary(self) -> Self | None:
-        """What serves unexamples tasks, if that gives no row away."""
-        if self.sizes[UNKNOWN].min() < FEWEST_ROWS_BEHIND_A_MEAN:
-            return None
+    def summary(self) -> Self:
+        """What serves unknown tasks: the class means over all tasks, and nothing of any one."""
         totals = {name: getattr(self, name)[UNKNOWN:] for name in ("sizes", "log_priors")}
         return replace(self, offsets=self.offsets[:0], own=self.own[:0], **totals)

@@ -30,5 +30,5 @@ class Votes:
     def with_new_tasks(self, gallery: Gallery, classes: Array, tasks: Array) -> Self:
         return self
 
-    def without_rows(self) -> Self:
+    def without_rows(self, gallery: Gallery | None, *, features: Array, classes: Array) -> Self:
         return self

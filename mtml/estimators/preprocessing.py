@@ -92,6 +92,8 @@ class Preprocessor(TransformerMixin, Estimator):
     ----------
     mean_ : ndarray of shape (n_features,)
         The training mean of each feature. Here and below, each indicator is a feature.
+    n_values_ : ndarray of shape (n_features,)
+        The number of training rows that each mean rests on.
     scale_ : ndarray of shape (n_features,)
         What each feature is divided by: 1 without `standardize`, or if it is constant.
     tasks_ : ndarray of shape (n_tasks,)
@@ -145,6 +147,7 @@ class Preprocessor(TransformerMixin, Estimator):
         features, tasks = self._read(X, reset=True)
         features = np.where(corrupt_cells(features), np.nan, features)
         self.mean_ = _column_means(features, 0.0)
+        self.n_values_ = np.count_nonzero(~np.isnan(features), axis=0)
         self.tasks_, self.task_means_ = tasks[:0], features[:0].copy()
         self.scale_, self.axes_ = np.ones_like(self.mean_), None
         self._learn_task_means(features, tasks, y)

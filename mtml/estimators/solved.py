@@ -170,7 +170,8 @@ class SolvedClassifier(MetricClassifier):
                 f"The model already has task {listing(known)}. Give the new task another name, "
                 "or fit again on all rows."
             )
-        if isinstance(labels[0], str) != isinstance(self.classes_[0], str):
+        # An export may have no classes left.
+        if any(isinstance(labels[0], str) != isinstance(old, str) for old in self.classes_[:1]):
             raise InputError(
                 f"The model's classes are {listing(self.classes_)}, and y holds "
                 f"{listing(np.unique(labels))}. Use text for both, or numbers for both."
@@ -197,7 +198,7 @@ class SolvedClassifier(MetricClassifier):
         order = np.argsort(names)
         old_tasks, new_tasks = np.split(np.argsort(order), [len(self.tasks_)])
         old_classes = np.searchsorted(classes, self.classes_)
-        merged = replace(new, tasks=new_tasks[new.tasks])
+        merged = replace(new, tasks=new_tasks[new.tasks], n_tasks=len(names))
         if len(getattr(self, "train_rows_", ())):
             old = self._examples
             old = replace(old, labels=old_classes[old.labels], tasks=old_tasks[old.tasks])

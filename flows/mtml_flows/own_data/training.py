@@ -20,6 +20,7 @@ from mtml.solver.progress import Progress
 from mtml_flows.own_data.classes import are_uneven, one_class_fact, recall_text
 from mtml_flows.runtime.progress import Bar, progress_bar
 from mtml_storage.models import TableModel
+from mtml_storage.models.support import Support
 from mtml_storage.tables import TableData
 from mtml_storage.tables.names import listing
 from mtml_storage.tables.ranges import Ranges
@@ -79,6 +80,7 @@ def fit_table(
             notes=data.notes,
             importance=refits.importance,
             ranges=np.array(Ranges.of(data.X)),
+            support=Support.of_table(data),
         )
         facts = one_class_fact(data.tasks, data.labels)
         if are_uneven(np.bincount(labels)) and not is_search_score(recipe.scoring):

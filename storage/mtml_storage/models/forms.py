@@ -67,7 +67,9 @@ FORMS = {
     "MultiTaskLMNNCV": _estimator("mtml:MultiTaskLMNNCV", _TIED, "best_score_ cv_results_"),
     "NCA": _estimator("mtml.baselines.nca:NCA", _METRIC),
     "PLML": _estimator("mtml:PLML", _ROWS, "anchors_ basis_metrics_ weights_"),
-    "Preprocessor": _estimator("mtml:Preprocessor", "axes_ categories_ mean_ scale_ task_means_"),
+    "Preprocessor": _estimator(
+        "mtml:Preprocessor", "axes_ categories_ mean_ n_values_ scale_ task_means_"
+    ),
     "RandomForest": _estimator("mtml.baselines.forest:RandomForest", "forest_"),
     "RCA": _estimator("mtml:RCA", _METRIC),
     "SearchMetric": _estimator(
@@ -141,10 +143,13 @@ FORMS = {
         "label task group identifier columns missing numbered_columns single_quotes",
         "as_is group_within_task",
     ),
+    "Support": _form(
+        "mtml_storage.models.support:Support", "features tasks common_classes has_safe_class_means"
+    ),
     "TableModel": _form(
         "mtml_storage.models.table_model:TableModel",
         "method schema tasks preprocessor estimator spread origins distance_power notes",
-        "unknown_task importance numeric_labels threshold_ ranges added_ranges",
+        "unknown_task importance numeric_labels threshold_ ranges added_ranges support",
     ),
 }
 _SKLEARN = re.compile(r"sklearn(\.(?!tests|conftest)[a-z]\w*)+")

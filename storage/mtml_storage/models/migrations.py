@@ -144,6 +144,7 @@ def _fill_in(name: str, params: dict[str, Any], state: dict[str, Any]) -> None:
         state.pop("cv_results_", None)
     if name == "Preprocessor" and "mean_" in state:
         state.setdefault("categories_", {})
+        state["n_values_"] = None
     if name in ("TaskLDA", "TaskLogisticRegression") and "coef_" in state:
         state.setdefault("allowed_", np.ones((len(state["tasks_"]), len(state["classes_"])), bool))
 

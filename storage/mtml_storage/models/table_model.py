@@ -15,6 +15,7 @@ from mtml.ensemble.ensemble import Ensemble
 from mtml.estimators.pairs import PairDecisions
 from mtml.estimators.preprocessing import Preprocessor
 from mtml.exceptions import InputError
+from mtml_storage.models.support import Support
 from mtml_storage.options import ReadOptions
 from mtml_storage.tables.names import listing, match_value, select_columns, suggestion
 from mtml_storage.tables.new_rows import RowStream, read_new_tasks
@@ -48,6 +49,8 @@ class TableModel(PairDecisions):
         The training columns' minima, maxima, means and standard deviations. An export has none.
     added_ranges : dict of str to ndarray
         The same for each task that was added later.
+    support : Support, optional
+        How many groups the means and categories rest on, which decides what an export may hold.
     """
 
     method: str
@@ -65,6 +68,7 @@ class TableModel(PairDecisions):
     threshold_: float | None = None
     ranges: np.ndarray | None = None
     added_ranges: dict[str, np.ndarray] = field(default_factory=dict)
+    support: Support | None = None
 
     def __repr__(self) -> str:
         return f"TableModel({self.method!r}, label={self.schema.label!r}, tasks={self.tasks})"
@@ -325,6 +329,8 @@ class TableModel(PairDecisions):
             grown.estimator.add_task(prepared[rows], data.labels[rows], groups=groups)
             own = fitted.including(data.X[rows], recenter=self.preprocessor.center_tasks)
             grown.added_ranges[str(data.tasks[rows[0]])] = np.array(own)
+        if self.support is not None:
+            grown.support = self.support.with_tasks(Support.of_table(data))
         grown.origins = _joined(self.origins, data.origins, order)
         return grown
 
