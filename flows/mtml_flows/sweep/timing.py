@@ -1,8 +1,14 @@
 """Times cells, and beside them a fixed piece of work that tells how fast the machine is now."""
 
+import ast
 import builtins
+import copy
 import gc
+import inspect
+import json
+import pprint
 import statistics
+import textwrap
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,9 +19,12 @@ import numpy as np
 
 from mtml.numerics.cpu_time import CLOCK
 
-# The reference takes about 10 ms, so this keeps its cost near 2% of the fits'.
-_CPU_SECONDS_BETWEEN_REFERENCES = 0.5
-_PASSES = 3
+# A machine's speed can change within a tenth of a second, so the fixed work is timed right after
+# each cell, unless that was too short to matter. A pass takes about 2 ms.
+_LEAST_SECONDS_BETWEEN = 0.01
+_SECONDS_FOR_EACH_PASS = 0.1
+_FEWEST_PASSES, _MOST_PASSES = 2, 25
+_SOURCE = "def f(a, b=2, *c):\n    return [x**2 for x in range(a) if x % b] + {'k': (1, 2.5)}[c]"
 
 
 class CellTimer:
@@ -83,36 +92,48 @@ class _Reference:
 
     def __init__(self) -> None:
         self._seconds = 0.0
-        self._due = 0.0
+        self._measured_at: float | None = None
 
     def seconds(self) -> float:
-        if time.process_time() >= self._due:
-            self._seconds = statistics.median(_time_fixed_work() for _ in range(_PASSES))
-            self._due = time.process_time() + _CPU_SECONDS_BETWEEN_REFERENCES
+        if self._measured_at is None:
+            _time_fixed_work()  # The first pass warms up.
+            self._measure(_FEWEST_PASSES)
+        elif (worked := time.process_time() - self._measured_at) >= _LEAST_SECONDS_BETWEEN:
+            passes = round(worked / _SECONDS_FOR_EACH_PASS)
+            self._measure(min(max(passes, _FEWEST_PASSES), _MOST_PASSES))
         return self._seconds
+
+    def _measure(self, passes: int) -> None:
+        # An interruption can only lengthen a pass, so of two the shorter is taken.
+        self._seconds = statistics.median_low(_time_fixed_work() for _ in range(passes))
+        self._measured_at = time.process_time()
 
 
 _REFERENCE = _Reference()
 
 
 def _time_fixed_work() -> float:
-    """Like a fit, it mixes Python, small arrays, matrix products and sorting.
+    """Like a fit, it runs much different code, which a busy machine slows more than a loop.
 
     Stored runs are judged against its time, so it must never change.
     """
     rows = _fixed_rows()
-    started = time.thread_time()
-    counts: dict[int, int] = {}
-    for number in range(8000):
-        counts[number % 97] = counts.get(number % 97, 0) + number
-    for row in rows:
-        (row - row.mean()).max()
-    for _ in range(4):
-        products = rows @ rows.T
-    np.argsort(products, axis=1, kind="stable")
-    return time.thread_time() - started
+    started = CLOCK.read()
+    text = ast.unparse(copy.deepcopy(ast.parse(_SOURCE)))
+    pprint.pformat(json.loads(json.dumps({"words": text.split()})), width=30)
+    textwrap.fill(text, 20)
+    inspect.signature(textwrap.fill)
+    few = rows[:20, :8]
+    np.unique(few.round(1), return_counts=True)
+    np.median(few, axis=0)
+    np.linalg.eigh(np.cov(few.T))
+    np.vstack([few, few]).std(axis=0)
+    np.isclose(few, 0).any()
+    np.isin(few, few[0])
+    np.argsort(rows @ rows.T, axis=1, kind="stable")
+    return CLOCK.read() - started
 
 
 @cache
 def _fixed_rows() -> np.ndarray:
-    return np.sin(np.arange(160.0 * 100) ** 2).reshape(160, 100)
+    return np.sin(np.arange(80.0 * 100) ** 2).reshape(80, 100)
