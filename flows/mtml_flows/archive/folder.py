@@ -12,6 +12,7 @@ from mtml_flows.archive.setups import Execution, Setup, experiment_of, find_setu
 from mtml_flows.experiment import Data
 from mtml_flows.provenance.bundles import stays_inside, unbundle, wheel_name
 from mtml_flows.provenance.experiment_file import (
+    ARCHIVE_FOLDER,
     EXPERIMENT_FILE,
     document_of,
     point_at,
@@ -24,8 +25,6 @@ from mtml_storage.datasets import dataset_names
 from mtml_storage.runs.reader import Run, read_run
 from mtml_storage.store.locations import Folder, Location
 
-FOLDER = "reproduce"
-
 
 @dataclass(frozen=True)
 class Reproduction:
@@ -37,7 +36,9 @@ class Reproduction:
 
     @property
     def modules(self) -> list[str]:
-        return [name.removeprefix(f"{FOLDER}/") for name in self.files if name.endswith(".py")]
+        return [
+            name.removeprefix(f"{ARCHIVE_FOLDER}/") for name in self.files if name.endswith(".py")
+        ]
 
 
 def reproduction(
@@ -49,7 +50,7 @@ def reproduction(
     files: dict[str, bytes | Path] = {}
     parts = []
     for number, setup in enumerate(find_setups(run), start=1):
-        folder = FOLDER if number == 1 else f"{FOLDER}/part-{number}"
+        folder = ARCHIVE_FOLDER if number == 1 else f"{ARCHIVE_FOLDER}/part-{number}"
         software = _software_files(setup.execution, sources)
         kept = sources.get(experiment_of(setup.execution))
         experiment = unbundle(kept) if kept else {EXPERIMENT_FILE: _from_config(run).encode()}
@@ -82,7 +83,7 @@ def reproduction(
     for name in files:
         if not stays_inside(name):
             raise InputError(f"{name!r} cannot be a file's name in a zip on every system")
-    files[f"{FOLDER}/README.md"] = readme(run, parts, experiment_files).encode(
+    files[f"{ARCHIVE_FOLDER}/README.md"] = readme(run, parts, experiment_files).encode(
         errors="backslashreplace"
     )
     tables_held = list(dict.fromkeys(path for path in files.values() if isinstance(path, Path)))
@@ -102,7 +103,7 @@ def _experiment_files(
     kept = dict.fromkeys(map(experiment_of, run.attributes["executions"]))
     others = [name for name in kept if name in sources and name not in places]
     for number, name in enumerate(others, start=1):
-        places[name] = f"{FOLDER}/other-experiments/{number}.toml"
+        places[name] = f"{ARCHIVE_FOLDER}/other-experiments/{number}.toml"
         files[places[name]] = unbundle(sources[name])[EXPERIMENT_FILE]
     return {name: place for name, place in places.items() if name in sources}
 

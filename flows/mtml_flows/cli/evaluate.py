@@ -9,6 +9,7 @@ from mtml.exceptions import InputError
 from mtml_flows.cli import table_options
 from mtml_flows.cli.options import add_cluster_options
 from mtml_flows.own_data.options import EvaluationOptions
+from mtml_storage.options import TableOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mtml_flows.own_data.evaluation import evaluating
+    from mtml_flows.own_data.evaluation import data_section, evaluating
     from mtml_flows.own_data.evaluation_page import evaluation_page
     from mtml_flows.report.summary import HOLDS_LABELS, plain_evaluation
     from mtml_flows.sweep.data import title_of
@@ -46,10 +47,11 @@ def run(args: argparse.Namespace) -> int:
     lists = {"methods": _names(args.methods), "scoring": _names(args.scoring)}
     request = EvaluationOptions.pick(vars(args) | lists)
     data, title = table_options.read_labelled(args, request.folds), title_of(args.tables)
+    source = data_section(args.tables, TableOptions.pick(vars(args)))
     places = {"out": args.out, "workers": args.workers, "scheduler": args.scheduler}
     with (
         table_options.plain_output(),
-        evaluating(data, title, request, **places, progress=True) as found,
+        evaluating(data, title, request, **places, progress=True, source=source) as found,
     ):
         write_text(report, evaluation_page(found).html(), force=args.force)
 

@@ -1,14 +1,15 @@
 """Runs the evaluation of a table, for the command and for Python alike."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
+from mtml_flows.experiment import Data
 from mtml_flows.own_data import comparison
 from mtml_flows.own_data.classes import one_class_fact
 from mtml_flows.own_data.options import EvaluationOptions
@@ -19,6 +20,7 @@ from mtml_flows.sweep.class_facts import positive_class
 from mtml_flows.sweep.flow import Sweep
 from mtml_flows.sweep.plan import Schedule
 from mtml_storage import read_run
+from mtml_storage.options import TableOptions
 from mtml_storage.tables import TableData
 from mtml_storage.tables.names import count, quote
 
@@ -36,6 +38,15 @@ class Findings:
     stores: list[str]
 
 
+def data_section(tables: Sequence[str], options: TableOptions) -> Data:
+    """What an experiment's file would say to read these tables in this way."""
+    keys = {
+        key: list(dict.fromkeys(value)) if isinstance(value, tuple) else value
+        for key, value in asdict(options).items()
+    }
+    return Data(table=tables, **keys)
+
+
 @contextmanager
 def evaluating(
     data: TableData,
@@ -46,11 +57,16 @@ def evaluating(
     workers: int | None,
     scheduler: str | None,
     progress: bool,
+    source: Data | None = None,
 ) -> Iterator[Findings]:
-    """Without `out`, the run can be read only within the block."""
+    """Without `out`, the run can be read only within the block.
+
+    `source` names the files that `data` was read from, so that the run can be packed and refitted.
+    """
     dataset = Dataset("table", data.X, data.labels, data.tasks, data.groups, title=title)
     plans = [comparison.comparison, *[comparison.new_task] * request.leave_one_task_out]
-    sweeps = [Sweep(plan(dataset, request), [dataset], progress) for plan in plans]
+    experiments = [plan(dataset, request).model_copy(update={"data": source}) for plan in plans]
+    sweeps = [Sweep(experiment, [dataset], progress) for experiment in experiments]
     workers = workers if workers or scheduler else 0
     with tempfile.TemporaryDirectory(prefix="mtml-") as scratch:
         first = str(out or Path(scratch, "run.zarr")).rstrip("/")

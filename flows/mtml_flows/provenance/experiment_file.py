@@ -14,7 +14,7 @@ from mtml_flows.experiment import Experiment
 from mtml_flows.own_code import GENERATED_MODULE
 from mtml_flows.provenance.tables import PlacedTables, place_tables
 
-EXPERIMENT_FILE = "experiment.toml"
+ARCHIVE_FOLDER, EXPERIMENT_FILE = "reproduce", "experiment.toml"
 _USERS_VALUES = ("parameters", "method_parameters", "tune", "when_balanced")
 
 

@@ -1,11 +1,17 @@
 """Finds the data that a run was made from, wherever it is now, and proves it by its checksum."""
 
-from collections.abc import Sequence
+import tempfile
+import tomllib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml_flows.experiment import Data
+from mtml_flows.provenance.bundles import stays_inside
+from mtml_flows.provenance.experiment_file import ARCHIVE_FOLDER, EXPERIMENT_FILE
 from mtml_flows.sweep.data import load_data, stored_data
 from mtml_flows.sweep.releases import results_version
 from mtml_storage.datasets import dataset_names
@@ -16,6 +22,35 @@ from mtml_storage.store.locations import Location
 class FoundData(NamedTuple):
     source: Data
     dataset: Dataset
+
+
+@contextmanager
+def archived_tables(location: Location) -> Iterator[Data | None]:
+    """Copies of the tables that `mtml pack --with-data` has put beside a store, if it has."""
+    try:
+        text = location.get(f"{ARCHIVE_FOLDER}/{EXPERIMENT_FILE}") or b""
+        data = Data(**tomllib.loads(text.decode())["data"])
+    except (KeyError, TypeError, ValueError):
+        yield None
+        return
+    with tempfile.TemporaryDirectory(prefix="mtml-") as scratch:
+        copies = {}
+        for key in ("table", "labels"):
+            places = [f"{ARCHIVE_FOLDER}/{path}" for path in getattr(data, key)]
+            copies[key] = [_copy(location, place, Path(scratch)) for place in places]
+        paths = [*copies["table"], *copies["labels"]]
+        yield data.model_copy(update=copies) if paths and all(paths) else None
+
+
+def _copy(location: Location, place: str, folder: Path) -> str | None:
+    """Copy a file or a folder, and return its new path, or None if it is not there."""
+    if not stays_inside(place):
+        return None
+    for key in filter(stays_inside, location.find(place) or [place]):
+        if (content := location.get(key)) is not None:
+            (folder / key).parent.mkdir(parents=True, exist_ok=True)
+            (folder / key).write_bytes(content)
+    return str(folder / place) if (folder / place).exists() else None
 
 
 def find_dataset(
@@ -50,8 +85,9 @@ def find_dataset(
             sources = [source.model_copy(update={"table": list(paths)}) for source in sources]
     if not sections:
         raise InputError(
-            f"{location} was made from arrays, which it does not name or hold; "
-            "run the experiment again into another store, and use mtml compare"
+            f"{location} does not say where its data is. If it was merged, give --experiment. "
+            "If it was made from arrays, run the experiment again into another store, and use "
+            "mtml compare"
         )
     if results_version(run.attributes) < 3:
         # Those releases neither grouped by ids nor read codes as missing.

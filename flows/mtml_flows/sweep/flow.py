@@ -42,6 +42,11 @@ from mtml_storage.store.locations import Target, locate
 if TYPE_CHECKING:
     from distributed import Client
 
+_ONE_SOURCE = (
+    'an experiment needs one source of data: a [data] section, such as name = "digits", or else '
+    "`datasets` in Python"
+)
+
 
 @remembering_inputs()
 def run_experiment(
@@ -83,6 +88,8 @@ def run_experiment(
     -------
     Summary
     """
+    if datasets is not None and experiment.data:
+        raise InputError(_ONE_SOURCE)
     sweep = Sweep(experiment, datasets, progress=progress, shard=shard)
     return sweep.run(out, workers=workers, scheduler=scheduler, retry_failed=retry_failed)
 
@@ -106,14 +113,12 @@ class Sweep:
                 "[optimize] cannot be divided by --shard, since each generation needs the results "
                 "of those before it. Use [random], or leave --shard out and give --scheduler"
             )
-        if (datasets is None) == (experiment.data is None):
-            raise InputError(
-                'an experiment needs one source of data: a [data] section, such as name = "digits"'
-                ", or else `datasets` in Python"
-            )
-        found = datasets or ()
-        if experiment.data:
+        if datasets is not None:  # A [data] section then only says where they were read from.
+            found = datasets
+        elif experiment.data:
             found = load_data(experiment.data, self._note, experiment.protocol.folds)
+        else:
+            raise InputError(_ONE_SOURCE)
         self.datasets = {dataset.name: dataset for dataset in found}
         if len(self.datasets) != len(found) or not found:
             raise InputError("give at least one data set, and each under its own name")

@@ -19,7 +19,7 @@ from mtml_flows.report.measures import Measure
 from mtml_flows.report.results import read_results
 from mtml_flows.sweep.compute import compute, ready_for
 from mtml_flows.sweep.describe import name_cell
-from mtml_flows.sweep.finding_data import find_dataset
+from mtml_flows.sweep.finding_data import archived_tables, find_dataset
 from mtml_flows.sweep.jobs import Cell, Job, Result, Step, Workload
 from mtml_flows.sweep.record import protocols_of
 from mtml_storage.runs.reader import Run, read_run
@@ -93,11 +93,12 @@ def refit(
         )
     sample = _sample(asked[~asked["method"].isin(skipped)], count)
 
-    described = given.data if given else None
-    found = {
-        name: find_dataset(run, location, name, paths=data, described=described).dataset
-        for name in sample["dataset"].unique()
-    }
+    with archived_tables(location) as archived:
+        described = given.data if given else archived
+        found = {
+            name: find_dataset(run, location, name, paths=data, described=described).dataset
+            for name in sample["dataset"].unique()
+        }
     fixed = {name: rules[name]["fixed"] for name in rules if name not in skipped}
     workload = Workload(found, protocols_of(run.attributes), fixed, shipment(own))
     with ready_for(workload):

@@ -142,6 +142,7 @@ def test_the_zip_alone_refits_ours_and_the_users_method(as_a_stranger, capsys):
     ((_, second),) = commands(readme)
     assert main(second.split()[1:]) == 0
     assert "Refitted 4 cells: all agree" in capsys.readouterr().out
+    assert main(["verify", "../../paper.zip", "--refit", "1", "--method", "lda"]) == 0
     assert main(["sweep", "experiment.toml", "--out", "..", "--workers", "0"]) == 0
     assert "0 computed, 4 kept" in capsys.readouterr().out
     assert main(["pack", "..", "--with-data", "--out", "../../again.zip"]) == 0
@@ -219,7 +220,7 @@ def test_tables_keep_the_names_of_their_tasks(places, given, as_a_stranger):
     assert sweep(f'methods = ["lda"]\nratios = [0.5]\n{data}') == 0
     as_a_stranger("--with-data")
     assert not [name for name in files_here() if "diary" in name]
-    assert main(["verify", "..", *REFIT]) == 0
+    assert main(["verify", "..", *REFIT]) == main(["verify", "../../paper.zip", "--refit"]) == 0
 
 
 def test_only_the_runs_own_data_is_packed(capsys):
@@ -274,6 +275,14 @@ def test_estimators_given_as_objects_are_spelled_out(study, monkeypatch, as_a_st
     assert main(["verify", "..", *REFIT, "--method", "svm", "--method", "mine"]) == 0
     assert main(["verify", "..", *REFIT, "--method", "lambda"]) == 2
     assert load_experiment("experiment.toml").protocol == experiment.protocol
+
+
+def test_an_evaluation_is_archived_like_a_sweep(as_a_stranger, capsys):
+    flags = ["--label", "y", "--task", "site", "--methods", "lda", "--folds", "2", "--repeats", "1"]
+    assert main(["evaluate", "t.csv", *flags, "--ignore", "c", "--out", "run.zarr"]) == 0
+    ((_, command),) = commands(as_a_stranger("--with-data"))
+    assert main(command.split()[1:]) == 0
+    assert "Refitted 2 cells" in capsys.readouterr().out
 
 
 def test_a_run_resumed_by_a_later_mtml_packs_both(monkeypatch, as_a_stranger, capsys):
