@@ -167,7 +167,7 @@ class GroupSearch:
                 continue
             if not self._has_repeats(name):
                 continue
-            texts = _in_usual_spelling(read_ids(self.parts, name))
+            texts = read_ids(self.parts, name)
             if not (filled := texts != "").any():
                 continue
             ids = Ids(name, texts[filled], self._tasks[filled], self._classes[filled])
@@ -261,7 +261,7 @@ def _number_individuals(ids: Ids) -> bool:
 
 
 def _n_values(codes: np.ndarray) -> int:
-    return len(np.unique(codes))
+    return int(np.count_nonzero(np.bincount(codes)))
 
 
 def _determines(first: np.ndarray, second: np.ndarray) -> bool:

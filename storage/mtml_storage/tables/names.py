@@ -33,6 +33,8 @@ def value_key(value: str) -> str:
 
     Letter case tells short codes apart, such as the genotypes `Aa` and `AA`.
     """
+    if value.isdecimal():  # The usual id, of which there may be a million.
+        return value
     if whole := _WHOLE_WITH_POINT.fullmatch(value):
         return whole[1]
     folded = fold(value).rstrip(".")
