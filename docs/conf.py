@@ -14,7 +14,7 @@ extensions = [
     "sphinx.ext.autodoc",
     "sphinx.ext.napoleon",  # For Prefect flows, whose docstrings must be in Google's style.
     "numpydoc",
-    "sphinxcontrib.katex",  # It ships with its script, so formulas need no other server.
+    "sphinxcontrib.katex",
 ]
 exclude_patterns = ["_build", "site"]
 
@@ -22,6 +22,11 @@ exclude_patterns = ["_build", "site"]
 myst_enable_extensions = ["dollarmath", "deflist"]
 myst_dmath_allow_space = False
 myst_heading_anchors = 4
+smartquotes = False  # Values such as "auto" are there to be copied.
+
+# Browsers draw MathML themselves, so the site fetches no style sheet or font from another server.
+katex_options = 'output: "mathml"'
+katex_css_path = "katex-math.css"
 
 default_role = "literal"
 autodoc_typehints = "none"  # The docstrings give the types in words.

@@ -12,6 +12,7 @@ import pytest
 from experiment_reference import sections
 from generated import filled
 
+from mtml.experiments.methods import method_names
 from mtml_flows.cli import main
 from mtml_flows.cli.commands import COMMANDS, JOBS, command_parser
 
@@ -77,6 +78,13 @@ def test_the_overview_groups_the_commands_by_job(capsys):
     groups = [group.splitlines() for group in capsys.readouterr().out.split("\n\n")]
     shown = {title: [line.split()[0] for line in lines] for title, *lines in groups}
     assert all(shown[f"{job}:"] == list(members) for job, members in JOBS.items())
+
+
+def test_the_page_on_choosing_names_every_method():
+    page = (ROOT / "docs/choosing.md").read_text(encoding="utf-8")
+    assert [
+        name for name in method_names() if f"`{name.removesuffix('_pooled')}`" not in page
+    ] == []
 
 
 def test_every_key_of_an_experiment_file_is_described():

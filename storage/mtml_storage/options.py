@@ -94,8 +94,12 @@ class ReadOptions(Options):
         metavar="NAME",
         flag="--sheet",
     )
-    decimal: str | None = option(None, "'.' or ','", metavar="MARK", choices=(".", ","))
-    encoding: str | None = option(None, "such as cp1250 or cp932", metavar="NAME")
+    decimal: str | None = option(
+        None, "the decimal mark, which is a point or a comma", metavar="MARK", choices=(".", ",")
+    )
+    encoding: str | None = option(
+        None, "the encoding of a text file, such as cp1250 or cp932", metavar="NAME"
+    )
     header_row: int | None = option(
         None, "the row with the column names; 0 for none", metavar="N", parse=int
     )

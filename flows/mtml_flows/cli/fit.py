@@ -50,8 +50,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     method = group.add_argument(
         "--method",
         metavar="NAME",
-        help="default: auto, or search with a --goal, or von_neumann with a flag such as --gamma. "
-        "One of %(names)s",
+        help="the model to fit. The default is auto, or search with a --goal, or von_neumann with "
+        "a flag such as --gamma. One of %(names)s",
     )
     vars(method)["names"] = _MethodNames()
     group.add_argument(

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("store", metavar="STORE", help="a folder or an s3:// address")
     parser.add_argument(
-        "--out", metavar="FILE.zip", help="default: the store's name with .zip added"
+        "--out", metavar="FILE.zip", help="the file (default: the store's name with .zip added)"
     )
     parser.add_argument(
         "--with-data", action="store_true", help="add the tables that the run was made from"

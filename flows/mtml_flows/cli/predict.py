@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out",
         type=table_options.file_or_stdout,
         metavar="FILE",
-        help=".csv, .tsv, .csv.gz, .xlsx or .parquet (default: print CSV)",
+        help="a .csv, .tsv, .csv.gz, .xlsx or .parquet file (default: print CSV)",
     )
     table_options.add_force(parser)
     parser.add_argument("--probabilities", action="store_true", help="add each class's probability")

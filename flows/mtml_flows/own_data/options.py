@@ -54,16 +54,20 @@ class LearningOptions(Options):
         metavar="{auto,yes,no}",
         parse=_yes_no_or_auto,
     )
-    standardize: bool = option(True, "keep the raw scales")
-    center_tasks: bool = option(False, "subtract each task's mean")
+    standardize: bool = option(
+        True, "keep the columns' scales, in place of giving each mean 0 and deviation 1"
+    )
+    center_tasks: bool = option(False, "subtract each task's mean, to remove a site's offset")
     l2_normalize: bool = option(False, "scale rows to length 1, for embeddings")
     pca: int | float | None = option(
         None,
-        "keep N components, or a share of variance like 0.95",
+        "keep N principal components, or a share of the variance such as 0.95",
         metavar="N",
         parse=_count_or_share,
     )
-    seed: int = option(0, "seeds the splits and the methods", metavar="N", parse=_seed)
+    seed: int = option(
+        0, "the seed of the splits and the methods (default: 0)", metavar="N", parse=_seed
+    )
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,9 @@ class EvaluationOptions(LearningOptions):
         "is tuned for, and decides the verdict (by default accuracy, balanced on skewed classes)",
         metavar="NAMES",
     )
-    folds: int | None = option(None, "default: 5; for search, 3", metavar="K", parse=at_least_one)
+    folds: int | None = option(
+        None, "the number of folds (default: 5, or 3 for search)", metavar="K", parse=at_least_one
+    )
     repeats: int | None = option(
         None,
         "how often the folds are drawn (default: enough for 10 splits, 5 if large)",

@@ -66,6 +66,8 @@ def test_the_tutorial_on_a_table(mtml, more):
         for language, code in blocks(page):
             if language == "python":
                 exec(code, {})
+    [reading_a_model] = (code for _, code in blocks("docs/formats.md") if "model.zarr" in code)
+    exec(reading_a_model, {})
 
 
 @quicker_and_as_written
