@@ -1,4 +1,9 @@
-"""Refuse at once a fit that would run for days or out of memory."""
+"""Refuses at once a fit that would run for days or out of memory.
+
+A full metric of d features takes d^2 numbers, and the solver holds dozens of copies for each task,
+most of them the L-BFGS history. Its working sets hold a bounded number of pairs for each row. The
+sum of these is compared with the memory that the process may use, before anything is allocated.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress

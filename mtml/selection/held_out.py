@@ -57,7 +57,7 @@ class HeldOut:
         graded: bool,
         **known: Any,
     ) -> Self:
-        """Let the model predict X. With `graded`, also as surely as it can tell."""
+        """Let the model predict X. With `graded`, also keep its probabilities or decision values."""
         predicted = checked_classes(model.predict(X), len(y), classes)
         if graded and hasattr(model, "predict_proba"):
             known["probabilities"] = by_class(model.predict_proba(X), model.classes_, classes, 0.0)
@@ -91,7 +91,7 @@ class HeldOut:
         return embedded
 
     def with_answers(self, predicted: Array) -> Self:
-        """As if a model had been sure of these classes."""
+        """A copy whose predictions are these classes, each with the probability 1."""
         sure = np.eye(self.n_classes)[predicted]
         return replace(self, predicted=predicted, probabilities=sure, decisions=sure)
 
@@ -118,7 +118,7 @@ class HeldOut:
 
 
 def last_step(model: Any, X: Any) -> tuple[Any, Any]:
-    """Of a Pipeline, and what that step is given."""
+    """The last step of a Pipeline, and X as that step gets it. Any other model is its own."""
     while isinstance(model, Pipeline):
         model, X = model[-1], model[:-1].transform(X) if len(model) > 1 else X
     return model, X

@@ -88,7 +88,7 @@ class Score:
         if is_search_score(self.name):
             found = scored_queries(self.name, Layout.of(tasks, labels, groups)).values()
             if all(isinstance(queries, str) for queries in found):
-                raise _nowhere(self.name, ", or ".join(sorted(set(found))))
+                raise _no_task_has(self.name, ", or ".join(sorted(set(found))))
         if self.name in ACCURACIES or self.needs_the_model:
             return
         labels, tasks = codes(labels), codes(tasks)
@@ -96,19 +96,24 @@ class Score:
         held = HeldOut(labels, tasks, labels, sizes.shape[1], share_labels(sizes))
         values, reason = self.of(held.with_answers(labels), len(sizes))
         if np.isnan(values).all():
-            raise _nowhere(self.name, reason)
+            raise _no_task_has(self.name, reason)
 
 
-def _nowhere(name: str, reason: str) -> InputError:
+def _no_task_has(name: str, reason: str) -> InputError:
     return InputError(f"no task can have the score {name!r}: {reason}")
 
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """A score's mean over the tasks that have it, as a scikit-learn scorer.
+    """Turn one of mtml's scores into a scikit-learn scorer.
 
-    Give it the score's `name`, such as "map", "recall@10_across" or "pair_roc_auc". The tasks are
-    those in the model's task column. It takes `groups`, also by scikit-learn's metadata routing.
+    It computes the score for each task in the model's task column, and gives their mean. Call it as
+    ``scorer(model, X, y, groups=None)``. `groups` can also come by scikit-learn's metadata routing.
+
+    Parameters
+    ----------
+    name : str
+        The score, such as "map", "recall@10_across" or "pair_roc_auc".
 
     Examples
     --------
@@ -121,8 +126,8 @@ class Scorer:
     """
 
     name: str
-    # Our own tuning knows these of each fold, and takes NaN for an answer. Where each task has too
-    # few rows for a score of classes, it scores them together.
+    # Only mtml's own tuning sets the fields below, for one fold. It accepts NaN for a score. If
+    # every task has too few rows for a score of classes, the tasks are scored together.
     shares_labels: bool | None = field(default=None, repr=False)
     tasks: Array | None = field(default=None, repr=False)
     groups: Array | None = field(default=None, repr=False)
@@ -132,13 +137,13 @@ class Scorer:
         get_score(self.name)
 
     def __call__(self, model: Any, X: Any, y: Array, groups: Any = None) -> float:
-        score, tasks, is_ours = get_score(self.name), self.tasks, self.shares_labels is not None
+        score, tasks, is_tuning = get_score(self.name), self.tasks, self.shares_labels is not None
         if tasks is None:
             model, X = last_step(model, X)
             tasks = read_tasks(X, task_column_in(X, model))
         check_consistent_length(tasks, y, groups)
         layout = Layout.of(tasks, y, self.groups if groups is None else groups)
-        shares = bool(self.shares_labels if is_ours else layout.shares_labels)
+        shares = bool(self.shares_labels if is_tuning else layout.shares_labels)
         known: dict[str, Any] = {"shares_labels": shares, "groups": layout.groups}
         if is_search_score(self.name):
             known |= {"model": model, "X": X, "queries": self.queries}
@@ -148,12 +153,12 @@ class Scorer:
             held = HeldOut.ask(model, X, y, layout.tasks, classes, graded=graded, **known)
         values, note = score.of(held, layout.tasks.max() + 1)
         if np.isnan(values).all() and self.shares_labels and not is_search_score(self.name):
-            values, note = score.of(replace(held, tasks=0 * layout.tasks), 1)
+            values, note = score.of(replace(held, tasks=np.zeros_like(layout.tasks)), 1)
         if np.isnan(values).all():
-            if is_ours:
+            if is_tuning:
                 return np.nan
-            raise _nowhere(self.name, note)
-        if note and not is_ours:
+            raise _no_task_has(self.name, note)
+        if note and not is_tuning:
             warnings.warn(f"{self.name} leaves out the cases where {note}.", stacklevel=2)
         return float(np.nanmean(values))
 
@@ -171,7 +176,7 @@ def class_weights(tested: Array, *, balanced: bool) -> Array:
     if balanced:
         sizes = tested * np.count_nonzero(tested, axis=-1, keepdims=True)
     else:
-        sizes = (tested > 0) * tested.sum(axis=-1, keepdims=True)
+        sizes = np.where(tested > 0, tested.sum(axis=-1, keepdims=True), 0)
     return np.divide(1.0, sizes, out=np.zeros(tested.shape), where=sizes > 0)
 
 
@@ -262,7 +267,7 @@ def get_score(name: str) -> Score:
 
 @cache
 def _scikit_learns(name: str) -> Score:
-    """A scorer does not tell what it needs, so it is tried with less and less."""
+    """A scorer does not say what it needs from a model, so this finds out by trying."""
     scorer, two = metrics.get_scorer(name), np.arange(2)
 
     def takes(**given: Array) -> bool:
@@ -273,5 +278,10 @@ def _scikit_learns(name: str) -> Score:
         return True
 
     with warnings.catch_warnings(action="ignore"):
-        needs = CLASSES if takes() else RANKING if takes(decisions=np.eye(2)) else PROBABILITIES
+        if takes():
+            needs = CLASSES
+        elif takes(decisions=np.eye(2)):
+            needs = RANKING
+        else:
+            needs = PROBABILITIES
     return Score(name, each_task(partial(if_defined, scorer)), needs)
