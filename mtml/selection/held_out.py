@@ -57,7 +57,7 @@ class HeldOut:
         graded: bool,
         **known: Any,
     ) -> Self:
-        """Let the model predict X. With `graded`, also keep its probabilities or decision values."""
+        """Let the model predict X. With `graded`, also keep how sure it is."""
         predicted = checked_classes(model.predict(X), len(y), classes)
         if graded and hasattr(model, "predict_proba"):
             known["probabilities"] = by_class(model.predict_proba(X), model.classes_, classes, 0.0)
