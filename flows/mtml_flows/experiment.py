@@ -1,7 +1,8 @@
 """The description of an experiment, in Python or as a TOML file, checked before any work."""
 
-import difflib
-import math
+# Pydantic copies a default list or table for each instance.
+# ruff: noqa: RUF012
+
 import os
 import re
 import reprlib
@@ -13,7 +14,6 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     ByteSize,
     ConfigDict,
@@ -32,56 +32,34 @@ from mtml.experiments.methods import get_method
 from mtml.experiments.protocol import PER_CLASS, SHARE, UNITS, USUAL_SET_ASIDE, Protocol
 from mtml.selection.scores import ACCURACIES
 from mtml_flows.own_estimators import Estimator, OwnMethod, default_name, load_estimator
+from mtml_flows.sections import (
+    Count,
+    Distribution,
+    Listed,
+    Optimize,
+    Random,
+    Seconds,
+    Section,
+    Values,
+    as_list,
+)
 from mtml_storage.options import TableOptions
 
 MAX_CHARACTERS = 1_000_000
 MAX_DEPTH = 20
 LEFT_OUT_ROWS = [0, 1, 2, 5]
-SMALLEST_GENERATION = 6
 _DEEP_KEY = re.compile(r"(?:\.[^.,=\n]++){200}")  # on which tomllib takes quadratic time and memory
-
-
-def _as_list(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    values = value if isinstance(value, list | tuple | range) else [value]
-    return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in values]
-
-
-def _distinct(values: list[Any]) -> list[Any]:
-    if len(set(values)) < len(values):
-        twice = next(value for at, value in enumerate(values) if value in values[:at])
-        raise ValueError(f"{twice!r} is listed twice")
-    return values
-
-
-def _single_value(value: Any) -> Any:
-    if not isinstance(value, bool | int | float | str):
-        raise ValueError("give a number, a string, true or false")
-    if isinstance(value, float) and not math.isfinite(value):
-        raise ValueError("give a finite number")
-    return value
 
 
 def _method_name(name: str, info: ValidationInfo) -> str:
     return name if name in info.data.get("estimators", ()) else get_method(name).name
 
 
-Listed = (BeforeValidator(_as_list), AfterValidator(_distinct))
 Words = Annotated[list[str], *Listed]
-Values = Annotated[
-    list[Annotated[Any, AfterValidator(_single_value)]], Field(min_length=1), *Listed
-]
-Count = Annotated[int, Field(ge=1, strict=True)]
-Seconds = Annotated[float, Field(gt=0)]
 MethodName = Annotated[str, AfterValidator(_method_name)]
 Ratios = Annotated[list[Annotated[float, Field(gt=0, le=1)]], *Listed]
 Rows = Annotated[list[Annotated[int, Field(ge=0, le=10**9, strict=True)]], *Listed]
 PathText = Annotated[str, BeforeValidator(lambda p: os.fspath(p) if isinstance(p, Path) else p)]
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 def _key_for(option: Any) -> tuple[Any, Any]:
@@ -94,10 +72,10 @@ def _key_for(option: Any) -> tuple[Any, Any]:
 
 
 _table_keys: dict[str, Any] = {option.name: _key_for(option) for option in fields(TableOptions)}
-_TableKeys: Any = create_model("_TableKeys", __base__=_Section, **_table_keys)
+_TableKeys: Any = create_model("_TableKeys", __base__=Section, **_table_keys)
 
 
-class Data(_TableKeys, _Section):
+class Data(_TableKeys, Section):
     """The data: either named public data sets, or a table with the options of `mtml fit`.
 
     Attributes
@@ -133,116 +111,7 @@ class Data(_TableKeys, _Section):
         return self
 
 
-class Distribution(_Section):
-    """The values that one parameter may take, as in `gamma = { low = 1, high = 1e5, log = true }`.
-
-    Attributes
-    ----------
-    low, high : float
-        The ends of the range.
-    log : bool
-        Whether the values are spread evenly in their logarithm.
-    integer : bool
-        Whether the values are whole numbers.
-    choices : list
-        The values themselves, in place of a range.
-    """
-
-    low: float | None = None
-    high: float | None = None
-    log: bool = False
-    integer: bool = False
-    choices: Values | None = None
-
-    @model_validator(mode="after")
-    def _range_or_choices(self) -> Self:
-        if self.choices is not None and self.low is None and self.high is None:
-            return self
-        if self.choices is not None or self.low is None or self.high is None:
-            raise ValueError("give either `low` and `high`, or `choices`")
-        if not self.low < self.high:
-            raise ValueError(
-                f"the range from {self.low:g} to {self.high:g} is empty: `low` must be below `high`"
-            )
-        if self.log and self.low <= 0:
-            raise ValueError("with `log`, `low` must be above 0")
-        if self.integer and not (self.low.is_integer() and self.high.is_integer()):
-            raise ValueError("with `integer`, `low` and `high` must be whole numbers")
-        return self
-
-
-class _Varied(BaseModel):
-    """A section with keys of its own, beside a distribution under the name of each parameter."""
-
-    model_config = ConfigDict(extra="allow", frozen=True, allow_inf_nan=False)
-    __pydantic_extra__: dict[str, Distribution]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _something_to_vary(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        parameters = [name for name in given if name not in cls.model_fields]
-        for name in (name for name in parameters if not isinstance(given[name], dict | _Section)):
-            for near in difflib.get_close_matches(name, cls.model_fields, n=1):
-                raise ValueError(f"unknown key {name!r}: did you mean {near!r}?")
-        if not parameters:
-            raise ValueError("name a parameter to draw, as in gamma = {low = 1, high = 100}")
-        return given
-
-    @property
-    def distributions(self) -> dict[str, Distribution]:
-        return dict(self.model_extra or {})
-
-
-class Random(_Varied):
-    """Random settings, which are crossed with the grid. Every other key names a parameter.
-
-    Attributes
-    ----------
-    draws : int
-        The number of settings to draw. They are the same for every method and data set.
-    """
-
-    draws: Count
-
-
-class Optimize(_Varied):
-    """An adaptive search for the best setting. Every other key names a parameter.
-
-    Attributes
-    ----------
-    fits : int
-        The number of fits to spend on each method, data set and training size.
-    seconds : float
-        A budget in seconds of fitting, in place of `fits`.
-    generation : int
-        The number of fits that are planned together. By default it grows as the search goes on.
-    """
-
-    fits: Count | None = None
-    seconds: Seconds | None = None
-    generation: Count | None = None
-
-    @model_validator(mode="after")
-    def _one_budget(self) -> Self:
-        if (self.fits is None) == (self.seconds is None):
-            raise ValueError("give one budget, either `fits` or `seconds`, as in fits = 200")
-        generation = self.generation or SMALLEST_GENERATION
-        if self.fits is not None and self.fits < generation:
-            raise ValueError(
-                f"`fits` is {self.fits}, too few for one generation of {generation}; give at least "
-                f"fits = {generation}, or a smaller `generation`"
-            )
-        return self
-
-    def for_the_plan(self) -> dict[str, Any]:
-        distributions = {name: each.model_dump() for name, each in self.distributions.items()}
-        budget = self.model_dump(include=set(Optimize.model_fields))
-        return {"budget": budget, "distributions": distributions}
-
-
-class Limits(_Section):
+class Limits(Section):
     """What one cell may take before it is stopped and recorded as failed.
 
     Attributes
@@ -258,7 +127,7 @@ class Limits(_Section):
     memory: Annotated[ByteSize, Field(gt=0)] | None = None
 
 
-class Sizes(_Section):
+class Sizes(Section):
     """How many rows to train on, in one of three units.
 
     Attributes
@@ -421,7 +290,7 @@ class Experiment(Sizes):
         if not isinstance(estimators, dict) or isinstance(methods, dict):
             return given
         estimators, names = dict(estimators), []
-        for method in _as_list(methods):
+        for method in as_list(methods):
             if ":" in method if isinstance(method, str) else callable(getattr(method, "fit", None)):
                 if (name := default_name(method)) in estimators:
                     raise ValueError(f"two methods are called {name!r}; name them in `estimators`")
@@ -589,7 +458,7 @@ def _with_file_defaults(keys: dict[str, Any], folder: Path) -> dict[str, Any]:
     if "dir" in data:
         data["dir"] = beside_the_file(data["dir"])
     for key in data.keys() & {"table", "labels"}:
-        data[key] = [beside_the_file(name) for name in _as_list(data[key])]
+        data[key] = [beside_the_file(name) for name in as_list(data[key])]
     if "table" in data:
         protocol = {"standardize": True, **protocol}  # As `mtml fit` does.
     return {**keys, "protocol": protocol}

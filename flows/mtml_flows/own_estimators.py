@@ -2,20 +2,31 @@
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from inspect import signature
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_serializer, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 from sklearn.base import RegressorMixin, clone
 from sklearn.utils import get_tags
 
 from mtml.exceptions import InputError, suggestion
-from mtml.experiments.method import Method
+from mtml.experiments.method import Candidates, Drawn, Method
 from mtml_flows.own_code import Code, Shipment, import_object, syntax_checksum, text_checksum
+from mtml_flows.sections import Distribution
+
+USUAL_DRAWS, MOST_DRAWS = 20, 10_000
 
 
 class Estimator(BaseModel):
@@ -36,7 +47,9 @@ class Estimator(BaseModel):
     parameters : section
         Fixed arguments of the estimator.
     tune : section
-        A list of values for each argument that `tuning` should choose.
+        A list of values, or a distribution as under `[random]`, for each argument that `tuning`
+        should choose. All distributions are drawn from together, and the draws are crossed with the
+        lists. A key `draws` among them gives their number, which is 20 by default.
     when_balanced : section
         Further arguments that apply if `scoring` is "balanced_accuracy".
     """
@@ -45,13 +58,31 @@ class Estimator(BaseModel):
     source: Any = Field(alias="class")
     tasks: Literal["separate", "pooled", "indicator", "column"] | None = None
     parameters: dict[str, Any] = {}
-    tune: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    tune: dict[str, Any] = {}
     when_balanced: dict[str, Any] = {}
 
     @model_validator(mode="before")
     @classmethod
     def _the_estimator_alone(cls, given: Any) -> Any:
         return given if isinstance(given, dict | cls) else {"class": given}
+
+    @field_validator("tune")
+    @classmethod
+    def _lists_or_distributions(cls, tune: dict[str, Any]) -> dict[str, Any]:
+        is_drawn = any(isinstance(values, dict) for values in tune.values())
+        return {name: _checked_candidates(name, values, is_drawn) for name, values in tune.items()}
+
+    @property
+    def tuning_stage(self) -> dict[str, Candidates]:
+        """What `tune` says, as the candidates of each argument."""
+        draws = next((each for each in self.tune.values() if isinstance(each, int)), USUAL_DRAWS)
+        return {
+            name: values
+            if isinstance(values, list)
+            else Drawn(Distribution(**values).model_dump(), draws)
+            for name, values in self.tune.items()
+            if not isinstance(values, int)
+        }
 
     @model_serializer
     def _plain(self) -> dict[str, Any]:
@@ -60,6 +91,25 @@ class Estimator(BaseModel):
         keys = {key: getattr(self, key) for key in ("tasks", "parameters", "tune", "when_balanced")}
         keys = {"class": self.source if isinstance(self.source, str) else name, **keys}
         return json.loads(json.dumps(keys, default=lambda v: type(v).__name__, skipkeys=True))
+
+
+def _checked_candidates(name: str, values: Any, is_drawn: bool) -> Any:
+    if name == "draws" and is_drawn and not isinstance(values, list | dict):
+        if type(values) is not int or not 1 <= values <= MOST_DRAWS:
+            raise ValueError(f"`draws` must be a whole number from 1 to {MOST_DRAWS:,}")
+        return values
+    if isinstance(values, dict):
+        try:
+            return Distribution(**values).model_dump(exclude_defaults=True)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join([name, *map(str, first["loc"])])
+            raise ValueError(f"{where}: {first['msg'].removeprefix('Value error, ')}") from None
+    if isinstance(values, str) or not isinstance(values, Iterable) or not (listed := list(values)):
+        raise ValueError(
+            f"{name}: give a list of values, or a distribution such as {{ low = 1, high = 100 }}"
+        )
+    return listed
 
 
 @dataclass(frozen=True)
@@ -177,14 +227,14 @@ def _method(name: str, section: Estimator, estimator: Any, key: str) -> Method:
         name,
         estimator,
         fixed={name: known[name] for name in section.parameters if name in known},
-        search=(section.tune,) if section.tune else (),
+        search=(section.tuning_stage,) if section.tune else (),
         when_balanced=section.when_balanced,
         tasks="" if tasks == "column" else tasks,
         family="own",
     )
-    for twice in section.tune.keys() & section.parameters.keys():
+    for twice in section.tuning_stage.keys() & section.parameters.keys():
         raise InputError(f"{key}: {twice!r} is in both parameters and tune; keep one")
-    _require_known(f"{key}.tune", section.tune, method.parameter_names())
+    _require_known(f"{key}.tune", section.tuning_stage, method.parameter_names())
     _require_known(f"{key}.when_balanced", section.when_balanced, list(known))
     return method
 

@@ -19,7 +19,7 @@ _LABEL_WIDTH = 0.03
 _STEP_COLOUR = "#b2182b"
 
 
-def trend_svg(trend: Trend, title: str, lines: Sequence[Series]) -> str:
+def trend_svg(trend: Trend, title: str, lines: Sequence[Series]) -> drawing.Svg:
     """`lines` are one method's sizes."""
 
     def draw(canvas: Canvas) -> None:

@@ -21,20 +21,39 @@ def write_report(
     *,
     force: bool = False,
     export: str | Path | None = None,
+    focus: str | None = None,
     extra: Sequence["Section"] = (),
 ) -> Path | str:
-    """Write the page of a run or a model, by default beside the store, and return its path.
+    """Write the page of a run or a model. Each place may be an ``s3://`` address.
 
-    `export` is a folder for every table (CSV, Markdown, LaTeX) and figure (SVG). `extra` sections
-    follow the summary. Nothing is written if any of the files exists, unless `force`. Each place
-    may be an ``s3://`` address.
+    Parameters
+    ----------
+    store : str or Path
+        The run or the model.
+    out : str or Path, optional
+        The page. By default it goes beside the store.
+    force : bool
+        Replace files that exist. Without it, nothing is written if one of them does.
+    export : str or Path, optional
+        A folder for every table (CSV, Markdown, LaTeX) and figure (SVG, PDF). Of a run it also
+        gets `cells`, the table of all its cells.
+    focus : str, optional
+        The method of a run that the others are compared with. By default it is your own
+        estimator, if the run has one.
+    extra : sequence of Section
+        Further sections, to follow the summary.
+
+    Returns
+    -------
+    Path or str
+        The page's place.
     """
     from mtml_storage.store.whole import store_kind
 
     kind = store_kind(store)
 
     def make_page() -> "Page":
-        page = _page(store, kind)
+        page = _page(store, kind, focus)
         page.sections[1:1] = extra
         return page
 
@@ -51,22 +70,22 @@ def write_page(
     export: str | Path | None,
 ) -> Path | str:
     """Check the places first, then make a page, and write it with its tables and figures."""
-    from mtml_storage.store.output import check_apart, check_output, write_text
+    from mtml_storage.store.output import atomic_file, check_apart, check_output
 
     path = s3_address(out) or Path(out)
     for target in filter(None, (path, export)):
         check_apart(target, inputs)
     check_output(path, force=force)
     page = make_page()
-    files = {path: page.html()}
+    files = {path: page.html().encode(errors="replace")}
     if export is not None:
         folder = s3_address(export) or Path(export)
-        for name, exhibit in page.exhibits().items():
-            files |= {f"{folder}/{name}.{end}": text for end, text in exhibit.files().items()}
+        files |= {f"{folder}/{name}": content for name, content in page.exported().items()}
     for file in files:
         check_output(file, force=force)
-    for file, text in files.items():
-        write_text(file, text, force=force)
+    for file, content in files.items():
+        with atomic_file(file, force=force) as draft:
+            draft.write_bytes(content)
     return path
 
 
@@ -84,11 +103,13 @@ def summary_text(store: str | Path) -> str:
     return plain_summary(store)
 
 
-def _page(store: str | Path, kind: str) -> "Page":
+def _page(store: str | Path, kind: str, focus: str | None) -> "Page":
     if kind == "run":
         from mtml_flows.report.run_page import run_page
 
-        return run_page(store)
+        return run_page(store, focus)
+    if focus is not None:
+        raise InputError(f"--focus names a method of a run, and {store} holds a {kind}")
     if kind == "model":
         from mtml_flows.report.model_page import model_page
 

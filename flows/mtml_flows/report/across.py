@@ -1,4 +1,4 @@
-"""Methods over several data sets, each at its smallest training size: ranks, and ratios."""
+"""Methods over several data sets: all their results, and at the smallest size ranks and ratios."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,8 +15,33 @@ from mtml_flows.report.measures import Measure
 from mtml_flows.report.page import Figure, Table
 from mtml_flows.report.results import Results
 from mtml_flows.report.styles import DOT, style
+from mtml_flows.report.tables import measures_of
 
 _OVERALL = "Geometric mean"
+
+
+def overview_table(all_results: Sequence[Results]) -> Table | None:
+    """Data sets and sizes down, methods across."""
+    if len(all_results) < 2:
+        return None
+    methods = list(dict.fromkeys(name for results in all_results for name in results.methods))
+    rows, data, bold = list[list[str]](), [], set()
+    for results in all_results:
+        measure = Measure(results.measure)
+        for ratio in results.ratios:
+            found = {name: results.interval(name, ratio) for name in methods}
+            if results.present(ratio):
+                bold.add((len(rows), 1 + methods.index(results.best(ratio))))
+            rows.append([results.where(ratio), *(measure.text(*each) for each in found.values())])
+            data += [(results.dataset, ratio, name, measure.name, *found[name]) for name in found]
+    return Table(
+        "methods by data sets",
+        f"The {measures_of(all_results)} of each method on each data set, with its 95% interval.",
+        pd.DataFrame(rows, columns=["Data set", *map(all_results[0].name, methods)]),
+        frozenset(bold),
+        pd.DataFrame(data, columns=["dataset", "ratio", "method", "measure", "mean", "half_width"]),
+        "the best of each row",
+    )
 
 
 def rank_figure(all_results: Sequence[Results]) -> Figure | None:

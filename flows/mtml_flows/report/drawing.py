@@ -3,7 +3,8 @@
 import io
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib as mpl
@@ -24,6 +25,7 @@ PALETTE = (
 MARKERS = "osD^vP<>X*"
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
+    "pdf.fonttype": 42,  # Many journals refuse the default, Type 3.
     "svg.hashsalt": "mtml",
     "text.parse_math": False,  # a dollar sign in a user's label is a dollar sign
     "font.family": "sans-serif",
@@ -45,13 +47,31 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def svg(draw: Callable[[Canvas], Any], height: float, width: float = WIDTH) -> str:
-    """Call `draw` on a new canvas of that many inches, and return it as SVG."""
+class Svg(str):
+    """An SVG document, which keeps its canvas so that it can be written as PDF too."""
+
+    canvas: Canvas
+
+    def pdf(self) -> bytes:
+        buffer = io.BytesIO()
+        with _house_style():
+            self.canvas.savefig(buffer, format="pdf", metadata={"CreationDate": None})
+        return buffer.getvalue()
+
+
+@contextmanager
+def _house_style() -> Iterator[None]:
     with mpl.rc_context(), warnings.catch_warnings():
         mpl.rcdefaults()
         mpl.rcParams.update(_STYLE)
-        # Text stays text, so the reader's fonts supply what Matplotlib's lacks.
+        # In SVG text stays text, so the reader's fonts supply what Matplotlib's lacks.
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        yield
+
+
+def svg(draw: Callable[[Canvas], Any], height: float, width: float = WIDTH) -> Svg:
+    """Call `draw` on a new canvas of that many inches, and return it as SVG."""
+    with _house_style():
         canvas = Canvas(figsize=(width, height), layout="constrained")
         draw(canvas)
         buffer = io.StringIO()
@@ -60,7 +80,9 @@ def svg(draw: Callable[[Canvas], Any], height: float, width: float = WIDTH) -> s
     document = re.sub(r"<metadata>.*?</metadata>\s*", "", document, count=1, flags=re.DOTALL)
     # Groups have the same ids in every figure, and ids must be unique in a page.
     document = re.sub(r'<g id="[^"]*"', "<g", document[document.index("<svg") :])
-    return re.sub(r"\n\s+", "\n", document)
+    picture = Svg(re.sub(r"\n\s+", "\n", document))
+    picture.canvas = canvas
+    return picture
 
 
 def label(text: Any, most: int = 34) -> str:

@@ -1,9 +1,8 @@
 """The figures of a run: errors, tuning, convergence and geometry."""
 
-import json
 from collections import defaultdict
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,7 +20,6 @@ from mtml_flows.report.styles import DOT, style
 
 MOST_TASKS = 40
 MOST_CURVES = 10
-MOST_GRID_VALUES = 16
 
 
 def error_figure(results: Results) -> Figure:
@@ -99,33 +97,50 @@ def time_figure(results: Results, ratio: float) -> Figure | None:
     )
 
 
-def tuning_figure(results: Results, ratio: float) -> Figure | None:
-    """The validation error over each grid that was searched, averaged over the repeats."""
+class TuningSearch(NamedTuple):
+    """One stage of a method's tuning. `points` has each setting's values, and its mean "error"."""
+
+    method: str
+    measure: Measure
+    points: pd.DataFrame
+    is_drawn: bool
+
+
+def tuning_searches(results: Results, ratio: float) -> list[TuningSearch]:
+    """Each grid or set of draws that tuning has searched, averaged over the repeats."""
     searches: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
-    measure = Measure("error")
     for name in results.methods:
         for stages in results.details(name, ratio, "tuning"):
             for stage in stages:
-                measure = Measure(stage.get("scoring", "error"))
                 loss = stage["error"] if "error" in stage else np.negative(stage["score"])
                 searches[stage["method"], *stage["axes"], np.shape(loss)].append(
                     stage | {"error": loss}
                 )
-    maps = [(key[0], _mean_search(stages)) for key, stages in searches.items()]
-    return _heat_maps(results, ratio, "tuning", "validation", maps, measure)
+    return [
+        TuningSearch(
+            method=stages[0]["method"],
+            measure=Measure(stages[0].get("scoring", "error")),
+            points=_mean_search(stages),
+            is_drawn="drawn" in stages[0],
+        )
+        for stages in searches.values()
+    ]
 
 
-def grid_figure(results: Results, ratio: float) -> Figure | None:
-    """The test result over the parameters that a sweep varied."""
-    maps, measure = [], results.grid_measure
-    for name in results.methods:
-        cells = results.cells[(results.cells["method"] == name) & (results.cells["ratio"] == ratio)]
-        errors = -measure.sign * cells.groupby("parameters")[measure.name].mean()
-        if len(errors) > 1:
-            points = pd.DataFrame([json.loads(text) for text in errors.index])
-            points = points.loc[:, points.astype(str).nunique() > 1]
-            maps.append((name, points.assign(error=errors.to_numpy())))
-    return _heat_maps(results, ratio, "grid", "test", maps, measure)
+def tuning_figure(results: Results, ratio: float) -> Figure | None:
+    """The validation error over each grid that was searched."""
+    grids = [search for search in tuning_searches(results, ratio) if not search.is_drawn]
+    if not grids:
+        return None
+    maps = [(search.method, search.points) for search in grids]
+    return _heat_maps(results, ratio, "tuning", "validation", maps, grids[-1].measure)
+
+
+def grid_figure(
+    results: Results, ratio: float, maps: list[tuple[str, pd.DataFrame]]
+) -> Figure | None:
+    """The test result over the grids of a sweep, from each method's settings and their "error"."""
+    return _heat_maps(results, ratio, "grid", "test", maps, results.grid_measure)
 
 
 def convergence_figure(results: Results, ratio: float) -> Figure | None:
@@ -190,6 +205,8 @@ def _mean_search(stages: list[dict[str, Any]]) -> pd.DataFrame:
     axes = stages[0]["axes"]
     errors = np.mean([stage["error"] for stage in stages], axis=0)
     points = pd.DataFrame(product(*axes.values()), columns=list(axes))
+    if drawn := stages[0].get("drawn"):
+        points = points.join(pd.DataFrame(drawn), on="draw").drop(columns="draw")
     return points.assign(error=np.where(np.isfinite(errors), errors, np.nan).ravel())
 
 
@@ -268,7 +285,7 @@ def _heat_maps(
 
 
 def _error_grid(points: pd.DataFrame) -> pd.DataFrame:
-    """Mean errors by the first two parameters. Random draws fall into ranges."""
+    """Mean errors by the first two parameters."""
     names = [name for name in points if name != "error"]
     points = points.assign(**{name: _levels(points[name]) for name in names})
     means = points.groupby(names)["error"].mean()
@@ -280,6 +297,4 @@ def _error_grid(points: pd.DataFrame) -> pd.DataFrame:
 def _levels(values: pd.Series) -> pd.Series:
     if not pd.api.types.is_numeric_dtype(values) or values.isna().any():
         return values.map(lambda value: "None" if value is None or value != value else str(value))
-    if values.nunique() <= MOST_GRID_VALUES:
-        return values
-    return values.groupby(pd.qcut(values, 6, labels=False, duplicates="drop")).transform("median")
+    return values

@@ -70,8 +70,21 @@ def own_against_built_in(results: Results) -> list[str]:
     return [versus(results, *(results.best(ratio, among=group) for group in (own, ours)))]
 
 
+def about_the_focus(results: Results) -> list[str]:
+    """Where the method in focus stands, if a reader has named it or it is their own."""
+    ratio, focus = results.ratios[0], results.reference
+    present = results.present(ratio)
+    others = [name for name in present if name != focus]
+    is_wanted = focus == results.focus or focus in results.own_methods
+    if not (is_wanted and others and focus in present):
+        return []
+    rank = results.ranked(ratio, among=present).index(focus) + 1
+    lead = f"On {results.where(ratio)}, {results.name(focus)} ranks {rank} of {len(present)}."
+    return [f"{lead} {versus(results, focus, results.best(ratio, among=others))}"]
+
+
 def findings(results: Results) -> list[str]:
-    """Who is best at the smallest ratio, and then how sharing and plain classifiers fare there."""
+    """At the smallest ratio: the method in focus, the best, and sharing and plain classifiers."""
     ratio = results.ratios[0]
     present = results.present(ratio)
     best = results.best(ratio)
@@ -89,7 +102,10 @@ def findings(results: Results) -> list[str]:
         harmed = harmed_tasks(results, method, "single_task")
         harm = f"It harms {listing(harmed)}." if harmed else "No task is measurably harmed."
         sentences.append(f"Does sharing help? {versus(results, method, 'single_task')} {harm}")
-    return sentences + against_plain(results) + own_against_built_in(results)
+    # Where the only method of the user's own is in focus, that sentence has said it already.
+    is_said = list(results.own_methods) == [results.reference]
+    own = [] if is_said else own_against_built_in(results)
+    return [*about_the_focus(results), *sentences, *against_plain(results), *own]
 
 
 def _loss(results: Results, difference: float) -> float:

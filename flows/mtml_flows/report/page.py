@@ -2,14 +2,18 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mtml_flows.report import formats
+
+if TYPE_CHECKING:
+    from mtml_flows.report.drawing import Svg
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class Figure:
 
     name: str
     caption: str
-    svg: str
+    svg: "Svg"
 
     @property
     def least_width(self) -> str:
@@ -103,11 +107,12 @@ class Section:
 
 @dataclass
 class Page:
-    """A report."""
+    """A report. `appendix` makes the tables that are too long for the page, and only exported."""
 
     title: str
     subtitle: str
     sections: list[Section] = field(default_factory=list)
+    appendix: Callable[[], list[Table]] = list
 
     def exhibits(self) -> dict[str, Table | Figure]:
         """Every table and figure, under a unique name that is safe as a file's."""
@@ -116,6 +121,18 @@ class Page:
             stem = re.sub(r"[^a-z0-9]+", "-", exhibit.name.lower()).strip("-")[:80] or "exhibit"
             named[f"{stem}-{len(named)}" if stem in named else stem] = exhibit
         return named
+
+    def exported(self) -> dict[str, bytes]:
+        """The file of every table and figure in each of its formats, by its name."""
+        files = {}
+        for name, exhibit in (self.exhibits() | {t.name: t for t in self.appendix()}).items():
+            files |= {
+                f"{name}.{end}": text.encode(errors="replace")
+                for end, text in exhibit.files().items()
+            }
+            if isinstance(exhibit, Figure):
+                files[f"{name}.pdf"] = exhibit.svg.pdf()
+        return files
 
     def html(self) -> str:
         """The page, with nothing to fetch and no script."""

@@ -10,9 +10,10 @@ import pandas as pd
 
 from mtml_flows.report import across, figures, tables, verdict
 from mtml_flows.report.diagnostics import prediction_blocks
-from mtml_flows.report.findings import findings, missing_scores, sharing_method
+from mtml_flows.report.findings import about_the_focus, findings, missing_scores, sharing_method
 from mtml_flows.report.formats import share
 from mtml_flows.report.page import Block, Facts, Folded, Page, Section, Table, Text
+from mtml_flows.report.parameters import parameter_blocks, tuned_draws_figures
 from mtml_flows.report.results import Results, read_results
 from mtml_flows.report.summary import (
     HOLDS_LABELS,
@@ -20,6 +21,7 @@ from mtml_flows.report.summary import (
     UNSEEN_CLASSES,
     optimism_warnings,
 )
+from mtml_flows.report.winners import winner_tables
 from mtml_storage import read_run
 from mtml_storage.datasets import credit, dataset_names
 from mtml_storage.runs.reader import ratios_of
@@ -30,6 +32,12 @@ _TESTS = (
     "allows for that, and is very cautious when test rows far outnumber training rows. Neither is "
     "adjusted for the number of comparisons."
 )
+_PARAMETERS = (
+    "These results are from the splits' test rows, which chose the winners, so the best of them "
+    "are too good. Where a search gave a setting only some repeats, it is placed by its difference "
+    "from the winner on those."
+)
+_LEADERBOARD_LENGTH = 10
 _GEOMETRY = (
     "The probability that a task's metric and the common metric agree on which of two pairs of its "
     "training rows is closer. At 1 the task uses the common geometry as it is. A task that stands "
@@ -49,10 +57,10 @@ _TUNING = {
 }
 
 
-def run_page(store: str | Path) -> Page:
+def run_page(store: str | Path, focus: str | None = None) -> Page:
     """The page of a run, finished or not."""
     run = read_run(store)
-    all_results, failed = read_results(run, details=True)
+    all_results, failed = read_results(run, details=True, focus=focus)
     config = run.config
 
     def per_dataset(blocks_of: Callable[[Results], Sequence[Any]], intro: str = "") -> list[Block]:
@@ -63,9 +71,15 @@ def run_page(store: str | Path) -> Page:
         return lambda r: _first_open({r.training(x): blocks_of(r, x) for x in r.ratios})
 
     rankings = tables.ranking_tables(all_results) if config["protocol"]["folds"] else {}
-    overview: list[Any] = [*across.ratio_tables(all_results), across.rank_figure(all_results)]
+    has_settings = any(results.has_grid for results in all_results)
+    overview: list[Any] = [
+        across.overview_table(all_results),
+        *across.ratio_tables(all_results),
+        across.rank_figure(all_results),
+    ]
     sections = [
         Section("Summary", _summary(run, all_results, failed)),
+        Section("Winners", _winners(all_results) if has_settings else []),
         Section("Ranking", [*filter(None, overview), *rankings.values()]),
         Section("Error", per_dataset(_errors)),
         Section("Scores", per_dataset(_scores)),
@@ -73,7 +87,7 @@ def run_page(store: str | Path) -> Page:
         Section("Predictions", per_dataset(per_ratio(partial(prediction_blocks, run)))),
         Section("Paired tests", per_dataset(per_ratio(_paired), _TESTS)),
         Section("Tasks", per_dataset(per_ratio(_tasks))),
-        Section("Parameter grid", per_dataset(per_ratio(lambda *a: [figures.grid_figure(*a)]))),
+        Section("Parameters", per_dataset(per_ratio(parameter_blocks), _PARAMETERS)),
         Section("Tuning", per_dataset(per_ratio(_tuning))),
         Section("Convergence", per_dataset(_convergence, _CONVERGENCE)),
         Section("Geometry preservation", per_dataset(per_ratio(_geometry), _GEOMETRY)),
@@ -84,7 +98,7 @@ def run_page(store: str | Path) -> Page:
     subtitle = (
         f"{len(config['methods'])} methods, {config['repeats']} repeats, {finished:,} results"
     )
-    return Page(str(config["name"]), subtitle, sections)
+    return Page(str(config["name"]), subtitle, sections, lambda: [tables.cell_table(run)])
 
 
 def _first_open(parts: dict[str, Sequence[Any]]) -> list[Block]:
@@ -110,7 +124,8 @@ def _summary(run: Any, all_results: list[Results], failed: pd.DataFrame) -> list
     if run.keeps_predictions:
         blocks.append(Text(HOLDS_LABELS, "note"))
     if evaluation := verdict.evaluation_of(run, all_results):
-        lead, *rest = verdict.verdict(evaluation)
+        in_focus = about_the_focus(evaluation) if evaluation.focus else []
+        lead, *rest = (*in_focus, *verdict.verdict(evaluation))
         scores = [verdict.method_table(evaluation), *verdict.task_tables(evaluation)]
         return [*blocks, Text(lead, "lead"), *map(Text, rest), *scores]
     for results in all_results:
@@ -118,6 +133,11 @@ def _summary(run: Any, all_results: list[Results], failed: pd.DataFrame) -> list
         alone = len(all_results) == 1
         blocks += [Text(lead, "lead"), *map(Text, rest)] if alone else [Text(lead)]
     return blocks
+
+
+def _winners(all_results: list[Results]) -> list[Block]:
+    leaderboards = winner_tables(all_results, _LEADERBOARD_LENGTH)
+    return [*winner_tables(all_results), Folded("The runners-up", leaderboards)]
 
 
 def _is_complete(run: Any, all_results: list[Results]) -> bool:
@@ -163,7 +183,8 @@ def _tasks(results: Results, ratio: float) -> list[Block]:
 
 
 def _tuning(results: Results, ratio: float) -> list[Block | None]:
-    return [figures.tuning_figure(results, ratio), tables.chosen_table(results, ratio)]
+    draws = tuned_draws_figures(results, ratio)
+    return [figures.tuning_figure(results, ratio), *draws, tables.chosen_table(results, ratio)]
 
 
 def _geometry(results: Results, ratio: float) -> list[Block | None]:

@@ -1,39 +1,40 @@
-"""How each method of a run looks: no two alike, and the same in every figure."""
+"""How each method looks. That follows from its name alone, so it is the same in every report."""
 
-from collections.abc import Iterator
+import zlib
 from colorsys import hls_to_rgb
-from itertools import chain, count
 from typing import Any
 
 import numpy as np
 from matplotlib.colors import to_hex, to_rgb
 
+from mtml.experiments.method import Method
 from mtml_flows.report.drawing import MARKERS, PALETTE, SOFT
 from mtml_flows.report.results import Results
 
-# These keep their colours from one report to the next.
-_USUAL = {"euclidean": SOFT, "auto": PALETTE[7]} | dict(
-    zip(("von_neumann", "frobenius", "mtlmnn", "unique_task", "single_task"), PALETTE, strict=False)
+# The methods that are most often compared have the colours that are easiest to tell apart.
+_USUAL = (
+    *("von_neumann", "frobenius", "mtlmnn", "unique_task", "single_task"),
+    *("logistic", "lda", "auto", "forest", "svm"),
 )
 DOT: dict[str, Any] = {"markersize": 7, "linestyle": ""}
-_GOLDEN = 0.618
 
 
 def style(results: Results, method: str, **changes: Any) -> dict[str, Any]:
     """A pooled variant is its method in a lighter shade, dashed and with hollow markers."""
     described = results.describe(method)
-    keys = list(dict.fromkeys(results.describe(name).fit_key for name in results.method_order))
-    taken = {_USUAL[key] for key in keys if key in _USUAL}
-    spare = (colour for colour in chain(PALETTE, _further_colours()) if colour not in taken)
-    colour = {key: _USUAL.get(key) or next(spare) for key in keys}[described.fit_key]
-    look = {"marker": MARKERS[keys.index(described.fit_key) % len(MARKERS)], "markersize": 4.5}
+    colour, marker = _colour_and_marker(described)
+    look = {"marker": marker, "markersize": 4.5}
     if not described.pooled:
         return look | {"color": colour, "linestyle": "-"} | changes
     lighter = to_hex(tuple(0.3 + 0.7 * np.array(to_rgb(colour))))
     return look | {"color": lighter, "linestyle": "--", "markerfacecolor": "white"} | changes
 
 
-def _further_colours() -> Iterator[str]:
-    return (
-        to_hex(hls_to_rgb((0.47 + turn * _GOLDEN) % 1, 0.3 + turn % 2 / 4, 0.7)) for turn in count()
-    )
+def _colour_and_marker(method: Method) -> tuple[str, str]:
+    name = method.fit_key
+    if method.family != "own" and name in _USUAL:
+        return PALETTE[_USUAL.index(name)], MARKERS[_USUAL.index(name)]
+    # Two names may get colours that are close, and then their markers tell them apart.
+    hue, lightness, saturation, shape = zlib.crc32(name.encode(errors="replace")).to_bytes(4)
+    colour = hls_to_rgb(hue / 256, 0.28 + 0.24 * lightness / 256, 0.6 + 0.35 * saturation / 256)
+    return SOFT if name == "euclidean" else to_hex(colour), MARKERS[shape % len(MARKERS)]

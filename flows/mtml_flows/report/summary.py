@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mtml_flows.report import formats, verdict
-from mtml_flows.report.across import ratio_tables
+from mtml_flows.report.across import overview_table, ratio_tables
 from mtml_flows.report.findings import missing_scores
 from mtml_flows.report.page import Table
 from mtml_flows.report.results import Results, read_results
@@ -86,6 +86,8 @@ def _summary(run: Any, all_results: list[Results]) -> tuple[list[Table], list[st
     tables = list(ranking_tables(all_results).values()) if run.config["protocol"]["folds"] else []
     for results in all_results if run.scores or not tables else ():
         tables += score_tables(results)
+    if not run.config["protocol"]["folds"] and (overview := overview_table(all_results)):
+        tables.append(overview)
     tables += ratio_tables(all_results)
     if any(results.has_grid for results in all_results):
         tables += winner_tables(all_results)

@@ -1,5 +1,6 @@
 """The tables of a run: errors, paired tests, tasks that sharing harms, and the ranking."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,11 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mtml.experiments.evaluation import SET_ASIDE
 from mtml.experiments.statistics import ranking_points
 from mtml_flows.report.formats import p_value, setting
 from mtml_flows.report.measures import Measure
 from mtml_flows.report.page import Table
 from mtml_flows.report.results import SIGNIFICANCE, Difference, Results
+from mtml_storage.runs.schema import CELL_LABELS
 
 _FAMILIES = {
     "metric": "nearest-neighbour methods",
@@ -162,6 +165,23 @@ def solver_table(results: Results) -> Table:
         f"{results.title}: the final fits, without tuning.",
         pd.DataFrame(rows, columns=["Method", "Fits", "Median seconds", "Median gap", "Worst gap"]),
     )
+
+
+def cell_table(run: Any) -> Table:
+    """A row for every stored cell: its labels, its values, and its results averaged over tasks."""
+    cells = run.cells()
+    columns = {
+        name: values if values.ndim == 1 else pd.DataFrame(values).mean(axis=1)
+        for name in dict.fromkeys([*CELL_LABELS, "status", "error", *cells.data_vars])
+        for values in [cells[name].values]
+    }
+    for name in ("n_train", "n_test", f"{SET_ASIDE}n_test"):  # Rows add up over the tasks.
+        if name in columns:
+            columns[name] = np.nansum(cells[name].values, axis=1)
+    settings = pd.DataFrame([json.loads(text) for text in columns["parameters"]], dtype=object)
+    as_text = settings.map(lambda value: "" if pd.isna(value) else str(value))
+    frame = pd.DataFrame(columns).join(as_text.add_prefix("param_"))
+    return Table("cells", "Every cell of the run.", frame)
 
 
 def ranking_tables(all_results: Sequence[Results]) -> dict[str, Table]:

@@ -81,4 +81,5 @@ def _winner_table(results: Results, top: int) -> Table:
     else:
         del shown["Chosen by"]
     unit = ", in %" if measure.is_share else ""
-    return Table(f"{results.dataset} winners", f"{caption}{unit}.", pd.DataFrame(shown), data=data)
+    name = f"{results.dataset} {'winners' if top == 1 else 'leaderboard'}"
+    return Table(name, f"{caption}{unit}.", pd.DataFrame(shown), data=data)

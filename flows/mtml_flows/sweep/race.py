@@ -1,8 +1,11 @@
 """An adaptive search for one method, data set and size: which fit to make next.
 
-Settings are raced by successive halving. A new setting is fitted on the first repeat. One that is
-among the best of those that got as far goes on to 3 repeats, then to 9, and so on up to all. The
+Settings are raced by successive halving. A new setting is fitted on one repeat. One that is among
+the best fifth of those that got as far goes on to 3 repeats, then to 9, and so on up to all. The
 rest of the budget goes to new settings from the sampler.
+
+Each setting starts on another repeat, since a sampler that always saw the same split would learn
+its accidents. Both the race and the sampler compare settings by their `qualities`.
 
 Each fit has a position, and the positions are cut into generations. A generation is planned from
 the results of all generations but the one just before it. So the plan never depends on which fit
@@ -14,17 +17,17 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import count
-from statistics import fmean
+from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
 
 from mtml.experiments.settings import Distributions, setting_identity
-from mtml_flows.experiment import SMALLEST_GENERATION
+from mtml_flows.sections import SMALLEST_GENERATION
+from mtml_flows.sweep.quality import qualities
 
 RUNG_FACTOR = 3  # Each rung of the race has this many times the repeats of the one before it.
-PROMOTED_ONE_IN = 3
+PROMOTED_ONE_IN = 5
 LARGEST_GENERATION = 300
 GENERATION_GROWTH = 12  # A generation has one fit for this many before it.
 
@@ -65,14 +68,16 @@ class _Runner:
 
 @dataclass(frozen=True)
 class _Standing:
-    """What a generation knows of a setting: how many repeats it was given, and the first losses."""
+    """What a generation knows of a setting.
+
+    It was `given` so many repeats, and has `finished` some of them. Its `quality` is a loss, so
+    lower is better, and it is infinite if a fit has failed.
+    """
 
     runner: _Runner
     given: int
-    losses: list[float]
-
-    def mean(self, repeats: int | None = None) -> float:
-        return round(fmean(self.losses[:repeats]), 12)
+    finished: int
+    quality: float
 
 
 class Race:
@@ -123,7 +128,7 @@ class Race:
             left = math.ceil(self.seconds_left * len(self._losses) / self._seconds)
         else:
             left = self._budget.generation_at(0)
-        allowed = (runner for runner in self._runners.values() if runner.values in self._space)
+        allowed = self._runners_in_range()
         made = sum(repeat < self._repeats for runner in allowed for repeat in runner.positions)
         return int(min(left, self._space.size * self._repeats - made))
 
@@ -143,10 +148,8 @@ class Race:
                     yield None
                 if self._is_spent(position) or (proposal := next(proposals, None)) is None:
                     return
-                parameters, repeat = proposal
-                runner = self._runners.get(setting_identity(parameters))
-                trial = runner.trial if runner else next(self._free_trials)
-                self.place(fit := Fit(position, trial, parameters, repeat))
+                runner, repeat = proposal
+                self.place(fit := Fit(position, runner.trial, runner.parameters, repeat))
                 yield fit
             known, start = start, end
 
@@ -164,64 +167,67 @@ class Race:
             return self._seconds >= self._budget.seconds
         return position >= (self._budget.fits or 0)
 
-    def _proposals(self, known: int, start: int) -> Iterator[tuple[str, int]]:
-        """The parameters and repeat of each fit that the generation wants, in order of priority.
+    def _proposals(self, known: int, start: int) -> Iterator[tuple[_Runner, int]]:
+        """The setting and the repeat of each fit that the generation wants, in order of priority.
 
         After an interruption some of them are stored already, and those are passed over.
         """
         standings = self._standings(known, start)
-        for standing, repeats in self._promotions(standings):
+        judged = [each for each in standings if each.finished]
+        ranked = sorted(judged, key=lambda each: each.quality)
+        for standing, repeats in self._promotions(ranked):
             yield from self._missing(standing.runner, repeats)
-        ranked = _best_first([each for each in standings if each.losses])
-        ranks = {each.runner.trial: rank for rank, each in enumerate(ranked)}
-        finished = [(s.runner.values, float(ranks[s.runner.trial])) for s in standings if s.losses]
-        running = [each.runner.values for each in standings if not each.losses]
+        finished = [(each.runner.values, each.quality) for each in judged]
+        running = [each.runner.values for each in standings if not each.finished]
         seed = int(np.random.SeedSequence([self._seed, start]).generate_state(1)[0])
         for values in self._space.new_settings(finished, running, seed):
             parameters = json.dumps(values, sort_keys=True)
             runner = self._runners.get(setting_identity(parameters))
-            if runner is None or 0 not in runner.positions:
-                yield parameters, 0
+            yield from self._missing(
+                runner or _Runner(next(self._free_trials), parameters, values), 1
+            )
         # Every setting has been tried, so what is left of the budget completes them.
-        for standing in ranked:
-            yield from self._missing(standing.runner, self._repeats)
-        for runner in sorted(self._runners.values(), key=lambda runner: runner.trial):
-            if runner.values in self._space:
-                yield from self._missing(runner, self._repeats)
+        for runner in (*(each.runner for each in ranked), *self._runners_in_range()):
+            yield from self._missing(runner, self._repeats)
+
+    def _runners_in_range(self) -> list[_Runner]:
+        """Oldest first. Those outside today's ranges take no further part."""
+        runners = (runner for runner in self._runners.values() if runner.values in self._space)
+        return sorted(runners, key=lambda runner: runner.trial)
 
     def _standings(self, known: int, start: int) -> list[_Standing]:
-        """Of the settings from before `start` that lie within today's ranges, oldest first."""
-        standings = []
-        for runner in sorted(self._runners.values(), key=lambda runner: runner.trial):
-            positions: list[int] = []
-            while len(positions) < self._repeats:
-                if (position := runner.positions.get(len(positions), start)) >= start:
-                    break
-                positions.append(position)
-            if positions and runner.values in self._space:
-                losses = [self._losses[position] for position in positions if position < known]
-                standings.append(_Standing(runner, len(positions), losses))
-        return standings
+        """Of the settings from before `start`, by the results from before `known`."""
+        runners = self._runners_in_range()
+        given, losses = np.zeros(len(runners), int), np.full((len(runners), self._repeats), np.nan)
+        for row, runner in enumerate(runners):
+            for repeat, position in runner.positions.items():
+                if repeat < self._repeats and position < start:
+                    given[row] += 1
+                    losses[row, repeat] = self._losses[position] if position < known else np.nan
+        finished, quality = (~np.isnan(losses)).sum(axis=1), qualities(losses)
+        return [
+            _Standing(runners[row], int(given[row]), int(finished[row]), float(quality[row]))
+            for row in np.flatnonzero(given)
+        ]
 
-    def _promotions(self, standings: list[_Standing]) -> Iterator[tuple[_Standing, int]]:
+    def _promotions(self, ranked: list[_Standing]) -> Iterator[tuple[_Standing, int]]:
         """Each setting that goes on, with the number of repeats that it is to reach."""
-        sound = [each for each in standings if each.losses and math.isfinite(each.mean())]
+        sound = [each for each in ranked if math.isfinite(each.quality)]
         # The first leader gets every repeat, so that even a small budget has a complete winner.
         if sound and all(each.given < self._repeats for each in sound):
-            furthest = max(sound, key=lambda each: (each.given, -each.mean()))
-            yield furthest, self._repeats
+            yield max(sound, key=lambda each: each.given), self._repeats
         for each in sound:
             if each.given not in self._rungs:  # A generation ended in the middle of its promotion.
                 yield each, next(rung for rung in self._rungs if rung > each.given)
-        for rung, following in reversed(list(zip(self._rungs, self._rungs[1:], strict=False))):
-            entrants = [each for each in standings if len(each.losses) >= rung]
-            entrants.sort(key=lambda each: each.mean(rung))
+        for rung, following in reversed(list(pairwise(self._rungs))):
+            entrants = [each for each in sound if each.finished >= rung]
             for each in entrants[: len(entrants) // PROMOTED_ONE_IN]:
-                if math.isfinite(each.mean()):
-                    yield each, following
+                yield each, following
 
-    def _missing(self, runner: _Runner, repeats: int) -> Iterator[tuple[str, int]]:
-        return ((runner.parameters, r) for r in range(repeats) if r not in runner.positions)
+    def _missing(self, runner: _Runner, repeats: int) -> Iterator[tuple[_Runner, int]]:
+        """Those of the setting's first so many repeats that it has not been given."""
+        in_turn = ((runner.trial + lap) % self._repeats for lap in range(repeats))
+        return ((runner, repeat) for repeat in in_turn if repeat not in runner.positions)
 
 
 def _rungs(repeats: int) -> list[int]:
@@ -229,10 +235,3 @@ def _rungs(repeats: int) -> list[int]:
     while rungs[-1] < repeats:
         rungs.append(min(rungs[-1] * RUNG_FACTOR, repeats))
     return rungs
-
-
-def _best_first(standings: list[_Standing]) -> list[_Standing]:
-    """A setting that failed comes last. Of the others, those that got further come first."""
-    return sorted(
-        standings, key=lambda each: (math.isinf(each.mean()), -len(each.losses), each.mean())
-    )

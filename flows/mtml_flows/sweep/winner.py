@@ -121,10 +121,6 @@ def best_estimator(
         Its last step is the classifier. A parameter that was tuned inside the splits has the value
         that was chosen most often.
 
-    Examples
-    --------
-    >>> model = best_estimator("digits.zarr", method="von_neumann")  # doctest: +SKIP
-    >>> model.fit(X, y)  # doctest: +SKIP
     """
     stored = read_run(run)
     winner = find_winner(stored, method, dataset, size)

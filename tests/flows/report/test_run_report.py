@@ -13,7 +13,7 @@ from mtml.experiments.protocol import Protocol
 from mtml_flows.cli import main
 from mtml_flows.experiment import Experiment
 from mtml_flows.report import diagnostics, formats, summary_text, write_report
-from mtml_flows.report.across import ratio_tables
+from mtml_flows.report.across import overview_table, ratio_tables
 from mtml_flows.report.results import Results, read_results
 from mtml_flows.report.styles import style
 from mtml_flows.sweep import run_experiment
@@ -49,10 +49,14 @@ def test_the_tables_hold_the_stores_means_and_scipys_tests(run_store, exported):
     )
 
 
-def test_every_table_and_figure_is_exported(exported):
+def test_every_table_and_figure_is_exported(run_store, exported):
     stems = {end: {path.stem for path in exported.glob(f"*.{end}")} for end in ("csv", "md", "tex")}
     assert stems["csv"] == stems["md"] == stems["tex"] != set()
     figures = {path.stem: ElementTree.parse(path) for path in exported.glob("*.svg")}
+    assert all((exported / f"{stem}.pdf").read_bytes().startswith(b"%PDF") for stem in figures)
+    cells = pd.read_csv(exported / "cells.csv").set_index("key")
+    stored = read_run(run_store).cells()
+    np.testing.assert_allclose(cells["error"][stored.key.values], stored.error.mean("task"))
     assert {"sites-error", "sites-tuning-20", "sites-convergence", "sites-geometry-40"} <= set(
         figures
     )
@@ -88,6 +92,8 @@ def test_no_two_methods_of_a_run_share_a_colour():
     names = [*method_names(), "mine"]
     results = Results("t", [], names, pd.DataFrame(), {}, own_methods=["mine"])
     assert len({style(results, name)["color"] for name in names}) == len(names)
+    few = replace(results, method_order=["mine", "nca", "lda"])
+    assert all(style(few, name) == style(results, name) for name in few.method_order)
 
 
 def test_confusions_and_curves_are_those_of_the_kept_predictions(run_store, exported):
@@ -134,18 +140,11 @@ def test_the_page_goes_beside_the_store_and_replaces_nothing(table, tmp_path, ca
 def test_a_sweep_shows_its_grid_and_scores_the_winner_on_rows_set_aside(tmp_path, table):
     grid = {"n_votes": [1, 5], "pooled": [False, True]}
     page = report_of(tmp_path, [table], methods=["euclidean", "lda"], ratios=[0.3], grid=grid)
-    assert "Parameter grid" in page
+    assert "sites-grid-30" in page and "Importance in %" in page
     assert "rows that were set aside" in page and "optimistic" not in page
     means = open_run(tmp_path / "run.zarr").sel({"method": "euclidean"}).mean("task")
     best = means.set_aside_error.values.ravel()[means.error.values.argmin()]
     assert pd.read_csv(tmp_path / "files/sites-error-table.csv")["error"][0] == pytest.approx(best)
-
-
-@pytest.mark.slow
-def test_random_draws_are_mapped_in_ranges(tmp_path, table):
-    random = {"draws": 20, "C": {"low": 1e-3, "high": 1e3, "log": True}}
-    report_of(tmp_path, [table], methods=["logistic"], ratios=[0.3], random=random)
-    assert ">C</text>" in (tmp_path / "files/sites-grid-30.svg").read_text(encoding="utf-8")
 
 
 @pytest.mark.slow
@@ -170,6 +169,10 @@ def test_a_ratio_is_to_the_rival_that_turned_out_best(tmp_path, table):
     run_experiment(experiment, tmp_path / "run.zarr", datasets=datasets, workers=0)
     tables = ratio_tables(read_results(read_run(tmp_path / "run.zarr"))[0])
     cube = open_run(tmp_path / "run.zarr")
+    overview = overview_table(read_results(read_run(tmp_path / "run.zarr"))[0]).data
+    np.testing.assert_allclose(
+        overview["mean"], cube.error.mean(["ratio", "repeat", "task"]).values.ravel()
+    )
     for shown, name in zip(tables, ("error", "neg_log_loss"), strict=True):
         means = abs(cube[name].mean(["ratio", "repeat", "task"]).values)
         ratios = means[:, 0] / means[:, 1:].min(axis=1)

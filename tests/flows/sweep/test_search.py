@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from mtml.exceptions import InputError
-from mtml_flows.experiment import Distribution
+from mtml_flows.sections import Distribution
 from mtml_flows.sweep import merge_runs
+from mtml_flows.sweep.quality import qualities
 from mtml_flows.sweep.race import Budget, Race
 from mtml_storage import open_run, read_run
 
@@ -52,7 +53,7 @@ def test_poor_settings_get_few_repeats_and_the_winner_is_near_the_optimum(alone)
     assert [fit.position for fit in alone] == list(range(100))
     repeats = Counter(fit.parameters for fit in alone)
     assert sorted(repeats.values())[len(repeats) // 2] <= 2
-    complete = [fit for fit in alone if fit.repeat == 8]
+    complete = [fit for fit in alone if repeats[fit.parameters] == 9]
     assert min(map(loss_of, complete)) < 0.05
 
 
@@ -146,7 +147,7 @@ def test_a_failed_setting_gets_no_more_repeats_and_can_be_retried(stand_in, out,
     ranges = RANGES | {"gamma": {"choices": [1, stand_in.RAISES]}}
     failed = searched(stand_in, out, 24, ranges).failed
     cells = read_run(out).cells()
-    assert failed and set(cells.repeat.values[cells.status == "failed"]) == {0}
+    assert failed == len(set(cells.parameters.values[cells.status == "failed"])) > 0
     monkeypatch.setenv(stand_in.CURED, "1")
     summary = searched(stand_in, out, 24, ranges, retry_failed=True)
     assert (summary.computed, summary.failed, summary.planned) == (failed, 0, 24)
@@ -180,3 +181,13 @@ def test_a_mistake_is_refused_before_any_work(stand_in, out, keys, message):
     with pytest.raises(InputError, match=message):
         stand_in.sweep(out, **keys)
     assert not out.exists()
+
+
+def test_qualities_see_through_hard_and_easy_repeats():
+    truth, difficulty = np.arange(12.0), np.array([30.0, -20, 0])
+    losses = truth[:, None] + difficulty
+    losses[3:][np.arange(9)[:, None] % 3 != np.arange(3)] = np.nan
+    failed = [np.inf, np.nan, np.nan]
+    found = qualities(np.vstack([losses, failed]))
+    np.testing.assert_allclose(found[:-1] - found[0], truth, atol=0.5)
+    assert found[-1] == np.inf
