@@ -24,29 +24,27 @@ def write_report(
     focus: str | None = None,
     extra: Sequence["Section"] = (),
 ) -> Path | str:
-    """Write the page of a run or a model. Each place may be an ``s3://`` address.
+    """Write the report of a run or a model as one HTML page.
+
+    Each place may also be an ``s3://`` address.
 
     Parameters
     ----------
     store : str or Path
         The run or the model.
     out : str or Path, optional
-        The page. By default it goes beside the store.
-    force : bool
-        Replace files that exist. Without it, nothing is written if one of them does.
+        The page to write. By default it goes beside the store.
+    force : bool, default=False
+        Whether to replace existing files. Without it, nothing is written if any of them exists.
     export : str or Path, optional
-        A folder for every table (CSV, Markdown, LaTeX) and figure (SVG, PDF). Of a run it also
-        gets `cells`, the table of all its cells.
-    focus : str, optional
-        The method of a run that the others are compared with. By default it is your own
-        estimator, if the run has one.
-    extra : sequence of Section
-        Further sections, to follow the summary.
+        A folder that also gets every table as CSV, Markdown and LaTeX, and every figure as SVG.
+    extra : sequence, optional
+        Further sections, which mtml's own commands add after the summary.
 
     Returns
     -------
     Path or str
-        The page's place.
+        Where the page was written.
     """
     from mtml_storage.store.whole import store_kind
 
