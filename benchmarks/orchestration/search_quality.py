@@ -9,9 +9,11 @@ TPE and its Wilcoxon pruner. Each seed has splits and draws of its own.
 
 import argparse
 import json
+import shelve
 import warnings
+from collections.abc import MutableMapping
+from contextlib import nullcontext
 from functools import cache
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -48,11 +50,18 @@ OURS = "[optimize]"
 class Problem:
     """One data set under one seed. No setting is fitted twice on a split."""
 
-    def __init__(self, name: str, seed: int, data_dir: str | None) -> None:
+    def __init__(
+        self, name: str, seed: int, data_dir: str | None, errors: MutableMapping[str, float]
+    ) -> None:
         keys = dict(PROBLEMS[name])
         self._rows, self._dataset = keys.pop("rows_per_task"), load_dataset(name, data_dir)
         self._protocol = Protocol(seed=seed, unit="rows_per_task", **keys)
-        self._split, self.error = cache(self._prepared), cache(self._error)
+        self._split, self._errors, self._name = cache(self._prepared), errors, f"{name} {seed}"
+
+    def error(self, parameters: str, repeat: int) -> float:
+        if (key := f"{self._name} {repeat} {parameters}") not in self._errors:
+            self._errors[key] = self._error(parameters, repeat)
+        return self._errors[key]
 
     def mean_error(self, parameters: str, repeats: range = range(REPEATS)) -> float:
         return fmean(self.error(parameters, repeat) for repeat in repeats)
@@ -123,20 +132,19 @@ def main() -> None:
     parser.add_argument("--problems", nargs="+", default=CHEAPEST, choices=PROBLEMS)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--fits", type=int, default=100)
-    parser.add_argument("--keep", type=Path, help="a folder of results, to go on from")
+    parser.add_argument(
+        "--keep", metavar="FILE", help="keep each fit's error here, for a later run"
+    )
     args = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     warnings.simplefilter("ignore")
     found = {}
-    for seed in range(args.seeds):
-        for name in args.problems:
-            file = args.keep and args.keep / f"{name}-{args.fits}-{seed}.json"
-            if file and file.exists():
-                found[name, seed] = json.loads(file.read_text())
-                continue
-            found[name, seed] = fresh_errors(Problem(name, seed, args.data_dir), args.fits, seed)
-            if file:
-                file.write_text(json.dumps(found[name, seed]))
+    with shelve.open(args.keep) if args.keep else nullcontext({}) as errors:
+        for seed in range(args.seeds):
+            for name in args.problems:
+                problem = Problem(name, seed, args.data_dir, errors)
+                found[name, seed] = fresh_errors(problem, args.fits, seed)
+                print(name, seed, json.dumps(found[name, seed]), flush=True)
     table = pd.DataFrame(found).T
     print(f"Error in % on {FRESH_SPLITS} fresh splits\n{table.groupby(level=0).mean().round(2)}")
     for rival in table.columns.drop(OURS):
