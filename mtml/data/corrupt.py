@@ -4,9 +4,10 @@ One such value, like the 2147483647 of a failed sensor, would decide its column'
 and squeeze all the other rows into a point.
 
 The bulk of a column is all but its most extreme 2% on each side. A value is corrupt if it is
-further from the median than `factor` times the bulk's range. The factor is 30 for a column with
-short tails. It grows as (range / interquartile range)^2, up to 10,000, so that skewed and sparse
-columns keep their large values.
+further from the median than `factor` times the bulk's range. The factor is 100 for a column with
+short tails, and more where few rows show the bulk. It grows as (range / interquartile range)^2, up
+to 10,000, so that skewed and sparse columns keep their large values. The value must also be large
+for the table as a whole: a pixel that is nearly always white may still be black once.
 """
 
 import warnings
@@ -19,7 +20,11 @@ from mtml.data.examples import positions_by
 from mtml.numerics.linalg import Array
 
 TRIMMED = 0.02
-LEAST_FACTOR, MOST_FACTOR = 30.0, 1e4
+LEAST_FACTOR, MOST_FACTOR = 100.0, 1e4
+#: With fewer values, the least factor rises in proportion.
+ENOUGH_VALUES = 100
+#: A corrupt value is also beyond this many times the bulk of the median column.
+TABLE_FACTOR = 10.0
 #: Fewer values than this have no bulk to compare with.
 FEWEST_VALUES = 12
 #: The bulk is found in at most so many rows, evenly spaced.
@@ -27,7 +32,7 @@ MOST_ROWS = 20_000
 _NAMED = 5
 
 
-def corrupt_cells(rows: Array, *, least_factor: float = LEAST_FACTOR, growth: float = 1.0) -> Array:
+def corrupt_cells(rows: Array, *, least_factor: float | None = None, growth: float = 1.0) -> Array:
     """Which cells (n, d) are corrupt. NaN is not, and nor is any value of a constant bulk."""
     ordered = np.sort(rows[:: len(rows) // MOST_ROWS + 1], axis=0)
     counts = np.count_nonzero(~np.isnan(ordered), axis=0)
@@ -39,9 +44,12 @@ def corrupt_cells(rows: Array, *, least_factor: float = LEAST_FACTOR, growth: fl
     bulk = at(counts - 1 - trimmed) - at(trimmed)
     middle = at(3 * counts // 4) - at(counts // 4)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        factor = np.clip(growth * np.square(bulk / middle), least_factor, MOST_FACTOR)
+        least = LEAST_FACTOR * np.maximum(ENOUGH_VALUES / counts, 1)
+        factor = np.clip(growth * np.square(bulk / middle), least_factor or least, MOST_FACTOR)
         reach = np.where((counts >= FEWEST_VALUES) & (bulk > 0), factor * bulk, np.inf)
         deviations = np.abs(rows - at(counts // 2))
+    if rows.shape[1] > 1:
+        reach = np.maximum(reach, TABLE_FACTOR * np.median(np.nan_to_num(bulk)))
     is_corrupt = deviations > reach
     # A row that is corrupt elsewhere vouches for nothing in a column that is otherwise constant.
     is_suspect = is_corrupt.any(axis=1)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import sem
 from sklearn.base import clone
+from sklearn.utils import gen_batches
 
 from mtml.data.examples import Examples, positions_by
 from mtml.ensemble.calibration import class_distances, fit_distance_power, graded_votes
@@ -37,7 +38,7 @@ MOST_ROWS, MOST_ROWS_PER_TASK = 1500, 60
 ROUGH = {"tol": 0.1, "max_iter": 5}
 # In a wider table, other features stand in for any one, and shuffling it shows nothing.
 MOST_SHUFFLED_FEATURES = 100
-SHUFFLED_ROWS, MOST_SHUFFLES = 20_000, 10
+SHUFFLED_ROWS, MOST_SHUFFLES = 20_000, 4
 
 
 class RawTable(NamedTuple):
@@ -149,12 +150,13 @@ class _Shuffler(NamedTuple):
     #: For each shuffle and row, the row of the same task whose value it gets.
     donors: Array
 
-    def shuffled(self, positions: Array, column: int) -> Array:
-        """Those rows once for each shuffle of the column, prepared, with their task last."""
-        columns = self.table.columns
-        rows = np.tile(columns[positions], (len(self.donors), 1))
-        rows[:, column] = columns[self.donors[:, positions].ravel(), column]
-        return self.table.preprocessor.transform(rows)
+    def shuffled(self, positions: Array, columns: Array) -> Array:
+        """Those rows once for each column and shuffle, prepared, with their task last."""
+        table, donors = self.table.columns, self.donors[:, positions].ravel()
+        copies = np.tile(table[positions], (len(columns), len(self.donors), 1))
+        for rows, column in zip(copies, columns, strict=True):
+            rows[:, column] = table[donors, column]
+        return self.table.preprocessor.transform(np.vstack(copies))
 
 
 @dataclass(frozen=True)
@@ -205,13 +207,16 @@ class _Refit:
         """The rise of each row's Brier score (rows, columns), as the mean over the shuffles."""
         truth = np.eye(held_out.n_classes)[held_out.labels]
 
-        def losses(rows: Array) -> Array:
-            answers = probabilities(self._columns(rows)).reshape(-1, *truth.shape)
-            return np.square(answers - truth).sum(axis=2).mean(axis=0) / 2
+        def losses(rows: Array, n_columns: int) -> Array:
+            answers = probabilities(self._columns(rows)).reshape(n_columns, -1, *truth.shape)
+            return np.square(answers - truth).sum(axis=3).mean(axis=1) / 2
 
-        columns = range(shuffler.table.columns.shape[1] - 1)
-        after = [losses(shuffler.shuffled(held_out.positions, column)) for column in columns]
-        return np.transpose(after - losses(held_out.with_task_column))
+        # Each call of a model has a fixed cost, so several columns are shuffled for one call.
+        columns = np.arange(shuffler.table.columns.shape[1] - 1)
+        per_call = SHUFFLED_ROWS // (len(held_out) * len(shuffler.donors) * FOLDS) + 1
+        blocks = [columns[block] for block in gen_batches(len(columns), per_call)]
+        after = [losses(shuffler.shuffled(held_out.positions, own), len(own)) for own in blocks]
+        return (np.vstack(after) - losses(held_out.with_task_column, 1)).T
 
     def _columns(self, with_task_column: Array) -> Array:
         return with_task_column if self.takes_tasks else with_task_column[:, :-1]

@@ -18,6 +18,7 @@ from mtml_storage.models.migrations import FORMS_SINCE, StoredObject, upgrade_ob
 _KEPT = re.compile(r"[^_].*_|_sklearn_output_config")  # other private attributes are caches
 # Parameters that name a folder, from which a later fit would unpickle.
 _PATHS = {"memory"}
+MOST_VALUES_IN_JSON = 1000
 
 
 class UnsavableError(InputError):
@@ -57,6 +58,12 @@ class Packer:
             return {"is": "objects", "shape": list(array.shape), "items": self.pack(items)}
         if array.dtype.kind not in "biufUO":
             raise UnsavableError(f"an array of type {array.dtype} cannot be saved")
+        # The order in memory decides how BLAS rounds, and predictions must not change.
+        order = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
+        layout = {"dtype": array.dtype.str, "order": order}
+        if id(array) not in self._names and _is_small(array):
+            shape, values = list(array.shape), array.ravel().tolist()
+            return {"is": "small_array", "shape": shape, "values": values, **layout}
         if id(array) not in self._names:
             self._names[id(array)] = f"state/array_{len(self.arrays)}"
             # NumPy has two types for 64-bit integers, and Zarr knows only one.
@@ -64,10 +71,7 @@ class Packer:
             self.arrays[self._names[id(array)]] = (
                 array.view(array.dtype.str) if is_integer else array
             )
-        # The order in memory decides how BLAS rounds, and predictions must not change.
-        order = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
-        name = self._names[id(array)]
-        return {"is": "array", "name": name, "dtype": array.dtype.str, "order": order}
+        return {"is": "array", "name": self._names[id(array)], **layout}
 
     def _object(self, value: Any) -> Any:
         if isinstance(value, slice):
@@ -110,6 +114,12 @@ class Packer:
             return f"unsaved {type(value).__name__}"
 
 
+def _is_small(array: np.ndarray) -> bool:
+    """An ensemble has hundreds of small arrays, and each would be two files of its own."""
+    is_numbers = array.dtype.kind in "biuf" and array.dtype.itemsize <= 8
+    return is_numbers and array.size <= MOST_VALUES_IN_JSON and bool(np.isfinite(array).all())
+
+
 def _in_stored_form(name: str, value: Any) -> dict[str, Any]:
     """The state of one of our objects, under its stored names."""
     if isinstance(value, BaseEstimator):
@@ -148,6 +158,9 @@ class Unpacker:
             case "array":
                 array = self._arrays[node["name"]]
                 return np.asarray(array, dtype=node["dtype"], order=node["order"])
+            case "small_array":
+                array = np.array(node["values"], dtype=node["dtype"]).reshape(node["shape"])
+                return np.asarray(array, order=node["order"])
             case "objects":
                 return np.fromiter(items, dtype=object, count=len(items)).reshape(node["shape"])
             case "tuple":

@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestCentroid
 from mtml import InputError, MultiTaskClassifier, MultiTaskLMNN, MultiTaskLMNNCV
 from mtml.ensemble import weighting
 from mtml_storage import load_model, save_model
-from mtml_storage.models import metric_only
+from mtml_storage.models import codec, metric_only
 from mtml_storage.store.whole import read_store
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -149,7 +149,8 @@ def test_new_tasks_follow_their_labels_also_to_new_classes(model, tmp_path):
     assert grown.predict(TEST[0]).tolist() == model.predict(TEST[0]).tolist()
 
 
-def test_an_export_holds_no_rows_and_still_helps_a_new_task(model, tmp_path):
+def test_an_export_holds_no_rows_and_still_helps_a_new_task(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(codec, "MOST_VALUES_IN_JSON", -1)
     save_model(metric_only(model), tmp_path / "export.zarr")
     arrays = read_store(tmp_path / "export.zarr", "model").arrays
     lengths = {n for name, array in arrays.items() if "state" in name for n in array.shape}

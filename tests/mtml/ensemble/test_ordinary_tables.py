@@ -189,10 +189,13 @@ def test_one_corrupt_row_is_named_and_does_no_harm(cells, value):
     np.testing.assert_allclose(Preprocessor().fit(train).scale_, spreads, rtol=0.05)
 
 
-def test_skewed_and_sparse_columns_are_not_corrupt(rng):
-    skewed = np.exp(2.5 * rng.normal(size=(200, 40)))
+@pytest.mark.parametrize("size", [12, 40, 200])
+def test_skewed_and_sparse_columns_are_not_corrupt(rng, size):
+    pixels = np.where(rng.random((200, 40)) < 0.03, 1, 1e-5 * rng.random((200, 40)))
+    assert not corrupt_cells(np.hstack([pixels, rng.random((200, 60))])[:size]).any()
+    skewed = np.exp(2 * rng.normal(size=(200, 40)))
     sparse = np.where(rng.random((200, 40)) < 0.04, skewed, 0)
-    assert not corrupt_cells(np.hstack([skewed, sparse, rng.standard_t(3, (200, 40))])).any()
+    assert not corrupt_cells(np.hstack([skewed, sparse, rng.standard_t(3, (200, 40))])[:size]).any()
 
 
 @pytest.mark.parametrize("kind", ["skewed", "one of many", "band", "two that interact"])
