@@ -1,23 +1,23 @@
-"""What each member of the default classifier buys: its error without that member, over that with.
+"""What each metric of the default classifier buys: its error without that one, over that with all.
 
     python benchmarks/members.py --data-dir DIR
 
-Each split is fitted once with every member kept. Leaving one out only renormalises the weights.
+Each split is fitted once. Leaving a metric out sets the weights of its members to 0, so the other
+members are not weighed again, and cannot make up for it as they would in a new fit.
 """
 
 import argparse
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from mtml import MultiTaskClassifier
 from mtml.data.examples import codes, positions_by
-from mtml.ensemble import blend
+from mtml.ensemble.member import LEARNED, Member, by_metric
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.preparation import prepare
 from mtml.experiments.protocol import Protocol
@@ -26,72 +26,63 @@ from mtml.selection.scores import row_weights
 from mtml_flows.benchmarks import few_rows
 from mtml_storage.datasets import load_dataset
 
-OTHERS = ("wine", "breast-cancer", "pima", "liver", "sonar", "ionosphere", "digits")
-OTHER_ROWS, MOST_TESTED = (40, 120), 2000
+MOST_TESTED = 1000
 
 
-def problems(data_dir: str) -> Iterator[tuple[str, Dataset, Protocol, float]]:
+class Problem(NamedTuple):
+    kind: str
+    data: Dataset
+    protocol: Protocol
+    size: float
+
+
+def problems(data_dir: str) -> Iterator[Problem]:
     experiment = few_rows.experiment(data_dir=data_dir)
     for name in experiment.data.names:
-        data, protocol = load_dataset(name, data_dir), experiment.protocol_for(name)
-        [size] = experiment.sizes_for(name)
-        yield "few rows", data, protocol, size
+        data, [size] = load_dataset(name, data_dir), experiment.sizes_for(name)
+        protocol = replace(experiment.protocol_for(name), standardize=False)
+        yield Problem("few rows", data, protocol, size)
         if not data.label_compatible:
             # The same names for classes that have nothing to do with each other.
             labels = np.empty(len(data.y), int)
             for _, own in positions_by(data.task_codes):
                 labels[own] = codes(data.label_codes[own])
-            yield "unrelated", replace(data, y=labels), protocol, size
-    for name, size in product(OTHERS, OTHER_ROWS):
-        yield "others", load_dataset(name, data_dir), experiment.protocol_for("heart"), size
+            yield Problem("unrelated", replace(data, y=labels), protocol, size)
 
 
-def errors(data: Dataset, protocol: Protocol, size: float, repeat: int) -> dict[str, float]:
+def errors(problem: Problem, repeat: int) -> dict[str, float]:
+    _, data, protocol, size = problem
     split = make_split(data, protocol, size, repeat)
     tested = np.sort(np.random.default_rng(repeat).permutation(split.test)[:MOST_TESTED])
-    train, test = prepare(data, protocol, split._replace(test=tested))
+    train, test = prepare(data.examples[split.train], data.examples[tested], protocol)
     balanced = protocol.scoring == "balanced_accuracy"
     model = MultiTaskClassifier(task_column=-1, class_weight="balanced" if balanced else None)
-    model.fit(train.X, train.y, None if data.groups is None else data.groups[split.train])
-    whole: Any = model.rule_
-    answers = {}
-    for member in whole.members:
-        alone = [replace(other, weight=float(other is member)) for other in whole.members]
-        model.rule_ = replace(whole, members=tuple(alone), sharpness=1.0)
-        answers[f"{member.metric}: {member.rule.title}"] = member.weight * model.predict_proba(
-            test.X
-        )
-    weights = row_weights(test.task, test.y, balanced=balanced)
+    whole: Any = model.fit(train.with_task_column, train.labels, train.groups).rule_
+    weights = row_weights(test.tasks, test.labels, balanced=balanced)
 
-    def error(*left_out: str) -> float:
-        total = sum(answer for name, answer in answers.items() if name not in left_out)
-        return weights @ (model.classes_[total.argmax(axis=1)] != test.y)
+    def error(is_kept: Callable[[Member], bool]) -> float:
+        members = [m if is_kept(m) else replace(m, weight=0.0) for m in whole.members]
+        model.rule_ = replace(whole, members=tuple(members))
+        return float(weights @ (model.predict(test.with_task_column) != test.labels))
 
-    heaviest = max(answers, key=lambda name: answers[name].sum())
-    return {
-        "none": error(),
-        **{name: error(name) for name in answers},
-        "all on the gradient metric": error(*(n for n in answers if n.startswith("gradient"))),
-        "all but the von Neumann metric's": error(
-            *(n for n in answers if not n.startswith(blend.LEARNED))
-        ),
-        "all but the best on held-out rows": error(*(answers.keys() - {heaviest})),
-    }
+    heaviest = max(whole.members, key=lambda member: member.weight)
+    found = {"none": error(lambda _: True)}
+    for name in by_metric(whole.members):
+        title = "von Neumann" if name == LEARNED else name
+        found[title] = error(lambda member, name=name: member.metric != name)
+    return found | {"all but the heaviest member": error(lambda member: member is heaviest)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", required=True)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    blend.LEAST_WEIGHT = 0.0
     found = {}
-    for kind, data, protocol, size in problems(args.data_dir):
-        # The other problems are small, so their errors need more repeats to settle.
-        repeats = range(args.repeats * (3 if kind == "others" else 1))
-        means = pd.DataFrame([errors(data, protocol, size, repeat) for repeat in repeats]).mean()
-        found[kind, f"{data.name} {size:g}"] = means / means["none"]
+    for problem in problems(args.data_dir):
+        means = pd.DataFrame([errors(problem, repeat) for repeat in range(args.repeats)]).mean()
+        found[problem.kind, problem.data.name] = means / means["none"]
     ratios = pd.DataFrame(found).fillna(1.0).drop(index="none")
     table = np.exp(np.log(ratios).T.groupby(level=0).mean().T).round(3)
     table["worst"] = ratios.max(axis=1).round(2)
