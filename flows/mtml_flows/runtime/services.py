@@ -112,6 +112,7 @@ def _prefect(server: EmbeddedServer | None) -> Iterator[None]:
         from prefect import flow  # noqa: F401  (reads the settings and sets up logging)
         from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
+        api: dict[Any, str]
         if server:
             api = {PREFECT_API_URL: server.api_url(), PREFECT_API_AUTH_STRING: server.password}
         else:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -137,8 +138,8 @@ def _check_means(
 ) -> None:
     """Refuse rare categories, and means of few values. `columns` names each feature's column."""
 
-    def named(is_rare: np.ndarray) -> str:
-        return listing(list(dict.fromkeys(str(columns[at]) for at in np.flatnonzero(is_rare))))
+    def named(is_rare: Any) -> str:
+        return listing(list(dict.fromkeys(map(str, compress(columns, is_rare)))))
 
     is_rare = support.features < FEWEST_GROUPS
     if (is_rare & is_indicator).any():
@@ -155,7 +156,7 @@ def _check_means(
         )
     is_rare = (support.tasks > 0) & (support.tasks < FEWEST_GROUPS)
     if steps.center_tasks and is_rare.any():
-        small = [str(tasks[at]) for at in np.flatnonzero(is_rare.any(axis=1))]
+        small = [str(task) for task, own in zip(tasks, is_rare, strict=True) if own.any()]
         raise InputError(
             f"in task {listing(small)}, the mean of the column {named(is_rare.any(axis=0))} rests "
             f"on {_TOO_FEW}, and an export would reveal them; fit again without that task or "

@@ -112,7 +112,7 @@ class Support:
         Only `mtml fit` sees the columns and the groups together. Here it is known how many rows
         have a value but not which, so they are taken to be those of the largest groups.
         """
-        rows = getattr(estimator, "train_rows_", ())
+        rows = getattr(estimator, "train_rows_", np.empty(0))
         if not len(rows):
             return replace(self, features=np.full(len(is_indicator), FEWEST_GROUPS))
         groups = np.arange(len(rows)) if groups is None else groups

@@ -91,6 +91,7 @@ def test_sigterm_leaves_no_draft(mtml, monkeypatch):
 
     monkeypatch.setattr(writers, "_write_delimited", terminated)
     monkeypatch.setattr("logging.disable", lambda: None)
+    monkeypatch.setattr("mtml_flows.runtime.signals._ECHO_SECONDS", 1e6)
     before, handler = set(Path().iterdir()), signal.getsignal(signal.SIGTERM)
     assert mtml("predict model.zarr new_patients.csv --out p.csv") == (143, "mtml: interrupted\n")
     assert set(Path().iterdir()) == before

@@ -134,6 +134,7 @@ def test_the_local_cluster_and_server_ask_for_keys(processes, tmp_path):
 
 def test_a_log_gets_few_plain_lines(capsys, monkeypatch):
     monkeypatch.setenv("TTY_INTERACTIVE", "0")
+    monkeypatch.setattr("time.monotonic", lambda: 0.0)
     with progress_bar("[bold]run", 1000) as bar:
         for done in range(1001):
             bar.update(done=done)
