@@ -20,6 +20,7 @@ _HOMES = {
     "MultiTaskClassifier": "estimators.default",
     "MultiTaskLMNN": "estimators.multitask",
     "MultiTaskLMNNCV": "estimators.tuned",
+    "MultiTaskRegressor": "estimators.regressor",
     "PLML": "baselines.plml",
     "RCA": "estimators.closed",
     "Scorer": "selection.scores",

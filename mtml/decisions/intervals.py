@@ -10,8 +10,9 @@ from math import ceil
 from typing import Self
 
 import numpy as np
+from scipy import stats
 
-from mtml.data.examples import Examples, means_by
+from mtml.data.examples import Examples, codes, joint_codes, means_by
 from mtml.data.tasks import UNKNOWN
 from mtml.exceptions import InputError
 from mtml.numerics.linalg import Array
@@ -29,6 +30,8 @@ LEAST_UNSEEN_RATIO = 1.05
 class Intervals:
     #: Sorted.
     scores: Array
+    #: As many independent scores would tell as much.
+    n_independent: float
     #: The spread at a prediction is interpolated between these predictions and their spreads.
     levels: Array
     level_spreads: Array
@@ -46,18 +49,21 @@ class Intervals:
         if not erring.any():
             erring[:] = True
         errors, tasks, held_out = errors[erring], tasks[erring], held_out[erring]
+        groups = codes(examples.row_groups[erring])
         sizes = np.abs(errors) + 1e-9 * examples.labels.std()
 
         bins = _bins(held_out)
-        levels, by_level = means_by(held_out, bins), _Spreads(sizes, bins)
-        by_task = _Spreads(sizes / by_level.of_others, tasks)
-        by_level = _Spreads(sizes / by_task.of_others, bins)
+        levels, by_level = means_by(held_out, bins), _Spreads(sizes, bins, groups)
+        by_task = _Spreads(sizes / by_level.of_others, tasks, groups)
+        by_level = _Spreads(sizes / by_task.of_others, bins, groups)
         at_level = np.interp(held_out, levels, by_level.values)
-        by_task = _Spreads(sizes / at_level, tasks, n_keys=examples.n_tasks)
+        by_task = _Spreads(sizes / at_level, tasks, groups, n_keys=examples.n_tasks)
 
+        scores = errors / (at_level * by_task.of_others)
         unseen = np.abs(unseen_task_errors).mean() if len(unseen_task_errors) else 0.0
         return cls(
-            scores=np.sort(errors / (at_level * by_task.of_others)),
+            scores=np.sort(scores),
+            n_independent=_independent_count(scores, groups),
             levels=levels,
             level_spreads=by_level.values,
             task_spreads=by_task.values,
@@ -65,27 +71,30 @@ class Intervals:
             unseen_spread=float(max(unseen, LEAST_UNSEEN_RATIO * sizes.mean())),
         )
 
-    def with_tasks(self, new: Examples, held_out: Array, codes: Array) -> Self:
+    def with_tasks(self, new: Examples, held_out: Array, old_codes: Array) -> Self:
         """With the tasks of `new`, whose spreads come from their own held-out errors."""
         sizes = np.abs(new.labels - held_out) / np.interp(held_out, self.levels, self.level_spreads)
         totals = np.bincount(new.tasks, sizes) + ADDED_TASK_PRIOR_ROWS * self.usual_spread
         spreads = np.empty(new.n_tasks)
-        spreads[codes] = self.task_spreads
+        spreads[old_codes] = self.task_spreads
         spreads[new.tasks] = (totals / (np.bincount(new.tasks) + ADDED_TASK_PRIOR_ROWS))[new.tasks]
         return replace(self, task_spreads=spreads)
 
     def around(self, predicted: Array, tasks: Array, coverage: float) -> Array:
         """The lower and upper ends (n, 2). Each misses half of what the coverage leaves."""
         count = len(self.scores)
-        # A new score falls below the kth of n with a chance of k / (n + 1).
-        rank = (count + 1) * (1 - coverage) / 2
-        if rank < 1 - 1e-9:
+        if (count + 1) * (1 - coverage) / 2 < 1 - 1e-9:
             needed, most = ceil(2 / (1 - coverage) - 1.000001), 100 * (count - 1) // (count + 1)
             raise InputError(
                 f"A coverage of {coverage:g} needs at least {needed:,} training rows, and the "
                 f"model has {count:,}. Ask for at most {most / 100:g}, or fit on more rows."
             )
-        ends = np.interp([rank, count + 1 - rank], np.arange(1, count + 1), self.scores)
+        # A new score falls below the kth of n with a chance of k / (n + 1), and not (k - 1/2) / n.
+        tail = max((1 - coverage) / 2 - coverage / (2 * self.n_independent), 0)
+        ends = np.quantile(self.scores, [tail, 1 - tail], method="hazen")
+        # From a few groups, even the errors' size is uncertain, as in Student's interval.
+        level, freedom = (1 + coverage) / 2, max(self.n_independent - 1, 3)
+        ends *= stats.t.ppf(level, freedom) / stats.norm.ppf(level)
         spreads = self.task_spreads[tasks] * np.interp(predicted, self.levels, self.level_spreads)
         is_unseen = tasks == UNKNOWN
         usual = self.usual_spread * np.interp(predicted[is_unseen], self.levels, self.level_spreads)
@@ -94,21 +103,34 @@ class Intervals:
 
 
 class _Spreads:
-    """The mean size of the errors for each key, shrunk as far as the keys differ only by chance."""
+    """The mean size of the errors for each key, shrunk as far as the keys differ only by chance.
 
-    def __init__(self, sizes: Array, keys: Array, n_keys: int = 0) -> None:
-        totals, counts = np.bincount(keys, sizes, n_keys), np.bincount(keys, minlength=n_keys)
+    The rows of one group err together, so they count as one observation.
+    """
+
+    def __init__(self, sizes: Array, keys: Array, groups: Array, n_keys: int = 0) -> None:
+        units = joint_codes(keys, groups)
+        unit_sizes, unit_keys = means_by(sizes, units), keys[np.unique(units, return_index=True)[1]]
+        totals = np.bincount(unit_keys, unit_sizes, n_keys)
+        counts = np.bincount(unit_keys, minlength=n_keys)
         present = counts[counts > 0]
         logs = np.log(totals[counts > 0] / present)
         centre = np.average(logs, weights=present)
-        by_chance = SIZE_VARIANCE * (len(present) - 1) / len(sizes)
+        by_chance = SIZE_VARIANCE * (len(present) - 1) / len(unit_sizes)
         real = np.average(np.square(logs - centre), weights=present) - by_chance
-        prior_rows = SIZE_VARIANCE / max(real, SIZE_VARIANCE / MOST_PRIOR_ROWS)
+        prior_count = SIZE_VARIANCE / max(real, SIZE_VARIANCE / MOST_PRIOR_ROWS)
         self.usual = float(np.exp(centre + by_chance / 2))
-        totals, counts = totals + prior_rows * self.usual, counts + prior_rows
+        totals, counts = totals + prior_count * self.usual, counts + prior_count
         self.values = totals / counts
-        #: For each row, its key's spread without that row. A new row has no part in it either.
-        self.of_others = (totals[keys] - sizes) / (counts[keys] - 1)
+        #: For each row, its key's spread without its group. A new row has no part in it either.
+        self.of_others = (totals[keys] - unit_sizes[units]) / (counts[keys] - 1)
+
+
+def _independent_count(scores: Array, groups: Array) -> float:
+    """How many independent scores would tell as much as these, which come in groups."""
+    centred = scores - scores.mean()
+    design_effect = np.square(np.bincount(groups, centred)).sum() / (centred @ centred or 1.0)
+    return float(len(scores) / max(design_effect, 1.0))
 
 
 def _bins(predicted: Array) -> Array:

@@ -65,6 +65,11 @@ FORMS = {
     "MultiTaskClassifier": _estimator("mtml:MultiTaskClassifier", _TIED, "best_score_"),
     "MultiTaskLMNN": _estimator("mtml:MultiTaskLMNN", _TIED),
     "MultiTaskLMNNCV": _estimator("mtml:MultiTaskLMNNCV", _TIED, "best_score_ cv_results_"),
+    "MultiTaskRegressor": _estimator(
+        "mtml:MultiTaskRegressor",
+        f"{_ROWS} train_weights_ train_groups_ average_ intervals_",
+        "best_score_ held_out_predictions_",
+    ),
     "NCA": _estimator("mtml.baselines.nca:NCA", _METRIC),
     "PLML": _estimator("mtml:PLML", _ROWS, "anchors_ basis_metrics_ weights_"),
     "Preprocessor": _estimator(
@@ -135,6 +140,27 @@ FORMS = {
         "pooling aligned pooled offsets own sizes log_priors variance",
     ),
     "Votes": _form("mtml.ensemble.votes:Votes"),
+    # The regressor's parts.
+    "Average": _form(
+        "mtml.regression.average:Average", "columns scale members metric_scales constants"
+    ),
+    "ColumnScaling": _form("mtml.regression.columns:ColumnScaling", "centres factors limits"),
+    "GaussianProcess": _form(
+        "mtml.regression.process:GaussianProcess",
+        "kernel scale landmarks landmark_tasks coefficients intercepts",
+    ),
+    "Intervals": _form(
+        "mtml.decisions.intervals:Intervals",
+        "scores n_independent levels level_spreads task_spreads usual_spread unseen_spread",
+    ),
+    "Kernel": _form("mtml.regression.kernel:Kernel", "sizes scales"),
+    "OutcomeScale": _form(
+        "mtml.regression.outcome:OutcomeScale", "centre unit origin direction least most"
+    ),
+    "PooledForest": _form("mtml.regression.forest:PooledForest", "forest levels"),
+    "WeightedMember": _form(
+        "mtml.regression.average:WeightedMember", "name error weight predictor"
+    ),
     # Models of tables.
     "Column": _form(f"{_TABLES}:Column", "name levels unit optional codes"),
     "Origins": _form(f"{_TABLES}:Origins", "files rows ids"),

@@ -1,0 +1,1 @@
+"""The members of the default regressor, and their weighted average."""

@@ -1,0 +1,44 @@
+"""Bring the columns to one unit, and tame their long tails."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from mtml.data.units import range_ratio, varies
+from mtml.numerics.linalg import Array
+
+#: From this many columns on, a table is wide: a spectrum, an embedding or counts of words.
+WIDE = 64
+#: The columns of a wide table share a unit if their ranges are within this ratio.
+ONE_UNIT = 20.0
+#: Values are squashed to at most so many standard deviations.
+LIMIT = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnScaling:
+    """Maps rows to centred rows whose mean squared length is about 1."""
+
+    centres: Array
+    #: What each column is multiplied by. It is 0 for a constant column.
+    factors: Array
+    limits: Array
+
+    @classmethod
+    def of(cls, rows: Array) -> Self:
+        spreads, is_live = rows.std(axis=0), varies(rows)
+        shares_unit = rows.shape[1] >= WIDE and range_ratio(rows) <= ONE_UNIT
+        factors = np.zeros_like(spreads)
+        factors[is_live] = 1.0 if shares_unit else 1 / spreads[is_live]
+        if not is_live.any():
+            return cls(rows.mean(axis=0), factors, np.ones_like(factors))
+        factors /= np.linalg.norm(spreads * factors)
+        spreads = spreads * factors
+        limits = LIMIT * np.maximum(spreads, np.median(spreads[is_live]))
+        return cls(rows.mean(axis=0), factors, limits)
+
+    def __call__(self, rows: Array) -> Array:
+        """Values within half their limit change by less than 2%, so a linear law stays linear."""
+        shares = np.clip((rows - self.centres) * (self.factors / self.limits), -1e3, 1e3)
+        return self.limits * shares / np.sqrt(np.sqrt(1 + np.square(np.square(shares))))
