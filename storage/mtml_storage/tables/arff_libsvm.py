@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from mtml_storage.tables.cells import trim
 from mtml_storage.tables.source import Batch, Source, check_size, refusing, rows_per_batch
-from mtml_storage.tables.text import take_lines
+from mtml_storage.tables.text import take_block
 
 # liac-arff wants a space after each keyword, knows no dates, and cuts off an integer's fraction.
 _KEYWORD = re.compile(r"^(@\w+)\s+")
@@ -74,7 +74,7 @@ def _decoded(
     source: Source, lines: Iterator[str], done: int, comment: str, decode: Callable[..., Any]
 ) -> Iterator[tuple[Any, np.ndarray]]:
     """Each block of rows as the library reads it, and their numbers."""
-    while block := list(take_lines(lines, rows_per_batch(len(source.header) or 1000))):
+    while block := take_block(lines, rows_per_batch(len(source.header) or 1000)):
         rows = {n: s for n, s in enumerate(block, done + 1) if s.strip()[:1] not in comment}
         done += len(block)
         try:

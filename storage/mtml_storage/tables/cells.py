@@ -106,7 +106,13 @@ def is_text(column: pa.Array) -> bool:
 
 
 def trim(column: pa.Array) -> pa.Array:
-    return pc.utf8_trim(pc.fill_null(column, ""), characters=PADDING)
+    column = pc.fill_null(column, "")
+    # Most columns hold nothing but printable ASCII, which is far quicker to see than to trim.
+    data = column.buffers()[2]
+    is_own = data is not None and 0 < data.size < 2 * column.nbytes  # and not a larger column's
+    if is_own and np.frombuffer(data, np.int8).min() > ord(" "):
+        return column
+    return pc.utf8_trim(column, characters=PADDING)
 
 
 def cell_text(value: object) -> str:
@@ -174,7 +180,8 @@ def _plain_numbers(column: pa.Array, decimal: str | None, missing: Sequence[str]
         is_missing = pc.is_in(
             column, value_set=pa.array([*_COMMON_MISSING, *filter(str.isascii, missing)])
         )
-        column = pc.if_else(is_missing, pa.scalar(None, pa.string()), column)
+        if pc.any(is_missing).as_py():
+            column = pc.if_else(is_missing, pa.scalar(None, pa.string()), column)
         if decimal == ",":
             column = pc.replace_substring(pc.replace_substring(column, ".", "_"), ",", ".")
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)

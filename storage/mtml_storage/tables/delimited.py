@@ -20,7 +20,7 @@ from mtml_storage.tables.header import Row, extent, filled
 from mtml_storage.tables.layout import HEAD_ROWS, lay_out, rows_to_batch
 from mtml_storage.tables.source import Batch, Source, rows_per_batch
 from mtml_storage.tables.stray_quotes import JoinedRows, refusing_joined_rows, swallows_rows
-from mtml_storage.tables.text import MAX_LINE, take_lines
+from mtml_storage.tables.text import MAX_LINE, take_block, take_lines
 
 _SEPARATOR_HINT = re.compile(r'"?sep=(.)"?\s*')
 _QUOTED = re.compile(r"""(?<![^,;|\s])(["'])(?:(?!\1).|\1\1)*+\1(?![^,;|\s])""")
@@ -101,7 +101,7 @@ class _Reader:
         return rows
 
     def batches(self, width: int) -> Iterator[Batch]:
-        while block := list(take_lines(self.lines, rows_per_batch(width))):
+        while block := take_block(self.lines, rows_per_batch(width)):
             if '\\"' in "".join(block):
                 block = [_with_doubled_quotes(line) for line in block]
             yield self._split_plain(block, width) or rows_to_batch(

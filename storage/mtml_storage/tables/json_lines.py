@@ -10,7 +10,7 @@ import pyarrow as pa
 from mtml.exceptions import InputError
 from mtml_storage.tables.cells import trim
 from mtml_storage.tables.source import Batch, Source, check_size, refusing, rows_per_batch
-from mtml_storage.tables.text import read_lines, take_lines
+from mtml_storage.tables.text import read_lines, take_block
 
 # Numbers stay as written, so that a column may mix them with text such as "<4.5", as in CSV.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
@@ -53,7 +53,7 @@ def _holds_rows(value: Any) -> bool:
 
 def _batches(source: Source, names: list[str]) -> Iterator[Batch]:
     lines, done = read_lines(source), 0
-    while block := list(take_lines(lines, rows_per_batch(len(names)))):
+    while block := take_block(lines, rows_per_batch(len(names))):
         numbered = enumerate(block, done + 1)
         records = {n: _record(source, n, line) for n, line in numbered if line.strip()}
         done += len(block)

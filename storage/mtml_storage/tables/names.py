@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
+import pyarrow as pa
 
 from mtml.exceptions import InputError
 
@@ -51,8 +52,8 @@ def respellings(counts: Counter[str]) -> dict[str, str]:
 
 def number_texts(texts: np.ndarray) -> tuple[list[str], np.ndarray]:
     """The different texts, and each one's position among them. Sorting would be far slower."""
-    positions = {text: at for at, text in enumerate(dict.fromkeys(texts))}
-    return list(positions), np.fromiter(map(positions.__getitem__, texts), int, len(texts))
+    coded = pa.array(texts, pa.large_string()).dictionary_encode()
+    return coded.dictionary.to_pylist(), coded.indices.to_numpy().astype(int)
 
 
 def match_value(value: str, known: Sequence[str]) -> int | None:

@@ -115,7 +115,11 @@ def are_short(texts: Sequence[str]) -> bool:
 
 
 def _texts(name: str, parts: list[Part]) -> Counter[str]:
-    return Counter(text for part in parts for text in part.values(name) if text)
+    counts: Counter[str] = Counter()
+    for part in parts:
+        counts.update(part.values(name).tolist())
+    del counts[""]
+    return counts
 
 
 def _names_individuals(name: str, parts: list[Part]) -> bool:

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from typing import IO
 
 import chardet
@@ -21,6 +21,10 @@ _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 
 
 def read_lines(source: Source) -> Iterator[str]:
+    return chain.from_iterable(_lines_by_chunk(source))
+
+
+def _lines_by_chunk(source: Source) -> Iterator[list[str]]:
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     number, rest = 0, ""
     for text in _texts(source):
@@ -32,9 +36,9 @@ def read_lines(source: Source) -> Iterator[str]:
                 f"{MAX_COLUMNS:,} columns; keep fewer, or reduce them with PCA first"
             )
         number += len(lines)
-        yield from lines
+        yield lines
     if rest:
-        yield rest
+        yield [rest]
 
 
 def take_lines(lines: Iterator[str], most: int | None) -> Iterator[str]:
@@ -44,6 +48,17 @@ def take_lines(lines: Iterator[str], most: int | None) -> Iterator[str]:
         yield line
         if (size := size + len(line) + 1) > BATCH_BYTES:
             break
+
+
+def take_block(lines: Iterator[str], most: int) -> list[str]:
+    """What `take_lines` gives, without a Python step for each line."""
+    block: list[str] = []
+    room = BATCH_BYTES
+    # No line is longer than MAX_LINE, so this many fit for certain.
+    while room >= 0 and (more := list(islice(lines, min(most - len(block), room // MAX_LINE + 1)))):
+        block += more
+        room -= sum(map(len, more)) + len(more)
+    return block
 
 
 def _texts(source: Source) -> Iterator[str]:
