@@ -21,7 +21,7 @@ CONNECT_SECONDS = 15
 # Dask sets this so that glibc hands every large array back to the kernel, which slows fits down.
 TRIM_VARIABLE = "MALLOC_TRIM_THRESHOLD_"
 _ONE_THREAD = {"NUMBA_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
-_LOCAL_SETTINGS: dict[str, list[str] | None] = {
+_LOCAL_SETTINGS: dict[str, object] = {
     f"distributed.nanny.pre-spawn-environ.{TRIM_VARIABLE}": None,
     # Dask's status pages ask for no key, and show logs and tasks to any account on the machine.
     "distributed.scheduler.http.routes": [],
