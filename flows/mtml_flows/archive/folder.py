@@ -65,8 +65,8 @@ def reproduction(
             tables, checksums = placed.files, placed.checksums()
         elif has_table and not checksums:
             checksums = dict.fromkeys(written_tables(document), "")
-        for name, content in {**tables, **experiment, **software}.items():
-            files[f"{folder}/{name}"] = content
+        contents: dict[str, bytes | Path] = {**tables, **experiment, **software}
+        files |= {f"{folder}/{name}": content for name, content in contents.items()}
         part = Part(
             setup=setup,
             folder=folder,

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -44,8 +45,8 @@ def _panel(axes: Axes, trend: Trend, lines: Sequence[Series], measure: str) -> N
         present = np.flatnonzero(np.isfinite(values[at]))
         marker = "o" if len(present) <= _MOST_NIGHTS_WITH_DOTS else ""
         colour = drawing.PALETTE[at % len(drawing.PALETTE)]
-        style = {"color": colour, "marker": marker, "markersize": 3, "linewidth": 1.1}
-        axes.plot(present, values[at, present], label=series.size, **style)
+        style: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 3}
+        axes.plot(present, values[at, present], label=series.size, linewidth=1.1, **style)
     known = values[np.isfinite(values)]
     if not len(known):
         axes.set_yticks([])

@@ -44,7 +44,7 @@ def data_section(tables: Sequence[str], options: TableOptions) -> Data:
         key: list(dict.fromkeys(value)) if isinstance(value, tuple) else value
         for key, value in asdict(options).items()
     }
-    return Data(table=tables, **keys)
+    return Data.model_validate({"table": tables, **keys})
 
 
 @contextmanager

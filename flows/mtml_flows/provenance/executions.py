@@ -4,6 +4,7 @@ import platform
 from datetime import UTC, datetime
 from functools import cache, cached_property
 from importlib.metadata import packages_distributions
+from pathlib import Path
 from typing import Any
 
 from mtml_flows.experiment import Experiment
@@ -11,6 +12,7 @@ from mtml_flows.provenance import environment
 from mtml_flows.provenance.bundles import Bundle, bundle, wheel
 from mtml_flows.provenance.experiment_file import PortableExperiment, portable_experiment
 from mtml_storage.runs.writer import RunWriter
+from mtml_storage.store.access import remember_input
 
 _distributions_by_module = cache(packages_distributions)
 
@@ -20,6 +22,9 @@ class Provenance:
 
     def __init__(self, experiment: Experiment, datasets: list[str]) -> None:
         self._experiment, self._datasets = experiment, datasets
+        for own in experiment.own_methods.values():
+            for module in own.reached.files.values():
+                remember_input(Path(module.path))  # The run holds it, so it must be as private.
 
     def record(self, writer: RunWriter, cells: int) -> None:
         """Add an execution to the run, before it computes that many cells."""

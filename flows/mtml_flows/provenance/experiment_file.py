@@ -48,7 +48,7 @@ def portable_experiment(experiment: Experiment) -> PortableExperiment:
         point_at(document, placed)
         tables = placed.checksums()
     elif experiment.data:
-        document["data"].pop("dir", None)  # type: ignore[union-attr]
+        document["data"].pop("dir", None)
     for own in experiment.own_methods.values():
         for name, file in own.reached.files.items():
             ending = "/__init__.py" if Path(file.path).name == "__init__.py" else ".py"

@@ -32,7 +32,7 @@ def place_tables(data: Data, written: Sequence[str]) -> PlacedTables:
     """
     given = [local_path(path) for path in (*data.table, *data.labels)]
     places = _places(given, written)
-    files = {}
+    files: dict[str, Path] = {}
     for place, path in zip(places, given, strict=True):
         if path.is_dir():
             inside = (file for file in _files_read(data) if file.is_relative_to(path))

@@ -72,7 +72,7 @@ def _packages(first: Mapping[str, Any], second: Mapping[str, Any]) -> str:
     return ", ".join(shown)
 
 
-def _data(then: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+def _data(then: dict[str, Any], now: dict[str, Any]) -> str:
     found = []
     for name in then | now:
         old, new = (each[name]["checksum"][:12] if name in each else "none" for each in (then, now))

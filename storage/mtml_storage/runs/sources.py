@@ -18,7 +18,7 @@ def read(files: CheckedFiles) -> dict[str, bytes]:
 
 
 def keep(files: CheckedFiles, contents: Mapping[str, bytes]) -> None:
-    new = {}
+    new: dict[str, bytes] = {}
     for name in contents.keys() - _keys_by_name(files).keys():
         parts = encode_array(np.frombuffer(contents[name], np.uint8), [f"byte_of_{name}"])
         new |= {f"{SOURCES}/{name}/{key}": part for key, part in parts.items()}
