@@ -72,7 +72,7 @@ def _names(given: list[str]) -> list[str]:
 def _report_path(args: argparse.Namespace, name: str) -> str:
     from mtml_storage.store.addresses import s3_address
     from mtml_storage.store.output import check_output, output_exists
-    from mtml_storage.tables.formats import list_files
+    from mtml_storage.tables.folders import list_files
 
     if (args.out or "").lower().endswith((".html", ".htm")):
         raise InputError(f"--out names a run store; for the page, use --report {args.out}")

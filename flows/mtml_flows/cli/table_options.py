@@ -105,7 +105,7 @@ def start_application(args: argparse.Namespace) -> "Application":
     """Check the output, then open the model and the tables."""
     from mtml_flows.own_data.applying import Application
     from mtml_storage.store.output import check_output
-    from mtml_storage.tables.formats import list_files
+    from mtml_storage.tables.folders import list_files
 
     if args.out is not None:
         inputs = [args.model, *list_files(args.tables), *args.labels]

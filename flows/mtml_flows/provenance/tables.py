@@ -9,7 +9,8 @@ from mtml_flows.experiment import Data
 from mtml_flows.provenance.bundles import stays_inside
 from mtml_storage.store.downloads import local_path
 from mtml_storage.tables import ReadOptions
-from mtml_storage.tables.formats import list_files, open_sources
+from mtml_storage.tables.folders import list_files
+from mtml_storage.tables.formats import open_sources
 from mtml_storage.tables.source import path_text
 
 

@@ -26,15 +26,13 @@ from mtml_storage.tables import (
     typed,
     workbooks,
 )
-from mtml_storage.tables.folders import list_files, task_names
+from mtml_storage.tables.folders import list_files
 from mtml_storage.tables.header import header_matches
 from mtml_storage.tables.layout import HEAD_ROWS
 from mtml_storage.tables.names import listing
 from mtml_storage.tables.signatures import START_BYTES, Format, conversion_advice, find_format
 from mtml_storage.tables.source import Source, path_text, refusing
 from mtml_storage.tables.text import read_lines, take_lines, unpacked
-
-__all__ = ["list_files", "open_file", "open_sources", "task_names"]
 
 # A reader fills in its source, or returns several if the file may hold several tables.
 _READERS: dict[Format, Callable[[Source], list[Source] | None]] = {

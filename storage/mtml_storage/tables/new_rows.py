@@ -8,7 +8,8 @@ import numpy as np
 
 from mtml.exceptions import InputError
 from mtml_storage.options import ReadOptions
-from mtml_storage.tables.formats import open_sources, task_names
+from mtml_storage.tables.folders import task_names
+from mtml_storage.tables.formats import open_sources
 from mtml_storage.tables.groups import USUAL_FOLDS, GroupSearch
 from mtml_storage.tables.label_files import attach_labels
 from mtml_storage.tables.labelled import Part, load_labelled

@@ -11,7 +11,8 @@ import numpy as np
 from mtml.exceptions import InputError
 from mtml_storage.options import ReadOptions, TableOptions
 from mtml_storage.tables import slips
-from mtml_storage.tables.formats import open_sources, task_names
+from mtml_storage.tables.folders import task_names
+from mtml_storage.tables.formats import open_sources
 from mtml_storage.tables.groups import USUAL_FOLDS, GroupSearch, group_names, read_ids
 from mtml_storage.tables.label_files import attach_labels
 from mtml_storage.tables.labelled import Part, column_of_names, joint_header, load_labelled
