@@ -277,10 +277,11 @@ class DaskLosses(Losses):
             if futures.wait([self._in_flight], timeout=POLL_SECONDS).done:
                 self._in_flight = None
                 return
-            found = _workers(self._client)
-            for member in self._members:
-                if member.address not in found.running and member.address not in found.paused:
-                    raise TasksLostError(f"worker {member.address} has left")
+            if not dask_adapter.is_connected(self._client):
+                raise SchedulerLostError
+            gone = {member.address for member in self._members} - self._client.nthreads().keys()
+            if gone:
+                raise TasksLostError(f"worker {min(gone)} has left")
 
 
 def _deal(work: Sequence[float], threads: dict[str, int]) -> dict[str, list[int]]:
