@@ -298,7 +298,7 @@ class LowRank(Regularised):
         turned: Array = np.tril(roots / roots[:, None], -1).astype(dtype)
 
         def precondition(gradient: Point) -> Point:
-            in_common = gradient.shared.astype(dtype)
+            in_common: Array = gradient.shared.astype(dtype)
             step = 0.7 * together(lower * in_common + (turned * in_common).T)
             step = (lower * step + turned * step.T).astype(float) / OVERSHOOT
             own = self.losses.map(framed_tasks.precondition, tasks, gradient.own, OVERSHOOT)
@@ -339,7 +339,7 @@ class LowRank(Regularised):
     def _smoothed(self, point: Point) -> tuple[float, Point]:
         """Send out B's factor, and sum the tasks' values and their gradients in it."""
         descent, common = self._descent, point.shared
-        own, (task_value, task_gradient) = self.losses.map_and_sum(
+        own, terms = self.losses.map_and_sum(
             framed_tasks.smoothed,
             descent.tasks,
             point.own,
@@ -347,7 +347,8 @@ class LowRank(Regularised):
             self._task_penalty,
         )
         prior_value, prior_gradient = self._divergence.from_prior(descent.prior, common)
-        value = self._gamma0 * prior_value + task_value
+        value = self._gamma0 * prior_value + terms.value
+        task_gradient = terms.gradient
         if descent.proximal is not None:
             charge, charge_gradient = descent.proximal(common)
             value, task_gradient = value + charge, task_gradient + charge_gradient
