@@ -37,7 +37,11 @@ def write_report(
     force : bool, default=False
         Whether to replace existing files. Without it, nothing is written if any of them exists.
     export : str or Path, optional
-        A folder that also gets every table as CSV, Markdown and LaTeX, and every figure as SVG.
+        A folder that also gets every table as CSV, Markdown and LaTeX, and every figure as SVG and
+        PDF. For a run it also gets `cells`, the table of all its cells.
+    focus : str, optional
+        The method of a run that the others are compared with. By default it is your own
+        estimator, if the run has one.
     extra : sequence, optional
         Further sections, which mtml's own commands add after the summary.
 
