@@ -43,8 +43,8 @@ def run(args: argparse.Namespace) -> int:
     tables = winner_tables(all_results, args.top)
     if args.out:
         rows = pd.concat([table.data for table in tables], ignore_index=True)
-        batch = pa.RecordBatch.from_pandas(rows, preserve_index=False)
-        write_batches([batch], args.out, force=args.force)
+        batches = pa.Table.from_pandas(rows, preserve_index=False).to_batches()
+        write_batches(batches, args.out, force=args.force)
     print(plain_text(tables, [*notes_on_choice(stored, all_results), *unfinished_note(stored)]))
     if args.out:
         print(f"Written to {args.out}")
