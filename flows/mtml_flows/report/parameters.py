@@ -209,7 +209,9 @@ def _points_figure(results: Results, ratio: float, found: list[Settings]) -> Fig
             scores, shown = measure.scale * measure.loss(each.losses), each.shown[::-1]
             colours = "viridis" if measure.sign < 0 else "viridis_r"
             dots = axes.scatter(across[shown], up[shown], c=scores[shown], s=22, cmap=colours)
-            canvas.colorbar(dots, ax=axes, label=measure.with_unit).solids.set_rasterized(False)  # type: ignore[union-attr]
+            bar = canvas.colorbar(dots, ax=axes, label=measure.with_unit).solids
+            assert bar is not None
+            bar.set(rasterized=False, edgecolor="face")
             _ring(axes, across[0], up[0])
             axes.set_title(drawing.label(results.name(each.method)))
 

@@ -221,7 +221,7 @@ class Race:
                 yield each, next(rung for rung in self._rungs if rung > each.given)
         for rung, following in reversed(list(pairwise(self._rungs))):
             entrants = [each for each in sound if each.finished >= rung]
-            for each in entrants[: len(entrants) // PROMOTED_ONE_IN]:
+            for each in entrants[: max(len(entrants) // PROMOTED_ONE_IN, 1)]:
                 yield each, following
 
     def _missing(self, runner: _Runner, repeats: int) -> Iterator[tuple[_Runner, int]]:
