@@ -124,7 +124,7 @@ class Page:
 
     def exported(self) -> dict[str, bytes]:
         """The file of every table and figure in each of its formats, by its name."""
-        files = {}
+        files: dict[str, bytes] = {}
         for name, exhibit in (self.exhibits() | {t.name: t for t in self.appendix()}).items():
             files |= {
                 f"{name}.{end}": text.encode(errors="replace")

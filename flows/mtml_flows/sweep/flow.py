@@ -127,6 +127,9 @@ class Sweep:
             self.experiment = experiment.model_copy(update={"repeats": each_once})
         check_experiment(self.experiment, found)
         self._provenance = Provenance(experiment, list(self.datasets))
+        to_tune = [name for name, section in experiment.estimators.items() if section.tune]
+        if to_tune and experiment.protocol.tuning == "none":
+            self._note(f'note: `tune` of {listing(to_tune)} needs tuning = "cv" under [protocol]')
         self._own_methods = shipment(experiment.own_methods)
         if files := [Path(file.path).name for file in self._own_methods.code.files.values()]:
             self._note(f"note: the experiment runs the code of {listing(files)}")

@@ -23,7 +23,7 @@ from mtml_storage.runs.schema import OK, POSITION
 from mtml_storage.runs.writer import write_run
 from mtml_storage.store.access import remembering_inputs
 from mtml_storage.store.locations import Location, Target, locate
-from mtml_storage.store.output import check_apart
+from mtml_storage.store.output import PathLike, check_apart
 from mtml_storage.store.whole import FORMAT_VERSION
 
 # Another processor rounds otherwise. That moves an iterative fit within its proven gap, which may
@@ -68,7 +68,7 @@ class _Input:
 
 
 @remembering_inputs()
-def merge_runs(runs: Sequence[Target], out: Target) -> Merged:
+def merge_runs(runs: Sequence[PathLike], out: PathLike) -> Merged:
     """Write the union of runs as a new run. No input is changed.
 
     Parameters

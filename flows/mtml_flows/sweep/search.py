@@ -29,7 +29,8 @@ class Study(NamedTuple):
 
 def studies_of(record: Record) -> dict[Study, dict[str, Mapping[str, Any]]]:
     """The searches of the run's current plan, each with the distributions that it draws from."""
-    plan, studies = Plan.current(record), {}
+    plan = Plan.current(record)
+    studies: dict[Study, dict[str, Mapping[str, Any]]] = {}
     for method in plan.methods:
         rules = record["settings"]["methods"][method]
         if not rules.get("optimize"):

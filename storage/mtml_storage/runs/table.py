@@ -168,7 +168,9 @@ class Table:
         ones, and a crash before the commit's end leaves the table as it was.
         """
         separator = "." if self.layout.separator == "/" else "/"
-        layout, files, blocks = replace(wider, separator=separator), {}, list[int]()
+        layout = replace(wider, separator=separator)
+        files: dict[str, bytes] = {}
+        blocks: list[int] = []
         for rows in self.blocks():
             for start in range(0, len(next(iter(rows.values()))), layout.block_rows):
                 part = {
