@@ -30,7 +30,8 @@ from mtml.exceptions import InputError, suggestion
 from mtml.experiments.method import Method
 from mtml.experiments.methods import get_method
 from mtml.experiments.protocol import PER_CLASS, SHARE, UNITS, USUAL_SET_ASIDE, Protocol
-from mtml.selection.scores import ACCURACIES
+from mtml.selection import ERRORS_OF_SCORERS, REGRESSION, REGRESSION_SCORING
+from mtml.selection.scores import ACCURACIES, check_kind
 from mtml_flows.own_estimators import Estimator, OwnMethod, default_name, load_estimator
 from mtml_flows.sections import (
     Count,
@@ -104,6 +105,11 @@ class Data(_TableKeys, Section):
     def _one_source(self) -> Self:
         if bool(self.names) == bool(self.table):
             raise ValueError("give either `name` for a named data set, or `table` and `label`")
+        if self.goal not in (None, REGRESSION):
+            raise ValueError(
+                f'`goal` can only be "{REGRESSION}"; for search, give a `scoring` such as "map" '
+                "under [protocol]"
+            )
         given = {key for key, value in self if value or value == 0}
         if unused := sorted(given & {"dir"} if self.table else given - {"names", "dir"}):
             source = "a table" if self.table else "a named data set"
@@ -274,7 +280,9 @@ class Experiment(Sizes):
 
     def method(self, name: str) -> Method:
         """A user's estimator hides a built-in method of the same name."""
-        return self._own[name].method if name in self._own else get_method(name)
+        if name in self._own:
+            return self._own[name].method
+        return get_method(name, is_numeric=self.protocol.is_regression)
 
     def protocol_for(self, dataset: str) -> Protocol:
         return replace(self.protocol, **self.by_dataset.get(dataset, DatasetKeys()).protocol_keys)
@@ -298,6 +306,31 @@ class Experiment(Sizes):
             names.append(method)
         names += [name for name in estimators if name not in names]
         return given | {"estimators": estimators, "methods": names} if estimators else given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _regression_has_its_own_scoring(cls, given: Any) -> Any:
+        data, protocol = given.get("data"), given.get("protocol", {})
+        goal = data.get("goal") if isinstance(data, dict) else getattr(data, "goal", None)
+        if goal != REGRESSION or not isinstance(protocol, dict):
+            return given
+        scoring = protocol.get("scoring") or REGRESSION_SCORING
+        return given | {"protocol": protocol | {"scoring": scoring}}
+
+    @model_validator(mode="after")
+    def _scores_suit_the_label(self) -> Self:
+        """Of data sets that are given in Python, that shows only later."""
+        if self.data is not None:
+            for key, names in {
+                "scoring": [self.protocol.scoring],
+                "scores": self.protocol.scores,
+            }.items():
+                for name in filter(None, names):
+                    try:
+                        check_kind(name, is_numeric=self.data.goal == REGRESSION)
+                    except InputError as error:
+                        raise ValueError(f"{key}: {error}") from None
+        return self
 
     @model_validator(mode="after")
     def _one_kind_of_size(self) -> Self:
@@ -325,8 +358,9 @@ class Experiment(Sizes):
             raise ValueError("with `leave_out`, give `rows_per_class` in place of `ratios`")
         if not protocol.leave_out and any(0 in part.sizes for part in parts):
             raise ValueError(f'`{unit}` can be 0 only with leave_out = "task" under [protocol]')
+        always_stored = (*ACCURACIES, *ERRORS_OF_SCORERS)
         aims = (self.protocol_for(name).scoring for name in ("", *self.by_dataset))
-        scores = (*protocol.scores, *(aim for aim in aims if aim and aim not in ACCURACIES))
+        scores = (*protocol.scores, *(aim for aim in aims if aim and aim not in always_stored))
         object.__setattr__(self, "protocol", replace(protocol, unit=unit, scores=scores))
         return self
 
@@ -341,7 +375,7 @@ class Experiment(Sizes):
     @model_validator(mode="after")
     def _parameters_exist(self) -> Self:
         self._own = {
-            name: load_estimator(name, keys, self.code_dir)
+            name: load_estimator(name, keys, self.code_dir, is_numeric=self.protocol.is_regression)
             for name, keys in self.estimators.items()
         }
         for method, parameters in self.method_parameters.items():

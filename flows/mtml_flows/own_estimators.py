@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import signature
 from pathlib import Path
 from typing import Any, Literal
@@ -139,14 +139,14 @@ def default_name(source: Any) -> str:
     return getattr(source, "__name__", type(source).__name__)
 
 
-def load_estimator(name: str, section: Estimator, folder: Path) -> OwnMethod:
+def load_estimator(name: str, section: Estimator, folder: Path, *, is_numeric: bool) -> OwnMethod:
     """This runs the code that the section names."""
     code, key = Code(), f"estimators.{repr(name)[1:-1]}"
     with redirect_stdout(sys.stderr):
         source = _source(section, folder, code, key)
         with code.importable():
-            estimator = _made(source, section.parameters, key)
-            method = _method(name, section, estimator, key)
+            estimator = _made(source, section.parameters, key, is_numeric=is_numeric)
+            method = replace(_method(name, section, estimator, key), is_numeric=is_numeric)
             made_of = [estimator, section.tune, section.when_balanced]
             checksums = {"checksum": text_checksum([source, *made_of], code)}
             reached = code.with_all_imports()
@@ -180,7 +180,7 @@ def _source(section: Estimator, folder: Path, code: Code, key: str) -> Any:
         raise InputError(f"{key}.class: cannot import {section.source!r}: {problem}") from error
 
 
-def _made(source: Any, parameters: dict[str, Any], key: str) -> Any:
+def _made(source: Any, parameters: dict[str, Any], key: str, *, is_numeric: bool) -> Any:
     is_estimator = hasattr(source, "fit") and not isinstance(source, type)
     try:
         estimator = source if is_estimator or not callable(source) else source(**parameters)
@@ -188,7 +188,7 @@ def _made(source: Any, parameters: dict[str, Any], key: str) -> Any:
         if isinstance(error, TypeError) and "unexpected keyword" in str(error):
             _require_known(f"{key}.parameters", parameters, [*signature(source).parameters])
         raise InputError(f"{key}: {_told(error)}; check `parameters`") from error
-    _require_classifier(estimator, key)
+    _require_kind("regressor" if is_numeric else "classifier", estimator, key)
     if is_estimator:
         _require_known(f"{key}.parameters", parameters, list(estimator.get_params()))
     try:
@@ -200,17 +200,18 @@ def _made(source: Any, parameters: dict[str, Any], key: str) -> Any:
         ) from error
 
 
-def _require_classifier(estimator: Any, key: str) -> None:
+def _require_kind(wanted: str, estimator: Any, key: str) -> None:
     name = type(estimator).__name__
     if lacking := [m for m in ("fit", "predict", "get_params") if not hasattr(estimator, m)]:
         raise InputError(
-            f"{key}.class: {name} has no {lacking[0]}; give a classifier that derives from "
-            "scikit-learn's ClassifierMixin and BaseEstimator, and has fit and predict"
+            f"{key}.class: {name} has no {lacking[0]}; give a {wanted} that derives from "
+            f"scikit-learn's {wanted.title()}Mixin and BaseEstimator, and has fit and predict"
         )
     kind = get_tags(estimator).estimator_type if hasattr(estimator, "__sklearn_tags__") else None
     kind = "regressor" if isinstance(estimator, RegressorMixin) else kind
-    if kind not in (None, "classifier"):
-        raise InputError(f"{key}.class: {name} is a {kind}; give a classifier")
+    if kind not in (None, wanted):
+        other = ", or the goal regression" if kind == "regressor" else ""
+        raise InputError(f"{key}.class: {name} is a {kind}; give a {wanted}{other}")
 
 
 def _method(name: str, section: Estimator, estimator: Any, key: str) -> Method:

@@ -23,12 +23,12 @@ def _has(method: str) -> Any:
     return available_if(lambda self: hasattr(self.estimator, method))
 
 
-class ModelPerTask(ClassifierMixin, Estimator):
-    """A classifier with a model for each task, or one model for the rows of all tasks."""
+class TaskModels(Estimator):
+    """An estimator with a model for each task, or one model for the rows of all tasks."""
 
     per_task: bool
-    #: Which classes (T, C) a task's rows may be given.
-    allowed_: Array
+    #: The value of a task's indicator column, or 0 if the rows get no such columns.
+    step_: float
 
     def _queries(self, X: Any) -> tuple[Array, Array]:
         """The features, and the code of each row's task."""
@@ -38,9 +38,21 @@ class ModelPerTask(ClassifierMixin, Estimator):
         if self.per_task and UNKNOWN in tasks:
             raise InputError(
                 f"Unknown task {listing(np.unique(names[tasks == UNKNOWN]))}: the model was fitted "
-                f"on {listing(self.tasks_)}. Only a pooled classifier serves other tasks."
+                f"on {listing(self.tasks_)}. Only a pooled model serves other tasks."
             )
         return features, tasks
+
+    def _marked(self, rows: Array, tasks: Array) -> Array:
+        if not self.step_:
+            return rows
+        return np.hstack([rows, self.step_ * (tasks[:, None] == np.arange(len(self.tasks_)))])
+
+
+class ModelPerTask(ClassifierMixin, TaskModels):
+    """Such a classifier."""
+
+    #: Which classes (T, C) a task's rows may be given.
+    allowed_: Array
 
     def _allowed_for(self, tasks: Array) -> Array:
         """Which classes (n, C) rows of these tasks may have. An unknown task may have any."""
@@ -147,8 +159,3 @@ class TaskWise(ModelPerTask):
         """Each model that is asked, with its class codes and the positions of its rows."""
         for at, own in positions_by_model(tasks, self.per_task):
             yield self.models_[at], np.flatnonzero(self.learned_[at]), own
-
-    def _marked(self, rows: Array, tasks: Array) -> Array:
-        if not self.step_:
-            return rows
-        return np.hstack([rows, self.step_ * (tasks[:, None] == np.arange(len(self.tasks_)))])

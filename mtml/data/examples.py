@@ -112,7 +112,7 @@ class Examples:
     @cached_property
     def shares_labels(self) -> bool:
         """As was decided, or else as these rows suggest."""
-        decided = self.shared_classes
+        decided = self.shared_classes if self.n_classes else True
         return share_labels(self.class_sizes) if decided is None else decided
 
     @cached_property

@@ -77,6 +77,7 @@ class MultiTaskRegressor(RegressorMixin, Searcher):
     """
 
     _read_when_predicting: ClassVar[frozenset[str]] = frozenset({"unknown_task"})
+    _scales_columns = True
 
     task_column: TaskColumn = None
     random_state: Any = 0

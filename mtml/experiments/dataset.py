@@ -9,6 +9,7 @@ import numpy as np
 
 from mtml.data.copies import count_copies, groups_with_copies
 from mtml.data.examples import Examples, codes, count_rows, share_labels
+from mtml.data.outcomes import read_outcomes
 from mtml.exceptions import InputError
 from mtml.selection.folds import Layout
 
@@ -23,7 +24,7 @@ class Dataset:
     X : ndarray of shape (n, d)
         The features, without a task column.
     y, task : ndarray of shape (n,)
-        Kept as text.
+        Kept as text, unless `is_numeric` makes y numbers.
     groups : ndarray of shape (n,), optional
         Lines with the same value stay on one side of every split: the rows of one patient, or
         the copies of a row that several tasks share.
@@ -32,6 +33,8 @@ class Dataset:
     feature_names : sequence of str, optional
     title : str, optional
         What reports show in place of the name.
+    is_numeric : bool, default=False
+        Whether y is a numeric outcome, for regression. The lines then have no classes.
     """
 
     name: str
@@ -42,6 +45,7 @@ class Dataset:
     is_test: np.ndarray | None = None
     feature_names: Sequence[str] | None = None
     title: str | None = None
+    is_numeric: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "X", np.ascontiguousarray(self.X, dtype=np.float64))
@@ -53,7 +57,12 @@ class Dataset:
             column = np.asarray(getattr(self, name))
             if column.shape != (len(self.X),):
                 raise InputError(f"{self.name}: {name} needs one value for each row of X")
-            column = column.astype(bool) if name == "is_test" else _as_text(column)
+            if name == "y" and self.is_numeric:
+                column = read_outcomes(column, self.X)
+                if np.isnan(column).any():
+                    raise InputError(f"{self.name}: y has a missing outcome; leave such rows out")
+            else:
+                column = column.astype(bool) if name == "is_test" else _as_text(column)
             object.__setattr__(self, name, column)
 
     @cached_property
@@ -64,7 +73,7 @@ class Dataset:
     @cached_property
     def classes(self) -> list[str]:
         """The labels, sorted."""
-        return np.unique(self.y).tolist()
+        return [] if self.is_numeric else np.unique(self.y).tolist()
 
     @cached_property
     def task_codes(self) -> np.ndarray:
@@ -73,27 +82,32 @@ class Dataset:
 
     @cached_property
     def label_codes(self) -> np.ndarray:
-        """Each line's label as a whole number."""
-        return codes(self.y)
+        """Each line's label as a whole number. Splits treat a numeric outcome as one class."""
+        return np.zeros(len(self.y), int) if self.is_numeric else codes(self.y)
+
+    @property
+    def targets(self) -> np.ndarray:
+        """What estimators learn: the labels' codes, or the numeric outcome."""
+        return self.y if self.is_numeric else self.label_codes
 
     @cached_property
     def group_codes(self) -> np.ndarray:
         """Each line's group as a whole number. Copies of a row are in one group."""
         given = None if self.groups is None else codes(self.groups)
-        groups = groups_with_copies(self.X, self.label_codes, self.task_codes, given)
+        groups = groups_with_copies(self.X, self.targets, self.task_codes, given)
         return np.arange(len(self.X)) if groups is None else groups
 
     @cached_property
     def n_copies(self) -> int:
         """How many lines are copies of an earlier one."""
-        return count_copies(self.X, self.label_codes, self.task_codes)
+        return count_copies(self.X, self.targets, self.task_codes)
 
     @property
     def examples(self) -> Examples:
         """The lines as the mathematics takes them."""
         return Examples(
             self.X,
-            labels=self.label_codes,
+            labels=self.targets,
             tasks=self.task_codes,
             n_classes=len(self.classes),
             n_tasks=len(self.tasks),

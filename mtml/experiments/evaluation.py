@@ -37,6 +37,7 @@ class Outcome:
     ----------
     per_task : dict of ndarray
         The `PER_TASK` values and the protocol's scores, in the order of the data set's tasks.
+        For a numeric outcome, "error" is the RMSE and "balanced_error" is NaN.
         "geometry" is the geometry preserving probability between a task's metric and the common
         one, on its training rows. If rows are set aside, the errors, "n_test" and the scores are
         also there for those rows, with `SET_ASIDE` before their names.
@@ -89,7 +90,8 @@ class Trial:
 
     def evaluate(self, method: str | Method, params: Mapping[str, Any] | None = None) -> Outcome:
         """Tune what `params` leaves open, fit on the training rows, and test."""
-        method = get_method(method) if isinstance(method, str) else method
+        if isinstance(method, str):
+            method = get_method(method, is_numeric=self.dataset.is_numeric)
         method.check(params or {})
         trained, tested = map(self._tally, self.split)
         sizes = {"n_train": trained.sum(axis=1), "n_test": tested.sum(axis=1)}
@@ -134,6 +136,9 @@ class Trial:
         """The errors and scores by task, and the notes on those that are NaN."""
         wrong, tested = self._tally(lines, held.predicted != held.labels), self._tally(lines)
         scores, notes = score_tasks(self.protocol.scores, held, len(tested))
+        if self.dataset.is_numeric:
+            errors = {"error": scores["rmse"], "balanced_error": np.full(len(tested), np.nan)}
+            return errors | {"n_test": tested.sum(axis=1)} | scores, notes
         errors = {
             "error": task_errors(wrong, tested, balanced=False),
             "balanced_error": task_errors(wrong, tested, balanced=True),
@@ -168,7 +173,7 @@ class Trial:
         return count_rows(tasks, labels, self.dataset.class_sizes.shape, selected)
 
     def _class_counts(self, wrong: np.ndarray, tested: np.ndarray) -> dict[str, Any]:
-        if not self.protocol.folds:
+        if not self.protocol.folds or self.dataset.is_numeric:
             return {}
         has = self.dataset.class_sizes > 0
         return {

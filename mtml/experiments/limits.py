@@ -17,6 +17,7 @@ from mtml.baselines.taskwise import TaskWise
 from mtml.data.examples import Examples
 from mtml.estimators.closed import LFDA, RCA
 from mtml.estimators.one_against_one import OneAgainstOne
+from mtml.estimators.regressor import MultiTaskRegressor
 from mtml.estimators.search_metric import SearchMetric
 from mtml.estimators.solved import SolvedClassifier
 from mtml.experiments.preparation import make_preprocessor, prepared
@@ -43,6 +44,10 @@ def prepared_width(training: Examples, protocol: Protocol) -> int:
 
 def check_limits(estimator: Any, training: Examples, width: int) -> None:
     """Raise the InputError that `fit` would, for too many features or classes."""
+    if not training.n_classes:
+        if isinstance(estimator, MultiTaskRegressor):
+            check_size(len(training), width, n_tasks=0)
+        return
     sizes = training.class_sizes
     if isinstance(estimator, TaskWise) and estimator.per_task:
         n_rows, n_classes = sizes.sum(axis=1).max(), np.count_nonzero(sizes, axis=1).max()

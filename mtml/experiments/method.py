@@ -58,6 +58,8 @@ class Method:
         Whether, unless it is pooled, it learns each task from that task's rows alone.
     family : str
         How reports group it: "metric", "baseline", "svm" or a user's "own".
+    is_numeric : bool
+        Whether it predicts a number, and not a class.
     """
 
     name: str
@@ -76,6 +78,7 @@ class Method:
     alone: bool = False
     family: str = "metric"
     tunes_for_search: bool = False
+    is_numeric: bool = False
 
     @property
     def fit_key(self) -> str:
@@ -141,9 +144,11 @@ class Method:
             estimator = clone(clone(self.estimator).set_params(**arguments))
         if not self.tasks:
             return estimator
+        from mtml.baselines.regressors import TaskWiseRegressor
         from mtml.baselines.taskwise import TaskWise
 
-        return TaskWise(estimator=estimator, tasks=self.tasks, task_column=task_column)
+        wrapper = TaskWiseRegressor if self.is_numeric else TaskWise
+        return wrapper(estimator=estimator, tasks=self.tasks, task_column=task_column)
 
     def path(self, name: str) -> str:
         """What a parameter is called in the estimator that `build` returns."""

@@ -225,17 +225,43 @@ _METHODS = (
     *_SPLINE_PAPER,
     *(variant for method in _NONLINEAR for variant in _with_pooled(_nonlinear(method))),
 )
-_BY_NAME = {method.name: method for method in _METHODS}
+_regressor = partial(Method, is_numeric=True)
+_rival = partial(Method, is_numeric=True, family="baseline")
+_REGRESSORS = "mtml.baselines.regressors"
+_RIDGES = {"alphas": _powers(3, range(-6, 10))}
+_FOR_NUMBERS = (
+    _regressor("auto", "Multi-task regressor", "mtml:MultiTaskRegressor"),
+    _regressor(
+        "auto_alone", "Default, each task alone", "mtml:MultiTaskRegressor", tasks="separate"
+    ),
+    _rival("task_mean", "Task's mean", "sklearn.dummy:DummyRegressor", tasks="separate"),
+    *_with_pooled(
+        _rival("ridge", "Ridge", "sklearn.linear_model:RidgeCV", _RIDGES, tasks="separate")
+    ),
+    _rival("mixed_model", "Mixed model", f"{_REGRESSORS}:MixedModel"),
+    _rival("boosting", "Boosting", f"{_REGRESSORS}:TaskBoosting"),
+)
+_CLASSIFIERS_BY_NAME = {method.name: method for method in _METHODS}
+_REGRESSORS_BY_NAME = {method.name: method for method in _FOR_NUMBERS}
 
 
-def method_names() -> list[str]:
-    """The name of every method."""
-    return list(_BY_NAME)
+def method_names(*, is_numeric: bool = False) -> list[str]:
+    """The name of every method for classes, or for a numeric outcome."""
+    return list(_REGRESSORS_BY_NAME if is_numeric else _CLASSIFIERS_BY_NAME)
 
 
-def get_method(name: str) -> Method:
-    """The method of that name, in any letter case, with hyphens or underscores."""
+def get_method(name: str, *, is_numeric: bool | None = None) -> Method:
+    """The method of that name, in any letter case, with hyphens or underscores.
+
+    With `is_numeric`, it must suit that kind of label. Without, "auto" is the classifier.
+    """
     key = str(name).strip().lower().replace("-", "_")
-    if key not in _BY_NAME:
-        raise InputError(f"unknown method {name!r}: {suggestion(key, _BY_NAME)}")
-    return _BY_NAME[key]
+    every = _REGRESSORS_BY_NAME | _CLASSIFIERS_BY_NAME
+    suited = {None: every, True: _REGRESSORS_BY_NAME, False: _CLASSIFIERS_BY_NAME}[is_numeric]
+    if key in suited:
+        return suited[key]
+    if key not in every:
+        raise InputError(f"unknown method {name!r}: {suggestion(key, suited)}")
+    if is_numeric:
+        raise InputError(f"the method {key} classifies; for regression, {suggestion('', suited)}")
+    raise InputError(f"the method {key} predicts numbers; give the goal regression")

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from mtml.exceptions import InputError, suggestion
-from mtml.selection import ACROSS, is_search_score
-from mtml.selection.scores import get_score
+from mtml.selection import ACROSS, is_regression_score, is_search_score, scorer_name
+from mtml.selection.scores import USUAL_FOR_NUMBERS, get_score
 
 TUNINGS = ("none", "cv", "holdout", "resplit", "fit")
 SHARE, PER_TASK, PER_CLASS = UNITS = ("ratios", "rows_per_task", "rows_per_class")
@@ -51,7 +51,8 @@ class Protocol:
         Tune `mu` and `n_neighbors` on the single-task model and give them to every method.
     scoring : str, optional
         What tuning maximises, averaged over tasks. The default is accuracy, or with "fit" the
-        method's own.
+        method's own. For regression it is "neg_root_mean_squared_error", and "rmse", "mae" and
+        "r2" are always stored.
     scores : sequence of str
         The names of further scores to store.
     keep_predictions : bool
@@ -92,6 +93,9 @@ class Protocol:
         if self.scoring is None and self.tuning != "fit":
             object.__setattr__(self, "scoring", "accuracy")
         scores = (self.scores,) if isinstance(self.scores, str) else self.scores
+        if self.is_regression:
+            object.__setattr__(self, "scoring", scorer_name(str(self.scoring)))
+            scores = (*USUAL_FOR_NUMBERS, *scores)
         object.__setattr__(self, "scores", tuple(dict.fromkeys(scores)))
         for key, name in (("scoring", self.scoring), *(("scores", name) for name in scores)):
             try:
@@ -121,6 +125,11 @@ class Protocol:
             key = "folds" if self.folds else "leave_out"
             raise InputError(f"with {key} every row is a test row: use 'cv', not {self.tuning!r}")
         self._check_search()
+
+    @property
+    def is_regression(self) -> bool:
+        """Whether a score of predicted numbers decides."""
+        return is_regression_score(self.scoring)
 
     def _check_search(self) -> None:
         names = [str(self.scoring), *self.scores]

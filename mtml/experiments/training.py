@@ -10,6 +10,7 @@ import numpy as np
 
 from mtml.data.examples import Examples
 from mtml.estimators.preprocessing import Preprocessor
+from mtml.estimators.regressor import MultiTaskRegressor
 from mtml.estimators.solved import SolvedClassifier
 from mtml.exceptions import NothingToLearnError
 from mtml.experiments.dataset import Dataset
@@ -91,7 +92,8 @@ class Training:
         if method.tunes_for_search and hasattr(estimator, "cv_results_"):
             steps = estimator.best_params_.items()
             choice = Choice({n: v for n, v in steps if getattr(estimator, n) is None})
-        refits = recipe.refits(estimator, examples) if as_fit and method.is_built_in else None
+        has_votes = as_fit and method.is_built_in and not method.is_numeric
+        refits = recipe.refits(estimator, examples) if has_votes else None
         seconds = self._refitter.seconds
         return Fitted(estimator, self._preprocessor, choice, seconds, recipe.seed, refits)
 
@@ -118,7 +120,8 @@ class Training:
         preprocessor = deepcopy(base.preprocessor).add_task(raw.with_task_column, raw.labels)
         added, estimator = prepared(raw, preprocessor), deepcopy(base.estimator)
         started = perf_counter()
-        extra = {"groups": added.groups} if isinstance(estimator, SolvedClassifier) else {}
+        is_ours = isinstance(estimator, SolvedClassifier | MultiTaskRegressor)
+        extra = {"groups": added.groups} if is_ours else {}
         estimator.add_task(added.with_task_column, added.labels, **extra)
         seconds = perf_counter() - started
         return replace(base, estimator=estimator, preprocessor=preprocessor, seconds=seconds)

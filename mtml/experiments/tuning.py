@@ -24,7 +24,7 @@ from mtml.selection import is_search_score
 from mtml.selection.folds import Layout
 from mtml.selection.refitting import prediction_parameters
 from mtml.selection.retrieval_folds import MOST_QUERIES, require_classes_to_hold_out
-from mtml.selection.scores import ACCURACIES, Scorer, get_score, row_weights
+from mtml.selection.scores import ACCURACIES, Scorer, check_kind, get_score, row_weights
 from mtml.selection.tuner import (
     FoldInputs,
     FoldScore,
@@ -204,6 +204,7 @@ class Recipe:
         if self.scoring is None:
             return
         score = get_score(self.scoring)
+        check_kind(score.name, is_numeric=not examples.n_classes)
         if not score.suits(self.method.build(self.params)):
             raise InputError(
                 f"{score.name} needs {score.needs.words}, and {self.method.name} gives none; "
@@ -246,9 +247,10 @@ def _as_dataset(examples: Examples) -> Dataset:
     return Dataset(
         "table",
         examples.rows,
-        y=_sortable(examples.labels),
+        y=_sortable(examples.labels) if examples.n_classes else examples.labels,
         task=_sortable(examples.tasks),
         groups=None if examples.groups is None else _sortable(examples.groups),
+        is_numeric=not examples.n_classes,
     )
 
 

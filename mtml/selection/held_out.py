@@ -20,6 +20,8 @@ _BY_ROW = ("labels", "tasks", "predicted", "probabilities", "decisions", "groups
 class HeldOut:
     """Rows' classes, tasks and predictions, as codes from 0.
 
+    If `n_classes` is 0, the labels and predictions are numbers.
+
     Attributes
     ----------
     shares_labels : bool
@@ -58,6 +60,9 @@ class HeldOut:
         **known: Any,
     ) -> Self:
         """Let the model predict X. With `graded`, also keep how sure it is."""
+        if not len(classes):
+            predicted = checked_numbers(model.predict(X), len(y))
+            return cls(np.asarray(y, float), tasks, predicted, 0, model=model, X=X, **known)
         predicted = checked_classes(model.predict(X), len(y), classes)
         if graded and hasattr(model, "predict_proba"):
             known["probabilities"] = by_class(model.predict_proba(X), model.classes_, classes, 0.0)
@@ -129,6 +134,13 @@ def checked_classes(predicted: Any, count: int, classes: Array) -> Array:
     if predicted.shape != (count,) or not np.isin(predicted, classes).all():
         raise ValueError("predict must return one of the training labels for each row")
     return predicted
+
+
+def checked_numbers(predicted: Any, count: int) -> Array:
+    predicted = np.asarray(predicted, dtype=float)
+    if predicted.shape not in ((count,), (count, 1)) or not np.isfinite(predicted).all():
+        raise ValueError("predict must return one finite number for each row")
+    return predicted.ravel()
 
 
 def by_class(answers: Any, known: Array, classes: Array, absent: float = -np.inf) -> Array:

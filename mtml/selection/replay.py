@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from mtml.numerics.linalg import Array
@@ -38,6 +38,20 @@ def if_defined(scorer: Any, held: HeldOut) -> float | str:
     return "a task's predictions leave it undefined"
 
 
+def of_numbers(scorer: Any, held: HeldOut) -> float | str:
+    """A regression scorer's value on one task's rows, or in words why it has none."""
+    X = held.labels[:, None]
+    try:
+        value = scorer(_ReplayNumbers(held.predicted), X, held.labels)
+        # Such as R², for which scikit-learn answers 0 where the outcome does not vary.
+        is_relative = scorer(_ReplayNumbers(held.labels), X, held.labels) != 0
+    except ValueError:
+        return "an outcome or a prediction is outside the range that it allows"
+    if is_relative and not np.ptp(held.labels):
+        return "a task's test rows all have one outcome"
+    return float(value)
+
+
 @cache
 def _is_for_two_classes(scorer: Any) -> bool:
     three = np.arange(3)
@@ -49,6 +63,14 @@ def replay(scorer: Any, held: HeldOut) -> float:
         return float(scorer(_Replay(held), held.labels[:, None], held.labels))
     except ValueError:
         return np.nan
+
+
+class _ReplayNumbers(RegressorMixin, BaseEstimator):
+    def __init__(self, predicted: Array) -> None:
+        self.predicted = predicted
+
+    def predict(self, X: Any) -> Array:
+        return self.predicted
 
 
 class _Replay(ClassifierMixin, BaseEstimator):

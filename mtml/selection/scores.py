@@ -6,7 +6,6 @@ Accuracy and balanced accuracy, averaged over tasks, are both a sum of row weigh
 that were predicted right.
 """
 
-import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -22,15 +21,16 @@ from mtml.data.examples import codes, count_rows, share_labels
 from mtml.data.tasks import read_tasks, task_column_in
 from mtml.exceptions import InputError, suggestion
 from mtml.numerics.linalg import Array
-from mtml.selection import ACROSS, GOALS, is_search_score
+from mtml.selection import ACROSS, GOALS, is_regression_score, is_search_score, scorer_name
 from mtml.selection.folds import Layout
 from mtml.selection.held_out import HeldOut, last_step
-from mtml.selection.replay import ONE_CLASS, if_defined, replay
+from mtml.selection.replay import ONE_CLASS, if_defined, of_numbers, replay
 from mtml.selection.retrieval_scores import scored_queries, search_score
 from mtml.solver.digest import digest
 
 ACCURACIES = ("accuracy", "balanced_accuracy")
-_NOT_FOR_CLASSES = re.compile(r"r2|explained_variance|.*_(error|error_score|deviance|samples)")
+#: Every regression records these. The first two are errors, so for them lower is better.
+USUAL_FOR_NUMBERS = ("rmse", "mae", "r2")
 
 
 class Need(NamedTuple):
@@ -65,6 +65,7 @@ class Score:
 
     def of(self, held: HeldOut, n_tasks: int) -> tuple[Array, str]:
         """Each task's value, and the reason for any NaN of a task that has rows."""
+        check_kind(self.name, is_numeric=not held.n_classes)
         values = np.full(n_tasks, np.nan)
         if all(getattr(held, name) is None for name in self.needs.fields):
             return values, f"the method gives no {self.needs.words}"
@@ -89,7 +90,7 @@ class Score:
             found = scored_queries(self.name, Layout.of(tasks, labels, groups)).values()
             if all(isinstance(queries, str) for queries in found):
                 raise _no_task_has(self.name, ", or ".join(sorted(set(found))))
-        if self.name in ACCURACIES or self.needs_the_model:
+        if self.name in ACCURACIES or self.needs_the_model or is_regression_score(self.name):
             return
         labels, tasks = codes(labels), codes(tasks)
         sizes = count_rows(tasks, labels, (tasks.max() + 1, labels.max() + 1))
@@ -135,6 +136,8 @@ class Scorer:
 
     def __post_init__(self) -> None:
         get_score(self.name)
+        if (scorer := scorer_name(self.name)) != self.name:
+            raise InputError(f"A scorer is better when it is higher: use {scorer!r}.")
 
     def __call__(self, model: Any, X: Any, y: Array, groups: Any = None) -> float:
         score, tasks, is_tuning = get_score(self.name), self.tasks, self.shares_labels is not None
@@ -142,12 +145,16 @@ class Scorer:
             model, X = last_step(model, X)
             tasks = read_tasks(X, task_column_in(X, model))
         check_consistent_length(tasks, y, groups)
-        layout = Layout.of(tasks, y, self.groups if groups is None else groups)
+        classes = np.zeros(len(y)) if is_regression_score(self.name) else y
+        layout = Layout.of(tasks, classes, self.groups if groups is None else groups)
         shares = bool(self.shares_labels if is_tuning else layout.shares_labels)
         known: dict[str, Any] = {"shares_labels": shares, "groups": layout.groups}
         if is_search_score(self.name):
             known |= {"model": model, "X": X, "queries": self.queries}
             held = HeldOut(layout.classes, layout.tasks, None, layout.classes.max() + 1, **known)
+        elif is_regression_score(self.name):
+            known["shares_labels"] = True
+            held = HeldOut.ask(model, X, y, layout.tasks, np.empty(0), graded=False, **known)
         else:
             classes, graded = np.union1d(model.classes_, y), score.needs != CLASSES
             held = HeldOut.ask(model, X, y, layout.tasks, classes, graded=graded, **known)
@@ -229,7 +236,38 @@ def _neg_log_loss(held: HeldOut, *, balanced: bool) -> float | str:
     )
 
 
+def _rmse(held: HeldOut) -> float:
+    return float(np.sqrt(np.mean(np.square(held.predicted - held.labels))))
+
+
+def _mae(held: HeldOut) -> float:
+    return float(np.mean(np.abs(held.predicted - held.labels)))
+
+
+def _r2(held: HeldOut) -> float | str:
+    if not np.ptp(held.labels):
+        return "a task's test rows all have one outcome"
+    return 1 - _rmse(held) ** 2 / float(held.labels.var())
+
+
+def check_kind(name: str, *, is_numeric: bool) -> None:
+    """Refuse a score of classes for a numeric outcome, and the reverse."""
+    if is_numeric and not is_regression_score(name):
+        raise InputError(
+            f"the scorer {name!r} is not for a numeric outcome: choose one such as 'r2' or "
+            "'neg_mean_absolute_error'"
+        )
+    if is_regression_score(name) and not is_numeric:
+        raise InputError(
+            f"the scorer {name!r} is not for one class in each row: choose one such as "
+            "'f1_macro', or give the goal regression"
+        )
+
+
 OWN_SCORES = (
+    Score("rmse", each_task(_rmse)),
+    Score("mae", each_task(_mae)),
+    Score("r2", each_task(_r2)),
     Score("accuracy", each_task(partial(_accuracy, balanced=False))),
     Score("balanced_accuracy", each_task(partial(_accuracy, balanced=True))),
     Score("neg_log_loss", each_task(partial(_neg_log_loss, balanced=False)), PROBABILITIES),
@@ -254,7 +292,9 @@ def get_score(name: str) -> Score:
         needs = ONE_SPACE if name.endswith(ACROSS) else EMBEDDINGS
         return Score(name, partial(search_score, name), needs)
     theirs = metrics.get_scorer_names()
-    known = [*own, *(other for other in theirs if not _NOT_FOR_CLASSES.fullmatch(other))]
+    known = [*own, *(other for other in theirs if not other.endswith("_samples"))]
+    if name in known and is_regression_score(name):
+        return Score(name, each_task(partial(of_numbers, metrics.get_scorer(name))))
     if name in known:
         return _scikit_learns(name)
     if name in theirs:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from mtml.exceptions import InputError
+from mtml.selection import GOALS, REGRESSION
 
 MAX_ROWS = 1_000_000
 
@@ -133,7 +134,9 @@ class TableOptions(ReadOptions):
     Attributes
     ----------
     label : str, optional
-        The column of classes. It may be left out for LIBSVM files, and with `labels`.
+        The column of classes or outcomes. It may be left out for LIBSVM files, and with `labels`.
+    goal : str, optional
+        With "regression", the label is a number to predict, and not a class.
     task : str, optional
         The column of tasks. Without it, each of several files is one task.
     group : str, optional
@@ -145,7 +148,13 @@ class TableOptions(ReadOptions):
     """
 
     label: str | None = option(
-        None, "the classes; required but for LIBSVM and with --labels", metavar="COL"
+        None, "the classes or outcomes; required but for LIBSVM and with --labels", metavar="COL"
+    )
+    goal: str | None = option(
+        None,
+        "in place of classifying: predict a numeric label (regression), find the rows that are "
+        "like a given one (search), or tell whether two are of one class (verify)",
+        choices=(REGRESSION, *GOALS),
     )
     task: str | None = option(None, "each row's task, such as its site", metavar="COL")
     group: str | None = option(

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from mtml.exceptions import InputError
-from mtml.selection import check_goal, is_search_score
+from mtml.selection import GOALS, REGRESSION, check_goal, is_search_score
 from mtml_flows.cli import from_run, table_options
 from mtml_flows.cli.options import add_cluster_options
 
@@ -38,7 +38,11 @@ class _MethodNames:
     def __str__(self) -> str:
         from mtml.experiments.methods import method_names
 
-        return ", ".join(name for name in method_names() if not name.endswith("_pooled"))
+        for_classes, for_numbers = (
+            ", ".join(name for name in method_names(is_numeric=kind) if "_pooled" not in name)
+            for kind in (False, True)
+        )
+        return f"{for_classes}; for regression, {for_numbers}"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,8 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     method = group.add_argument(
         "--method",
         metavar="NAME",
-        help="the model to fit. The default is auto, or search with a --goal, or von_neumann with "
-        "a flag such as --gamma. One of %(names)s",
+        help="the model to fit. The default is auto, or search with --goal search or verify, or "
+        "von_neumann with a flag such as --gamma. One of %(names)s",
     )
     vars(method)["names"] = _MethodNames()
     group.add_argument(
@@ -99,7 +103,7 @@ def run(args: argparse.Namespace) -> int:
     )
     check_target(args.out, "model", force=args.force)
     data = table_options.read_labelled(args)
-    if args.goal and recipe.scoring is None:
+    if args.goal in GOALS and recipe.scoring is None:
         layout = Layout.of(data.tasks, data.labels, data.groups)
         recipe = replace(recipe, scoring=goal_scores(args.goal, layout)[0])
     cluster = None
@@ -154,14 +158,18 @@ def _recipe(args: argparse.Namespace) -> "Recipe":
 def _method(args: argparse.Namespace, params: dict[str, Any]) -> "Method":
     from mtml.experiments.methods import get_method, method_names
 
-    method = get_method(args.method or args.divergence or _implied_method(args, params))
+    is_numeric = args.goal == REGRESSION
+    name = (
+        args.method or args.divergence or ("auto" if is_numeric else _implied_method(args, params))
+    )
+    method = get_method(name, is_numeric=is_numeric)
     if args.divergence and method.fit_key != args.divergence:
         raise InputError(f"--divergence {args.divergence} and --method {args.method}: give one")
     if not args.pooled:
         return method
-    if f"{method.fit_key}_pooled" not in method_names():
+    if f"{method.fit_key}_pooled" not in method_names(is_numeric=is_numeric):
         raise InputError(f"the method {method.name} has no pooled variant; leave --pooled out")
-    return get_method(f"{method.fit_key}_pooled")
+    return get_method(f"{method.fit_key}_pooled", is_numeric=is_numeric)
 
 
 def _implied_method(args: argparse.Namespace, params: dict[str, Any]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import TYPE_CHECKING
 
 from mtml.exceptions import InputError
+from mtml.selection import REGRESSION
 from mtml_flows.cli.table_options import print_notes
 from mtml_flows.own_data.options import LearningOptions
 
@@ -62,10 +63,13 @@ def winning_recipe(args: argparse.Namespace, model_flags: list[str]) -> "Recipe"
         )
     protocol, data = winner.protocol, run.config["data"] or {}
     args.standardize, args.center_tasks = protocol.standardize, protocol.center_tasks
+    args.goal = REGRESSION if protocol.is_regression else None
     args.l2_normalize, args.pca = protocol.normalize, protocol.pca
     for name in _COLUMN_OPTIONS:
         if data.get(name) and not vars(args)[name]:
             setattr(args, name, data[name])
     values = "".join(f", {name} = {value}" for name, value in winner.parameters.items())
     print_notes([f"the run's winner is {winner.method}{values}", *unfinished_note(run)])
-    return winner.recipe(get_method(winner.method), args.seed or protocol.seed)
+    return winner.recipe(
+        get_method(winner.method, is_numeric=protocol.is_regression), args.seed or protocol.seed
+    )

@@ -28,6 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="K",
         help="add the K nearest training rows (default: 3)",
     )
+    parser.add_argument(
+        "--coverage",
+        type=float,
+        metavar="SHARE",
+        help="of a regressor, add an interval (lower, upper) that holds this share of the outcomes",
+    )
     table_options.add_task_name(parser)
     table_options.add_unknown_task(parser)
 
@@ -45,7 +51,9 @@ def run(args: argparse.Namespace) -> int:
     typed = table_format(args.out) in ("xlsx", "parquet")
     with table_options.plain_output():
         application = table_options.start_application(args)
-        compute = application.predictions(probabilities=args.probabilities, explain=args.explain)
+        compute = application.predictions(
+            probabilities=args.probabilities, explain=args.explain, coverage=args.coverage
+        )
         batches = application.batches(compute, keep_features=True, typed=typed)
         write_batches(batches, args.out, force=args.force)
     table_options.print_notes(application.notes())

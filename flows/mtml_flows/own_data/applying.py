@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from mtml.exceptions import InputError
+from mtml.selection.error_tally import ErrorTally
 from mtml_flows.own_data.classes import are_uneven, recall_text
 from mtml_storage.models import TableModel
 from mtml_storage.models.table_model import UnknownTaskError
-from mtml_storage.tables.cells import read_texts
+from mtml_storage.tables.cells import read_numbers, read_texts
 from mtml_storage.tables.labelled import may_mean_no_label
 from mtml_storage.tables.names import count, listing, match_columns, match_value, quote
 from mtml_storage.tables.new_rows import Rows, RowStream
@@ -35,13 +36,16 @@ class Application:
         self.rows = 0
         self._labelled: Counter[str] = Counter()  # by class
         self._found: Counter[str] = Counter()
+        self._errors = ErrorTally()
         self._blank_rows: list[int] = []
         self._new_tasks: set[str] = set()
         self._notes: dict[str, None] = {}
         self._meant: dict[str, str | None] = {}  # The class that each label in the input names.
         self._row_bytes = _NUMBER_BYTES
 
-    def predictions(self, *, probabilities: bool, explain: int) -> Callable[[Rows], Columns]:
+    def predictions(
+        self, *, probabilities: bool, explain: int, coverage: float | None = None
+    ) -> Callable[[Rows], Columns]:
         model = self.model
         classes = model.text_classes
         self._row_bytes = _NUMBER_BYTES * (1 + len(classes)) + _widest(classes)
@@ -55,6 +59,8 @@ class Application:
             shares = self.model.probabilities(prepared) if probabilities else None
             columns = {"prediction": self.model.classify(prepared, shares)}
             self._score(rows, columns["prediction"])
+            if coverage is not None:
+                columns["lower"], columns["upper"] = model.intervals(prepared, coverage).T
             if shares is not None:
                 names = [f"probability_{label}" for label in classes]
                 columns |= dict(zip(names, shares.round(12).T, strict=True))
@@ -111,6 +117,11 @@ class Application:
                 f"{quote(self.model.schema.label)} got another prediction: error "
                 f"{wrong / labelled:.1%}"
             )
+        if self._errors.count:
+            notes.append(
+                f"on the {count(self._errors.count, 'row')} with an outcome in "
+                f"{quote(self.model.schema.label)}: {self._errors}"
+            )
         if are_uneven(self._labelled.values()):
             notes.append(f"recall of each class: {recall_text(self._labelled, self._found)}")
         return notes
@@ -146,6 +157,10 @@ class Application:
         schema = self.model.schema
         if schema.label not in rows.positions:
             return
+        if schema.outcome:
+            numbers = read_numbers(rows.cells(schema.label), rows.source, schema.outcome.unit)
+            self._errors.add((numbers.values - predicted)[~_is_blank(rows)])
+            return
         labels = read_texts(rows.cells(schema.label), rows.source.options.missing)
         is_scored = (labels != "") & ~_is_blank(rows)
         pairs = Counter(zip(labels[is_scored], predicted[is_scored], strict=True))
@@ -170,8 +185,11 @@ class Application:
     def _explanation(self, prepared: np.ndarray, neighbors: int) -> Columns:
         model = self.model
         distances, found = model.neighbors(prepared, neighbors)
+        labels = model.train_labels_[found]
         facts = {
-            "label": model.text_classes.astype(object)[model.train_labels_[found]],
+            "label": labels
+            if model.schema.is_numeric
+            else model.text_classes.astype(object)[labels],
             "distance": distances,
         }
         may_be_of_other_task = (

@@ -12,10 +12,10 @@ from mtml.experiments.dataset import Dataset
 from mtml.experiments.methods import get_method
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import LEFT_OUT_TEST_SHARE, left_out_tasks, make_split
-from mtml.selection import check_goal
+from mtml.selection import GOALS, REGRESSION_SCORING, check_goal
 from mtml.selection.retrieval_folds import FOLDS
 from mtml.selection.retrieval_scores import goal_scores
-from mtml.selection.scores import get_score
+from mtml.selection.scores import check_kind, get_score
 from mtml_flows.experiment import Experiment
 from mtml_flows.own_data.options import EvaluationOptions
 from mtml_flows.report.verdict import (
@@ -41,6 +41,8 @@ METHODS = (
 )
 SEARCH_METHODS = (SEARCH, UNLEARNED, COSINE, "rca", "lfda", "lda_metric")
 NEW_TASK_METHODS = (DEFAULT, ALONE, UNLEARNED, "lda_pooled")
+REGRESSION_METHODS = (DEFAULT, "task_mean", "ridge", "ridge_pooled", "mixed_model", "boosting")
+NEW_TASK_REGRESSION_METHODS = (DEFAULT, "task_mean", "ridge_pooled", "mixed_model")
 LABELS_PER_CLASS = (1, 2, 3, 5, 10, 20)
 _MOST_FOLDS = 5
 _NEW_TASK_SPLITS, _MOST_NEW_TASKS = 12, 20
@@ -51,9 +53,10 @@ def comparison(dataset: Dataset, request: EvaluationOptions) -> Experiment:
     request = _with_scores(dataset, request, folds)
     keeps = request.keep_predictions and can_keep_predictions(dataset)
     keeps &= not request.searches
+    usual = SEARCH_METHODS if request.searches else METHODS
     return Experiment(
         name=EVALUATION,
-        **_methods(dataset, request, SEARCH_METHODS if request.searches else METHODS),
+        **_methods(dataset, request, REGRESSION_METHODS if dataset.is_numeric else usual),
         repeats=folds * (request.repeats or choose_repeats(dataset, folds)),
         protocol=_protocol(request, folds=folds, keep_predictions=keeps),
     )
@@ -72,7 +75,11 @@ def new_task(dataset: Dataset, request: EvaluationOptions) -> Experiment:
     draws = request.repeats or -(-_NEW_TASK_SPLITS // tasks)
     return Experiment(
         name="new task",
-        **_methods(dataset, request, NEW_TASK_METHODS),
+        **_methods(
+            dataset,
+            request,
+            NEW_TASK_REGRESSION_METHODS if dataset.is_numeric else NEW_TASK_METHODS,
+        ),
         rows_per_class=[0] * dataset.label_compatible + sizes,
         repeats=tasks * draws if tasks <= _MOST_NEW_TASKS else _MOST_NEW_TASKS * draws,
         protocol=protocol,
@@ -80,10 +87,11 @@ def new_task(dataset: Dataset, request: EvaluationOptions) -> Experiment:
 
 
 def _protocol(request: EvaluationOptions, **keys: Any) -> Protocol:
+    usual = REGRESSION_SCORING if request.is_regression else None
     return Protocol(
         seed=request.seed,
         tuning="fit",
-        scoring=request.scoring[0] if request.scoring else None,
+        scoring=request.scoring[0] if request.scoring else usual,
         scores=tuple(request.scoring),
         unseen_classes=request.unseen_classes,
         standardize=request.standardize,
@@ -97,7 +105,9 @@ def _protocol(request: EvaluationOptions, **keys: Any) -> Protocol:
 def _with_scores(dataset: Dataset, request: EvaluationOptions, folds: int) -> EvaluationOptions:
     """The goal's scores follow those asked for, as far as a fold's rows can have them."""
     check_goal(request.goal, next(iter(request.scoring), None), request.unseen_classes)
-    if request.goal is None:
+    for name in request.scoring:
+        check_kind(get_score(name).name, is_numeric=dataset.is_numeric)
+    if request.goal not in GOALS:
         return request
     names = goal_scores(request.goal, dataset.layout)
     aim = replace(request, scoring=[*request.scoring[:1], *names])
@@ -127,7 +137,11 @@ def _chosen_methods(
         return {"methods": request.methods}
     methods = choose_methods(dataset, usual)
     for score in map(get_score, request.scoring[:1]):
-        methods = [name for name in methods if score.suits(get_method(name).build())]
+        methods = [
+            name
+            for name in methods
+            if score.suits(get_method(name, is_numeric=dataset.is_numeric).build())
+        ]
     return {"methods": methods, "partly_scored": methods}
 
 

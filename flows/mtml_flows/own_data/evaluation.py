@@ -9,6 +9,7 @@ from typing import Any
 
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
+from mtml.selection import REGRESSION
 from mtml_flows.experiment import Data
 from mtml_flows.own_data import comparison
 from mtml_flows.own_data.classes import one_class_fact
@@ -44,6 +45,7 @@ def data_section(tables: Sequence[str], options: TableOptions) -> Data:
         key: list(dict.fromkeys(value)) if isinstance(value, tuple) else value
         for key, value in asdict(options).items()
     }
+    keys["goal"] = options.goal if options.goal == REGRESSION else None  # The others are scores.
     return Data.model_validate({"table": tables, **keys})
 
 
@@ -63,7 +65,15 @@ def evaluating(
 
     `source` names the files that `data` was read from, so that the run can be packed and refitted.
     """
-    dataset = Dataset("table", data.X, data.labels, data.tasks, data.groups, title=title)
+    dataset = Dataset(
+        "table",
+        data.X,
+        data.labels,
+        data.tasks,
+        data.groups,
+        title=title,
+        is_numeric=data.schema.is_numeric,
+    )
     plans = [comparison.comparison, *[comparison.new_task] * request.leave_one_task_out]
     experiments = [plan(dataset, request).model_copy(update={"data": source}) for plan in plans]
     sweeps = [Sweep(experiment, [dataset], progress) for experiment in experiments]
@@ -106,7 +116,8 @@ def _read(
 def _facts(run: Any, dataset: Dataset, data: TableData) -> dict[str, str]:
     rows, features = dataset.X.shape
     sizes = {"row": rows, "feature": features, "task": len(dataset.tasks)}
-    sizes["class"] = len(dataset.classes)
+    if not dataset.is_numeric:
+        sizes["class"] = len(dataset.classes)
     folds = run.config["protocol"]["folds"]
     splits = f"{folds} folds, {count(run.config['repeats'] // folds, 'repeat')}"
     if data.time_column is not None:
@@ -122,5 +133,5 @@ def _facts(run: Any, dataset: Dataset, data: TableData) -> dict[str, str]:
     }
     if len(dataset.classes) == 2 and len(dataset.tasks) > 1:
         facts["Positive class"] = quote(dataset.classes[positive_class(dataset.classes)])
-    one_class = one_class_fact(data.tasks, data.labels)
+    one_class = {} if dataset.is_numeric else one_class_fact(data.tasks, data.labels)
     return facts | {name.capitalize(): text for name, text in one_class.items()}

@@ -29,6 +29,12 @@ _SEARCH_METHODS = (
     "closed forms and a von Neumann fit. Cosine is taken of centred rows. Each method is what mtml "
     "fit builds from the same splits."
 )
+_REGRESSION_METHODS = (
+    "The Multi-task regressor is mtml's default. Ridge is fitted to each task alone, or pooled "
+    "with a column for each task. The mixed model has a random intercept and slopes for each task, "
+    "and boosting sees each task's mean. R² compares the squared error with the variance within a "
+    "task, so the task's mean scores about 0. Each is what mtml fit builds from the same splits."
+)
 _INTERVALS = (
     "The splits overlap, so intervals and tests use the correction of Nadeau and Bengio. They are "
     "not adjusted for the number of tasks and methods. With few rows they are wide: an unclear "
@@ -62,6 +68,8 @@ def evaluation_page(found: Findings) -> Page:
     tuning = figures.tuning_figure(results, ratio)
     question = "Does a learned metric help?" if results.searches else "Does sharing help?"
     about = _SEARCH_METHODS if results.searches else _METHODS
+    if results.is_regression:
+        question, about = "Which regressor does best?", _REGRESSION_METHODS
     sections = [
         Section(question, [Text(lead, "lead"), *map(Text, rest), Text(_NEXT, "note")]),
         Section("Methods", [Text(about, "note"), *overall]),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mtml.exceptions import InputError
-from mtml.selection import GOALS, is_search_score
+from mtml.selection import GOALS, REGRESSION, is_search_score
 from mtml_storage.options import Options, option
 
 
@@ -38,11 +38,8 @@ def _count_or_share(text: str) -> int | float:
 class LearningOptions(Options):
     """What a model aims at, and how its rows are preprocessed."""
 
-    goal: str | None = option(
-        None,
-        "in place of classifying, find the rows that are like a given one, or tell whether two "
-        "are of one class",
-        choices=GOALS,
+    goal: str | None = (
+        None  # `TableOptions` declares its flag, since it decides how labels are read.
     )
     unseen_classes: bool = option(
         False, "aim at classes that training has not seen: hold out a third of them in each split"
@@ -109,4 +106,8 @@ class EvaluationOptions(LearningOptions):
     @property
     def searches(self) -> bool:
         """Whether a score of search or of pairs decides."""
-        return is_search_score(self.scoring[0]) if self.scoring else self.goal is not None
+        return is_search_score(self.scoring[0]) if self.scoring else self.goal in GOALS
+
+    @property
+    def is_regression(self) -> bool:
+        return self.goal == REGRESSION

@@ -49,6 +49,8 @@ def fit_table(
     """Preprocess, tune, fit and check on held-out rows, all on the cluster if there is one."""
     tasks, codes = np.unique(data.tasks, return_inverse=True)
     classes, labels = np.unique(data.labels, return_inverse=True)
+    if data.schema.is_numeric:
+        classes, labels = classes[:0], data.labels
     raw = Examples(
         data.X,
         labels=labels,
@@ -67,7 +69,6 @@ def fit_table(
         estimator, _ = recipe.configure(examples)
         extra = fit_arguments(estimator, examples.groups)
         estimator.fit(estimator_input(examples, recipe.method), data.labels, **extra)
-        refits = recipe.refits(estimator, examples, RawTable(raw.with_task_column, preprocessor))
         model = TableModel(
             method=recipe.method.name,
             schema=data.schema,
@@ -76,12 +77,14 @@ def fit_table(
             estimator=estimator,
             spread=_spread(preprocessor, raw, examples),
             origins=data.origins,
-            distance_power=refits.distance_power,
             notes=data.notes,
-            importance=refits.importance,
             ranges=np.array(Ranges.of(data.X)),
-            support=Support.of_table(data),
         )
+        if data.schema.is_numeric:
+            return FittedTable(model, {})
+        refits = recipe.refits(estimator, examples, RawTable(raw.with_task_column, preprocessor))
+        model.distance_power, model.importance = refits.distance_power, refits.importance
+        model.support = Support.of_table(data)
         facts = one_class_fact(data.tasks, data.labels)
         if are_uneven(np.bincount(labels)) and not is_search_score(recipe.scoring):
             facts |= _recall_fact(refits, data.labels, classes)

@@ -145,7 +145,7 @@ def _shown(ratio: float, log_width: float) -> list[str]:
 
 
 def _error(results: Results) -> str:
-    return "balanced_error" if results.measure == "balanced_error" else "error"
+    return "balanced_error" if results.measure == "balanced_error" else results.error_measure
 
 
 def _log_loss(results: Results) -> str | None:

@@ -17,8 +17,8 @@ _DEFINED_FOR_ONE_CLASS = {"error", "accuracy", "neg_log_loss", "neg_brier_score"
 
 def one_class_tasks(facts: Mapping[str, Any], cells: pd.DataFrame) -> list[str]:
     """The tasks whose rows are all of one class. Older runs tell by their cells' counts."""
-    if "only_class" in facts:
-        return list(facts["only_class"])
+    if "only_class" in facts or "variances" in facts:
+        return list(facts.get("only_class", ()))
     counts = _class_counts(cells["details"].iloc[0]) if "details" in cells else None
     tested = counts["tested"] if counts else ()
     return [task for task, own in zip(facts["tasks"], tested, strict=False) if len(own) == 1]

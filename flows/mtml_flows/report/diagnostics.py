@@ -16,6 +16,7 @@ from mtml.selection.held_out import HeldOut
 from mtml_flows.report import drawing, figures
 from mtml_flows.report.drawing import label, svg
 from mtml_flows.report.page import Block, Figure, Folded, Row, Table, Text
+from mtml_flows.report.residuals import residual_blocks
 from mtml_flows.report.results import Results
 from mtml_flows.report.styles import style
 
@@ -49,6 +50,11 @@ def prediction_blocks(run: Any, results: Results, ratio: float) -> list[Block]:
         return []
     about = run.datasets[results.dataset]
     methods = sorted(results.ranked(ratio, among=present), key=lambda m: m != results.reference)
+    if results.is_regression:
+        by_method = {
+            results.name(m): _joined(run, results, m, ratio) for m in methods[:MOST_PANELS]
+        }
+        return residual_blocks(f"{results.dataset} {results.size(ratio)}", by_method, results.tasks)
     found: dict[str, _Summary] = {}
     for method in methods:
         held = _joined(run, results, method, ratio)
@@ -171,7 +177,7 @@ class _Exhibits:
                 axes.plot(*line, lw=1.3, label=label(self.results.name(method), 28), **look)
         axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
 
-    def _figure(self, name: str, caption: str, picture: str) -> Figure:
+    def _figure(self, name: str, caption: str, picture: drawing.Svg) -> Figure:
         size = self.results.size(self.ratio)
         return Figure(f"{self.results.dataset} {name} {size}", caption, picture)
 
@@ -179,7 +185,7 @@ class _Exhibits:
 def _joined(run: Any, results: Results, method: str, ratio: float) -> HeldOut:
     """The test rows of as many whole rounds of splits as fit."""
     cells, turn = results.select(method, ratio), results.folds or results.left_out or 1
-    classes = len(run.datasets[results.dataset]["classes"])
+    classes = max(len(run.datasets[results.dataset]["classes"]), 1)
     values = results.per_task["n_test"][cells.index].sum(axis=1).mean() * classes * turn
     keys = cells["key"].iloc[: turn * max(1, int(MOST_VALUES // values))]
     parts = list(run.held_out(results.dataset, keys, set_aside=results.has_set_aside).values())

@@ -57,6 +57,7 @@ def against_plain(results: Results) -> list[str]:
         return []
     first, second = (results.best(ratio, among=group) for group in (learned, plain))
     rival = "closed form" if results.searches else "plain classifier"
+    rival = "plain regressor" if results.is_regression else rival
     return [f"Would a {rival} do? Of the best of each, {versus(results, first, second)}"]
 
 
@@ -124,6 +125,8 @@ def missing_scores(*all_results: Results) -> list[str]:
             for note in json.loads(text).get("notes", {}).items() if '"notes"' in text else ():
                 methods.setdefault(note, {})[results.name(method)] = None
         for (score, reason), names in methods.items():
+            if score == "r2" and results.folds:
+                continue  # It is taken over a whole round of folds.
             whose = listing(list(names)) if len(names) <= 4 else f"{len(names)} methods"
             scores, titles = found.setdefault((whose, reason), ({}, {}))
             scores[score] = titles[results.title] = None

@@ -7,13 +7,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
+from sklearn.base import is_regressor
 
 from mtml.geometry import geometry_preserving_probability
+from mtml.selection.held_out import HeldOut
 from mtml_flows.report import drawing
 from mtml_flows.report.drawing import MARKERS, PALETTE, label, svg
 from mtml_flows.report.figures import MOST_TASKS
 from mtml_flows.report.formats import setting
+from mtml_flows.report.measures import Measure
 from mtml_flows.report.page import Block, Facts, Figure, Folded, Page, Section, Table, Text
+from mtml_flows.report.residuals import residual_blocks, scores_by_task
 from mtml_flows.report.results import describe
 from mtml_storage.models import model_view
 
@@ -31,6 +35,7 @@ def model_page(store: str | Path) -> Page:
     sections = [
         Section("Summary", [Facts(view.facts), *(Text(note, "note") for note in view.notes)]),
         Section("Members", _members(view)),
+        Section("Held-out errors", _held_out_errors(view)),
         Section("Features", _features(view)),
         Section("Before and after", _before_and_after(view)),
         Section("Geometry preservation", _geometry(view)),
@@ -38,15 +43,24 @@ def model_page(store: str | Path) -> Page:
         Section("Tuning", _tuning(view)),
         Section("Convergence", _convergence(view)),
     ]
-    return Page(
-        Path(store).name or "Model", f"A fitted model: {describe(view.method).title}", sections
-    )
+    method = describe(view.method, is_numeric=is_regressor(view.estimator))
+    return Page(Path(store).name or "Model", f"A fitted model: {method.title}", sections)
 
 
 def _members(view: Any) -> list[Block]:
     if not hasattr(view.estimator, "members_"):
         return []
     data = pd.DataFrame(view.estimator.members_)
+    if is_regressor(view.estimator):
+        shown = {
+            "Member": data["name"],
+            "Held-out RMSE": data["held_out_rmse"].map(Measure("rmse").text),
+            "Weight, %": (100 * data["weight"]).map("{:.1f}".format),
+        }
+        caption = (
+            "The model averages these members, with the weights that do best on held-out rows."
+        )
+        return [Table("members", caption, pd.DataFrame(shown), data=data)]
     frame = data.assign(
         held_out_loss=data["held_out_loss"].map("{:.3f}".format),
         weight=(100 * data["weight"]).map("{:.1f}".format),
@@ -56,6 +70,23 @@ def _members(view: Any) -> list[Block]:
         "held-out rows. The metrics on this page, and the proof, are those of the von Neumann fit."
     )
     return [Table("members", caption, frame, data=data)]
+
+
+def _held_out_errors(view: Any) -> list[Block]:
+    model = view.estimator
+    if not hasattr(model, "held_out_predictions_"):
+        return []
+    rows = np.flatnonzero(~np.isnan(model.held_out_predictions_))
+    held = HeldOut(
+        labels=model.train_labels_[rows],
+        tasks=model.train_tasks_[rows],
+        predicted=model.held_out_predictions_[rows],
+        n_classes=0,
+        shares_labels=True,
+    )
+    pictures = residual_blocks("model", {"All tasks": held}, view.tasks)
+    note = "Each point is a training row, so share this page only as you would the data."
+    return [scores_by_task(held, view.tasks), *pictures, Text(note, "note")]
 
 
 def _features(view: Any) -> list[Block]:
@@ -123,7 +154,7 @@ def _feature_map(
 
 
 def _before_and_after(view: Any) -> list[Block]:
-    if view.rows is None or view.embedded is None or not len(view.rows):
+    if view.row_labels is None or view.embedded is None or not len(view.rows):
         return []
     tasks = [task for task in view.tasks if (view.row_tasks == task).any()]
     starts = range(0, len(tasks), TASKS_PER_PICTURE)[:MOST_PICTURES]

@@ -20,7 +20,7 @@ from mtml.experiments.statistics import (
     pooled_errors,
     sampling_half_width,
 )
-from mtml.selection import is_search_score
+from mtml.selection import is_regression_score, is_search_score
 from mtml_flows.report import by_class
 from mtml_flows.report.formats import share
 from mtml_flows.report.measures import Measure
@@ -31,10 +31,10 @@ SEARCH = "search"
 _PER_TASK = ("error", "balanced_error", "n_train", "n_test", "geometry")
 
 
-def describe(name: str) -> Method:
+def describe(name: str, *, is_numeric: bool | None = None) -> Method:
     """A built-in method, also one that this release does not know."""
     try:
-        return get_method(name)
+        return get_method(name, is_numeric=is_numeric)
     except InputError:
         return Method(name, name, estimator="")
 
@@ -105,6 +105,15 @@ class Results:
         return is_search_score(self.measure)
 
     @property
+    def is_regression(self) -> bool:
+        return is_regression_score(self.measure)
+
+    @property
+    def error_measure(self) -> str:
+        """The usual error: the share of wrong classes, or the RMSE."""
+        return "rmse" if self.is_regression else "error"
+
+    @property
     def grid_measure(self) -> Measure:
         """What the settings of a grid are compared by."""
         return Measure.deciding(self.measure)
@@ -112,7 +121,7 @@ class Results:
     def describe(self, method: str) -> Method:
         if method in self.own_methods:
             return Method(method, method, estimator=None, family="own")
-        return describe(method)
+        return describe(method, is_numeric=self.is_regression)
 
     def name(self, method: str) -> str:
         return self.describe(method).title
@@ -306,7 +315,9 @@ def read_results(
         columns = [all_tasks[task] for task in facts["tasks"]]
         per_task = {key: table[key].values[rows][:, columns] for key in stored}
         own = cells.iloc[rows].reset_index(drop=True)
-        if folds:
+        if folds and "variances" in facts:
+            per_task |= _pooled_numbers(own, per_task, folds, np.array(facts["variances"]))
+        elif folds:
             per_task |= _pooled(own, per_task, folds)
         one_class = by_class.one_class_tasks(facts, own)
         has_one_class = np.isin(facts["tasks"], one_class)
@@ -373,6 +384,25 @@ def _pooled(
             errors = pooled_errors(balanced / folds, covered)
             pooled["balanced_error"][own] = errors / np.maximum(errors.mean(axis=0), 1)
     return pooled
+
+
+def _pooled_numbers(
+    cells: pd.DataFrame, stored: dict[str, np.ndarray], folds: int, variances: np.ndarray
+) -> dict[str, np.ndarray]:
+    """RMSE, MAE and R², whose means over a round of folds are those of all its predictions."""
+    pooled = {name: np.empty_like(stored[name]) for name in ("rmse", "mae", "r2")}
+    rounds = cells.groupby(["method", "parameters", "draw", cells["repeat"] // folds])
+    for own in rounds.indices.values():
+        rmse, mae, tested = (
+            np.nan_to_num(stored[name][own])[..., None] for name in ("rmse", "mae", "n_test")
+        )
+        squares = pooled_errors(rmse**2 * tested, tested)
+        root = np.sqrt(np.maximum(squares.mean(axis=0), 0))
+        # The square root's tangent at the round's mean keeps that mean.
+        pooled["rmse"][own] = (squares + root**2) / np.where(root > 0, 2 * root, 1)
+        pooled["mae"][own] = pooled_errors(mae * tested, tested)
+        pooled["r2"][own] = 1 - squares / np.where(variances > 0, variances, np.nan)
+    return pooled | {"error": pooled["rmse"]}
 
 
 def _padded(counts: list[list[list[int]]]) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from mtml.selection.scores import USUAL_FOR_NUMBERS
 from mtml_flows.report import across, figures, tables, verdict
 from mtml_flows.report.diagnostics import prediction_blocks
 from mtml_flows.report.findings import about_the_focus, findings, missing_scores, sharing_method
@@ -151,6 +152,8 @@ def _is_complete(run: Any, all_results: list[Results]) -> bool:
 
 
 def _errors(results: Results) -> list[Block]:
+    if results.is_regression:
+        return [figures.error_figure(results)]  # The tables are among the scores.
     balanced: Block = tables.error_table(results, "balanced_error")
     skew = (results.cells["balanced_error"] - results.cells["error"]).abs().mean()
     if skew < 0.01 and results.measure != "balanced_error":
@@ -175,6 +178,9 @@ def _paired(results: Results, ratio: float) -> list[Block]:
 def _tasks(results: Results, ratio: float) -> list[Block]:
     if len(results.tasks) < 2:
         return []
+    if results.is_regression:
+        scores = dict.fromkeys([results.measure, *USUAL_FOR_NUMBERS])
+        return [tables.task_table(results, ratio, score) for score in scores]
     by_task = tables.task_table(results, ratio)
     if method := sharing_method(results):
         every_method = Folded(f"Every method with {results.training(ratio)}", [by_task])

@@ -89,11 +89,11 @@ def paired_table(results: Results, ratio: float) -> Table:
     )
 
 
-def task_table(results: Results, ratio: float) -> Table:
+def task_table(results: Results, ratio: float, score: str | None = None) -> Table:
     """Tasks down, methods across."""
-    tasks, measure = range(len(results.tasks)), Measure(results.measure)
+    tasks, measure = range(len(results.tasks)), Measure(score or results.measure)
     intervals = {
-        name: [results.interval(name, ratio, task=task) for task in tasks]
+        name: [results.interval(name, ratio, score, task) for task in tasks]
         for name in results.methods
     }
     shown = {results.name(name): [measure.text(*i) for i in intervals[name]] for name in intervals}
@@ -106,7 +106,7 @@ def task_table(results: Results, ratio: float) -> Table:
         for task, interval in zip(results.tasks, column, strict=True)
     ]
     return Table(
-        f"{results.dataset} tasks {results.size(ratio)}",
+        " ".join(filter(None, [results.dataset, "tasks", score, results.size(ratio)])),
         f"{results.where(ratio)}: {measure.with_unit} by task.",
         pd.DataFrame({"Task": results.tasks, **shown}),
         frozenset((int(row), int(column) + 1) for row, column in best),
@@ -188,7 +188,10 @@ def ranking_tables(all_results: Sequence[Results]) -> dict[str, Table]:
     """A ranking over several data sets for each family of methods."""
     families: dict[str, list[str]] = {}
     for name in dict.fromkeys(name for results in all_results for name in results.methods):
-        families.setdefault(_FAMILIES[all_results[0].describe(name).family], []).append(name)
+        family = _FAMILIES[all_results[0].describe(name).family]
+        families.setdefault("regressors" if all_results[0].is_regression else family, []).append(
+            name
+        )
     return {
         family: _ranking_table(all_results, methods, family)
         for family, methods in families.items()

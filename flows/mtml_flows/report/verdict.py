@@ -39,13 +39,15 @@ def evaluation_of(run: Any, all_results: Sequence[Results]) -> Results | None:
 
 def judged(run: Any, results: Results) -> Results:
     """By the scoring that was asked for, or else by balanced accuracy if classes are skewed."""
+    if results.is_regression:
+        return results
     is_skewed = run.datasets[results.dataset].get("skewed", False)
     usual = "balanced_accuracy" if is_skewed else "accuracy"
     return replace(results, measure=run.config["protocol"]["scoring"] or usual)
 
 
 def measures(results: Results) -> list[Measure]:
-    usual = () if results.searches else ACCURACIES
+    usual = () if results.searches or results.is_regression else ACCURACIES
     return list(map(Measure, dict.fromkeys([*usual, *results.further_scores])))
 
 
@@ -89,10 +91,13 @@ def verdict(results: Results) -> list[str]:
             sentences.append(f"{what}, in place of multi-task, would harm {listing(harmed)}.")
     best = results.best(ratio)
     flags = f" --scoring {results.measure}" if results.searches else ""
+    if results.is_regression:
+        flags = " --goal regression"
     if results.unseen_classes:
         flags += " --unseen-classes"
     command = "" if best in results.own_methods else f" (mtml fit --method {best}{flags})"
-    highest = f"Highest score: {results.name(best)}{command}."
+    top = "Highest score" if Measure(results.measure).sign > 0 else "Lowest error"
+    highest = f"{top}: {results.name(best)}{command}."
     return [*sentences, *against_plain(results), *own_against_built_in(results), highest]
 
 
@@ -110,7 +115,7 @@ def method_table(results: Results) -> Table:
         pd.DataFrame(shown),
         frozenset({(methods.index(results.best(ratio)), 1 + columns.index(deciding))}),
         pd.DataFrame(data, columns=["method", "measure", "mean", "half_width"]),
-        f"the highest {deciding.title}",
+        f"the {deciding.top} {deciding.title}",
     )
 
 
@@ -121,7 +126,9 @@ def task_tables(results: Results) -> list[Table]:
     papers = [m for m in results.methods if m in (UNLEARNED, ALONE, ONE_METRIC, SHARED)]
     others = [m for m in results.methods if m not in papers]
     parts = [papers, *(others[at : at + _COLUMNS] for at in range(0, len(others), _COLUMNS))]
-    if len(results.methods) <= (_COLUMNS + 1 if results.searches else _COLUMNS):
+    if len(results.methods) <= (
+        _COLUMNS + 1 if results.searches or results.is_regression else _COLUMNS
+    ):
         parts = [results.methods]
     first, *rest = filter(None, parts)
     return [
@@ -161,9 +168,10 @@ def _task_table(results: Results, methods: Sequence[str], name: str, caption: st
 
 def _sharing_in_the_default(results: Results) -> str:
     answer = _ANSWERS[results.compare(DEFAULT, DEFAULT_ALONE, results.ratios[0]).side]
+    kind = "regressor" if results.is_regression else "classifier"
     harmed = listing(harmed_tasks(results, DEFAULT, DEFAULT_ALONE), 20) or "none"
     return (
-        f"For the default classifier, which mtml fit makes, sharing {answer}. "
+        f"For the default {kind}, which mtml fit makes, sharing {answer}. "
         f"{versus(results, DEFAULT, DEFAULT_ALONE)} Tasks that it harms there: {harmed}."
     )
 

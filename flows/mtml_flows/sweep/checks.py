@@ -17,7 +17,7 @@ from mtml.experiments.method import Method
 from mtml.experiments.protocol import PER_CLASS, SHARE, Protocol
 from mtml.experiments.splits import make_split, reporting_rows, tuning_draws
 from mtml.selection import is_search_score
-from mtml.selection.scores import get_score
+from mtml.selection.scores import check_kind, get_score
 from mtml_flows.experiment import Experiment
 from mtml_storage.runs.schema import BOOKKEEPING, CELL_LABELS, POSITION
 
@@ -53,7 +53,7 @@ def check_experiment(experiment: Experiment, datasets: Sequence[Dataset]) -> Non
 
 
 def can_keep_predictions(dataset: Dataset) -> bool:
-    return len(dataset.X) * len(dataset.classes) <= MOST_KEPT
+    return len(dataset.X) * max(len(dataset.classes), 1) <= MOST_KEPT
 
 
 def search_problem(dataset: Dataset, test: np.ndarray, name: str) -> str:
@@ -68,6 +68,8 @@ def search_problem(dataset: Dataset, test: np.ndarray, name: str) -> str:
 
 
 def _check_labels(dataset: Dataset, protocol: Protocol, methods: list[Method]) -> None:
+    for name in (protocol.scoring or "accuracy", *protocol.scores):
+        check_kind(name, is_numeric=dataset.is_numeric)
     for method in methods:
         if method.pooled and not (method.tasks or dataset.label_compatible):
             raise InputError(

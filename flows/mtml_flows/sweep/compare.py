@@ -9,6 +9,7 @@ import pandas as pd
 
 from mtml.exceptions import InputError
 from mtml_flows.report import formats
+from mtml_flows.report.measures import Measure
 from mtml_flows.report.results import Estimate, Results, read_results
 from mtml_flows.sweep.changes import Change, Conditions, changes
 from mtml_storage.runs.reader import Run, read_run
@@ -38,6 +39,17 @@ class MethodComparison:
     errors: Pair
     change: Estimate
     seconds: Pair
+    #: Whether the errors are RMSEs in the outcome's unit, and not shares of wrong classes.
+    is_regression: bool = False
+
+    @property
+    def points(self) -> Estimate:
+        """The change in points of error or, for an RMSE, in percent of the first run's."""
+        whole = (self.errors.first or 1.0) if self.is_regression else 1.0
+        return Estimate(*(100 * value / whole for value in self.change))
+
+    def error_text(self, error: float) -> str:
+        return Measure("rmse" if self.is_regression else "error").text(error)
 
     @property
     def name(self) -> str:
@@ -72,9 +84,10 @@ class Comparison:
         """How the second run is worse: by `tolerance` points of error, or `slowdown` times."""
         found = []
         for each in self.methods:
-            if tolerance is not None and 100 * each.change.mean > tolerance + 1e-9:
-                before, after = map(formats.percent, each.errors)
-                found.append(f"{each.name}: error rose from {before}% to {after}%")
+            if tolerance is not None and each.points.mean > tolerance + 1e-9:
+                before, after = map(each.error_text, each.errors)
+                what, unit = ("RMSE", "") if each.is_regression else ("error", "%")
+                found.append(f"{each.name}: {what} rose from {before}{unit} to {after}{unit}")
             if slowdown is not None and each.is_slower(slowdown):
                 before, after = (f"{seconds:.3g} s" for seconds in each.seconds)
                 times = f"{each.slowdown:.1f} times slower"
@@ -85,12 +98,14 @@ class Comparison:
 
     def text(self) -> str:
         verdict = f"{self.identical} with identical errors, {self.shared - self.identical} differ"
+        is_regression = any(method.is_regression for method in self.methods)
+        measured = "Test RMSE, and its change in %" if is_regression else "Test error in %"
         lines = [
             f"{self.shared} cells in both runs: {verdict}. "
             f"{self.only_first} only in the first, {self.only_second} only in the second.",
             *(formats.one_line(f"Changed {change}.") for change in self.changes),
             "",
-            "Test error in %; the change has its 95% interval over repeats.",
+            f"{measured}; the change has its 95% interval over repeats.",
         ]
         table = pd.DataFrame([_row(method) for method in self.methods])
         if self.has_times:
@@ -169,7 +184,9 @@ def _methods(first: Results, second: Results) -> Iterator[MethodComparison]:
     for (method, ratio), own in before.groupby(["method", "ratio"], sort=False):
         errors = pd.DataFrame({"first": own["error"], "second": after["error"][own.index]})
         by_repeat = errors.groupby(own["repeat"]).mean()
-        change = first.estimate(by_repeat["second"] - by_repeat["first"], ratio, measure="error")
+        change = first.estimate(
+            by_repeat["second"] - by_repeat["first"], ratio, measure=first.error_measure
+        )
         yield MethodComparison(
             dataset=first.title,
             method=method,
@@ -178,6 +195,7 @@ def _methods(first: Results, second: Results) -> Iterator[MethodComparison]:
             errors=Pair(*by_repeat.mean()),
             change=change,
             seconds=Pair(*speed * work.reindex(own.index).mean()),
+            is_regression=first.is_regression,
         )
 
 
@@ -187,10 +205,10 @@ def _row(method: MethodComparison) -> dict[str, str]:
         "method": method.method,
         "ratio": f"{method.ratio:g}",
         "cells": str(method.cells),
-        "first": formats.percent(method.errors.first),
-        "second": formats.percent(method.errors.second),
-        "change": formats.percent(method.change.mean, sign="+"),
-        "+/-": formats.percent(method.change.half_width),
+        "first": method.error_text(method.errors.first),
+        "second": method.error_text(method.errors.second),
+        "change": formats.number(method.points.mean, sign="+"),
+        "+/-": formats.number(method.points.half_width),
         "CPU s": formats.number(method.seconds.second, digits=3),
         "times": formats.number(method.slowdown),
     }

@@ -24,9 +24,8 @@ def load_data(data: Data, note: Callable[[str], None], folds: int | None = None)
         note(text)
     # One name for every table, so that a file may be renamed or moved between two runs.
     columns = (table.X, table.labels, table.tasks, table.groups)
-    return [
-        Dataset("table", *columns, feature_names=table.feature_names, title=title_of(data.table))
-    ]
+    about: dict[str, Any] = {"feature_names": table.feature_names, "title": title_of(data.table)}
+    return [Dataset("table", *columns, **about, is_numeric=table.schema.is_numeric)]
 
 
 def title_of(tables: Sequence[str]) -> str:

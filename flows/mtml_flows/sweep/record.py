@@ -6,6 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
+from mtml.data.examples import positions_by
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.protocol import Protocol
@@ -181,11 +184,17 @@ def _describe_data(dataset: Dataset, protocol: Protocol) -> Record:
         "label_compatible": dataset.label_compatible,
         "skewed": dataset.is_skewed,
         "has_copies": has_copies(dataset),
-        **class_facts(dataset),
+        **(_outcome_facts(dataset) if dataset.is_numeric else class_facts(dataset)),
     }
     if protocol.leave_out:
         about["left_out"] = [dataset.tasks[task] for task in left_out_tasks(dataset, protocol)]
     return about | ({"classes": dataset.classes} if protocol.keep_predictions else {})
+
+
+def _outcome_facts(dataset: Dataset) -> Record:
+    """Reports take R² against these, since one fold may hold only a row or two of a task."""
+    by_task = (dataset.y[own] for _, own in positions_by(dataset.task_codes))
+    return {"variances": [float(own.var()) if np.ptp(own) else 0.0 for own in by_task]}
 
 
 def _method_settings(experiment: Experiment, method: str) -> Record:

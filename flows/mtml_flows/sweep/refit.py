@@ -228,7 +228,7 @@ def _table_rows(run: Run, asked: pd.DataFrame, results: Sequence[Result]) -> Ite
         scores = [name for name in run.scores if name in run.column_names]
         for (method, ratio), cells in then.cells.groupby(["method", "ratio"], sort=False):
             counted = f"{len(cells)} of {in_all[then.dataset, method, ratio]}"
-            for measure in dict.fromkeys(["error", then.measure, *scores]):
+            for measure in dict.fromkeys([then.error_measure, then.measure, *scores]):
                 means = [each.scores(method, ratio, measure).mean() for each in (then, now)]
                 values = [_shown(mean, measure) for mean in means]
                 yield [then.where(ratio), method, counted, measure, *values]

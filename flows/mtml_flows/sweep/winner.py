@@ -15,6 +15,7 @@ from mtml.experiments.methods import get_method
 from mtml.experiments.preparation import make_preprocessor
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.tuning import Recipe
+from mtml.selection import is_regression_score
 from mtml_flows.experiment import Experiment, load_experiment
 from mtml_flows.report.results import Results, method_of, read_results, standings
 from mtml_flows.sweep.record import protocols_of
@@ -133,14 +134,14 @@ def best_estimator(
     if moved_column is not None and not chosen.multi_task:
         dropped = [("task", "drop", [moved_column])]
         steps.append(("without_task", ColumnTransformer(dropped, remainder="passthrough")))
-    classifier = chosen.build(
+    estimator = chosen.build(
         winner.tuned | winner.parameters,
         task_column=moved_column,
         seed=protocol.seed,
         scoring=protocol.scoring,
         unseen_classes=protocol.unseen_classes,
     )
-    return Pipeline([*steps, ("classifier", classifier)])
+    return Pipeline([*steps, ("regressor" if chosen.is_numeric else "classifier", estimator)])
 
 
 def _results_of(run: Run, dataset: str | None) -> Results:
@@ -157,7 +158,7 @@ def _results_of(run: Run, dataset: str | None) -> Results:
 def _method(run: Run, name: str, experiment: Experiment | str | os.PathLike[str] | None) -> Method:
     rules = run.attributes["settings"]["methods"][name]
     if "estimator" not in rules:
-        return get_method(name)
+        return get_method(name, is_numeric=is_regression_score(run.config["protocol"]["scoring"]))
     if experiment is not None and not isinstance(experiment, Experiment):
         experiment = load_experiment(experiment)
     if experiment is None or name not in experiment.own_methods:

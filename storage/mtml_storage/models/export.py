@@ -7,6 +7,7 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_regressor
 from sklearn.pipeline import Pipeline
 
 from mtml.data.tasks import feature_labels
@@ -52,6 +53,11 @@ def metric_only(model: Any) -> Any:
         on fewer than five groups.
     """
     estimator = parts.final_estimator(model)
+    if is_regressor(estimator):
+        raise InputError(
+            "a regressor predicts from its training rows, so it cannot be exported without them; "
+            "share its predictions, or the default's feature_scales_"
+        )
     if parts.linear_metrics(estimator) is None:
         raise InputError(
             f"a {parts.method_name(model)} model has no linear metric that could be shared apart "

@@ -61,6 +61,7 @@ FORMS = {
         "mtml.baselines.svm:LibSVC", "dual_coef_ intercept_ mean_ sigma_ support_vectors_"
     ),
     "LMNN": _estimator("mtml:LMNN", _METRIC),
+    "MixedModel": _estimator("mtml.baselines.regressors:MixedModel", "columns_ process_"),
     "MMC": _estimator("mtml:MMC", _METRIC),
     "MultiTaskClassifier": _estimator("mtml:MultiTaskClassifier", _TIED, "best_score_"),
     "MultiTaskLMNN": _estimator("mtml:MultiTaskLMNN", _TIED),
@@ -80,12 +81,14 @@ FORMS = {
     "SearchMetric": _estimator(
         "mtml:SearchMetric", _METRIC, "best_params_ best_score_ cv_results_ scoring_"
     ),
+    "TaskBoosting": _estimator("mtml.baselines.regressors:TaskBoosting", "forest_ means_"),
     "TaskLDA": _estimator("mtml.baselines.linear:TaskLDA", _LINEAR),
     "TaskLogisticRegression": _estimator("mtml.baselines.linear:TaskLogisticRegression", _LINEAR),
     "TaskRelationshipMetric": _estimator(
         "mtml:TaskRelationshipMetric", _METRIC, "labelled_ task_covariance_"
     ),
     "TaskWise": _estimator("mtml.baselines.taskwise:TaskWise", "allowed_ learned_ models_ step_"),
+    "TaskWiseRegressor": _estimator("mtml.baselines.regressors:TaskWiseRegressor", "models_ step_"),
     "ThinPlateSpline": _estimator(
         "mtml:ThinPlateSpline", "anchors_ offset_ radius_ slopes_ weights_"
     ),
@@ -167,7 +170,7 @@ FORMS = {
     "Schema": _form(
         f"{_TABLES}:Schema",
         "label task group identifier columns missing numbered_columns single_quotes",
-        "as_is group_within_task",
+        "as_is group_within_task outcome",
     ),
     "Support": _form(
         "mtml_storage.models.support:Support", "features tasks common_classes has_safe_class_means"

@@ -99,7 +99,7 @@ class TableModel(PairDecisions):
         self.schema = replace(self.schema, as_is=tuple(names))
 
     def predict(self, table: Any, *, task: str | None = None, **options: Any) -> np.ndarray:
-        """Classify the rows of a table.
+        """Predict the class, or the numeric outcome, of each row of a table.
 
         Parameters
         ----------
@@ -113,10 +113,29 @@ class TableModel(PairDecisions):
         Returns
         -------
         ndarray of shape (n_rows,)
-            Whole numbers or text, as `numeric_labels` says.
+            Whole numbers or text, as `numeric_labels` says. A regressor gives floats.
         """
         classes = self.classify(self._prepared(table, task, options))
         return self._as_numbers(classes) if self._gives_numbers else classes
+
+    def predict_interval(
+        self, table: Any, coverage: float = 0.9, *, task: str | None = None, **options: Any
+    ) -> np.ndarray:
+        """Give an interval that holds each row's numeric outcome with about this chance.
+
+        Parameters
+        ----------
+        table, task, **options
+            As in `predict`.
+        coverage : float, default=0.9
+            The share of the outcomes that the intervals should hold.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
+            The lower and the upper ends.
+        """
+        return self.intervals(self._prepared(table, task, options), coverage)
 
     def predict_proba(self, table: Any, *, task: str | None = None, **options: Any) -> np.ndarray:
         """Give each row's class probabilities.
@@ -282,11 +301,21 @@ class TableModel(PairDecisions):
         return self._able("predict", "classes").predict(self._with_voters(prepared))
 
     def probabilities(self, prepared: np.ndarray) -> np.ndarray:
+        if self.schema.is_numeric:
+            raise InputError("a regressor gives no probabilities; for intervals, give a coverage")
         if self.distance_power is None:
             estimator = self._able("predict_proba", "probabilities")
             return estimator.predict_proba(self._with_voters(prepared))
         distances = class_distances(self._able("kneighbors", "votes"), self._with_voters(prepared))
         return graded_votes(distances, self.distance_power)
+
+    def intervals(self, prepared: np.ndarray, coverage: float) -> np.ndarray:
+        if not hasattr(self.estimator, "predict_interval"):
+            raise InputError(
+                "only the default regressor gives intervals; fit one with --goal regression and "
+                "no --method"
+            )
+        return self._able("predict_interval", "intervals").predict_interval(prepared, coverage)
 
     def neighbors(self, prepared: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         estimator = self._able("kneighbors", "nearest rows")
@@ -309,7 +338,11 @@ class TableModel(PairDecisions):
             raise InputError(
                 f"a {self.method} model cannot take a new task; fit it again on all the rows, "
                 + "serve that task with --unknown-task common, " * self._can_fall_back
-                + "or use --method von_neumann"
+                + (
+                    "or use the default method"
+                    if self.schema.is_numeric
+                    else "or use --method von_neumann"
+                )
             )
         names = np.unique(data.tasks).tolist()
         if present := [name for name in names if match_value(name, self.tasks) is not None]:
@@ -340,6 +373,8 @@ class TableModel(PairDecisions):
 
     @property
     def _gives_numbers(self) -> bool:
+        if self.schema.is_numeric:
+            return False  # They are numbers already.
         if self.numeric_labels is None:
             return all(map(_PLAIN_WHOLE_NUMBER.fullmatch, self.estimator.classes_.tolist()))
         return self.numeric_labels

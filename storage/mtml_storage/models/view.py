@@ -1,15 +1,17 @@
 """What people and reports want to know about a model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, is_dataclass
 from itertools import repeat
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_regressor
 
 from mtml.data.examples import positions_by
 from mtml.exceptions import InputError
-from mtml.metrics import Metrics
 from mtml.numerics.linalg import gram
+from mtml.selection.error_tally import ErrorTally
 from mtml_storage.models import parts
 from mtml_storage.models.store import KIND, load_model
 from mtml_storage.models.table_model import TableModel
@@ -67,11 +69,11 @@ def model_view(path: Target) -> ModelView:
         metrics=None if maps is None else gram(maps),
         common_metric=None if metrics is None else metrics.common,
         history=parts.history(estimator) or None,
-        feature_stress=None if metrics is None else _stress(model, metrics, rows),
+        feature_stress=_stress(model, rows),
         rows=rows,
         embedded=None if rows is None else _embed_training_rows(estimator, rows, codes),
         row_labels=None
-        if rows is None
+        if rows is None or not _classes(estimator)
         else np.array(_classes(estimator), dtype=object)[estimator.train_labels_],
         row_tasks=None if rows is None else np.array(tasks)[codes],
         estimator=estimator,
@@ -94,6 +96,7 @@ def model_facts(model: Any) -> dict[str, str]:
         "features": f"{len(features):,}: {listing(features)}",
         "preprocessing": _preprocessing(model) if is_table else "",
         "members": _members(estimator),
+        "held-out error": _held_out_error(estimator),
         "steps": getattr(estimator, "summary_", ""),
         "sharing": _sharing(estimator),
         "objective": _objective(estimator),
@@ -150,13 +153,21 @@ def _feature_names(model: Any) -> list[str]:
     return parts.input_names(model, estimator.n_features_in_ - has_task)
 
 
-def _stress(model: Any, metrics: Metrics, rows: np.ndarray | None) -> np.ndarray:
-    maps = map(metrics.map, range(len(metrics)))
+def _stress(model: Any, rows: np.ndarray | None) -> np.ndarray | None:
+    estimator = parts.final_estimator(model)
+    metrics, scales = parts.linear_metrics(estimator), getattr(estimator, "feature_scales_", None)
+    maps: Iterator[np.ndarray]
+    if metrics is not None:
+        maps = map(metrics.map, range(len(metrics)))
+    elif scales is not None:
+        maps = repeat(np.diag(scales), len(estimator.tasks_))
+    else:
+        return None
     if isinstance(model, TableModel):
         axes, spread = model.preprocessor.axes_, model.spread
         maps = maps if axes is None else map(np.matmul, maps, repeat(axes))
     else:
-        spread = np.ones(len(metrics.common)) if rows is None else rows.std(axis=0)
+        spread = 1.0 if rows is None else rows.std(axis=0)
     weights = np.array([(own**2).sum(axis=0) for own in maps]) * spread**2
     return weights / np.maximum(weights.sum(axis=1, keepdims=True), np.finfo(float).tiny)
 
@@ -192,7 +203,7 @@ def _preprocessing(model: TableModel) -> str:
 
 def _shared_classes(estimator: Any) -> str:
     """For the one method that can be told otherwise."""
-    if not hasattr(estimator, "members_"):
+    if not hasattr(estimator, "members_") or is_regressor(estimator):
         return ""
     is_shared = estimator.shared_classes_
     text = "yes, any task may have any class" if is_shared else "no, each task keeps to its own"
@@ -206,9 +217,27 @@ def _members(estimator: Any) -> str:
     if not hasattr(estimator, "members_"):
         return ""
     table = estimator.members_
-    rows = zip(table["weight"], table["rule"], table["metric"], strict=True)
-    used = [f"{weight:.0%} {rule} ({metric})" for weight, rule, metric in rows if weight]
+    if is_regressor(estimator):
+        names = list(table["name"])
+    else:
+        names = [
+            f"{rule} ({metric})"
+            for rule, metric in zip(table["rule"], table["metric"], strict=True)
+        ]
+    used = [
+        f"{weight:.0%} {name}"
+        for weight, name in zip(table["weight"], names, strict=True)
+        if weight
+    ]
     return "; ".join(used[:3]) + (f"; and {len(used) - 3} more" if used[3:] else "")
+
+
+def _held_out_error(estimator: Any) -> str:
+    if not hasattr(estimator, "held_out_predictions_"):
+        return ""
+    tally = ErrorTally()
+    tally.add(estimator.train_labels_ - estimator.held_out_predictions_)
+    return str(tally)
 
 
 def _sharing(estimator: Any) -> str:

@@ -29,7 +29,8 @@ def of_cell(record: Mapping[str, Any]) -> Iterator[Rows]:
 
 def as_rows(key: str, lines: np.ndarray, held: HeldOut) -> Rows:
     absent = np.full((len(lines), held.n_classes), np.nan)
-    found = {column: getattr(held, name) for column, name in (_FIELDS | _GRADED).items()}
+    fields = _FIELDS | _GRADED if held.n_classes else _FIELDS
+    found = {column: getattr(held, name) for column, name in fields.items()}
     rows = {column: absent if values is None else values for column, values in found.items()}
     return {"key": np.full(len(lines), key, object), "row": lines, **rows}
 
@@ -37,7 +38,7 @@ def as_rows(key: str, lines: np.ndarray, held: HeldOut) -> Rows:
 def as_held_out(rows: Rows, dataset: Mapping[str, Any]) -> HeldOut:
     """`dataset` is what the run's record says of it."""
     known: dict[str, Any] = {name: rows[column] for column, name in _FIELDS.items()}
-    known |= {name: rows[c] for c, name in _GRADED.items() if not np.isnan(rows[c]).any()}
+    known |= {name: rows[c] for c, name in _GRADED.items() if _has(rows, c)}
     shared = dataset["label_compatible"]
     return HeldOut(n_classes=len(dataset["classes"]), shares_labels=shared, **known)
 
@@ -46,8 +47,9 @@ def as_frame(rows: Rows, dataset: Mapping[str, Any]) -> pd.DataFrame:
     """With the names of tasks and classes."""
     tasks, classes = (np.array(dataset[name], dtype=object) for name in ("tasks", "classes"))
     columns = {"row": rows["row"], "task": tasks[rows["task_code"]]}
-    columns |= {name: classes[rows[name]] for name in ("label", "prediction")}
-    for kind in (kind for kind in _GRADED if not np.isnan(rows[kind]).any()):
+    for name in ("label", "prediction"):
+        columns[name] = classes[rows[name]] if len(classes) else rows[name]
+    for kind in (kind for kind in _GRADED if _has(rows, kind)):
         columns |= {f"{kind}_{name}": rows[kind][:, at] for at, name in enumerate(classes)}
     return pd.DataFrame(columns)
 
@@ -59,6 +61,7 @@ def read_cells(
 
     They are committed before their cell, so after a crash some are there twice.
     """
+    columns = [name for name in columns if name in table.layout.columns]
     pieces: dict[str, list[Rows]] = defaultdict(list)
     for block in range(len(table.layout.blocks)):
         stored = pd.Series(table.read_chunk("key", block))
@@ -71,6 +74,10 @@ def read_cells(
 
 def joined(parts: list[Rows]) -> Rows:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _has(rows: Rows, column: str) -> bool:
+    return column in rows and not np.isnan(rows[column]).any()
 
 
 def _latest(rows: Rows) -> Rows:

@@ -62,11 +62,17 @@ def split_layout(n_rows: int) -> Layout:
 
 
 def prediction_layout(number: int, n_classes: int) -> Layout:
-    """Of the run's data set with that number: a row for each cell and test row."""
+    """Of the run's data set with that number: a row for each cell and test row.
+
+    A numeric outcome has no classes.
+    """
     columns = {
         "key": Column(_TEXT, is_label=True),
-        **dict.fromkeys(("row", "task_code", "label", "prediction"), Column("int64")),
-        **dict.fromkeys(("probability", "decision"), Column("float64", {"class": n_classes})),
+        **dict.fromkeys(("row", "task_code"), Column("int64")),
+        **dict.fromkeys(("label", "prediction"), Column("int64" if n_classes else "float64")),
     }
-    block_rows = max(1, min(4 * BLOCK_ROWS, CHUNK_BYTES // (32 * n_classes)))
+    if n_classes:
+        graded = Column("float64", {"class": n_classes})
+        columns |= dict.fromkeys(("probability", "decision"), graded)
+    block_rows = max(1, min(4 * BLOCK_ROWS, CHUNK_BYTES // (32 * max(n_classes, 1))))
     return Layout(f"{PREDICTIONS}/{number}/", "test_row", block_rows, columns)

@@ -16,6 +16,7 @@ from mtml_storage.tables.cells import MISSING_WORDS
 from mtml_storage.tables.column_names import names_a_kind, names_an_id, names_an_individual
 from mtml_storage.tables.labelled import Part
 from mtml_storage.tables.names import count, listing, number_texts, quote, respellings
+from mtml_storage.tables.outcomes import halves, outcomes_of
 from mtml_storage.tables.rules import MAX_LEVELS, Reason, are_short, classify
 from mtml_storage.tables.schema import Column, Schema
 
@@ -183,6 +184,8 @@ class GroupSearch:
 
     @cached_property
     def _classes(self) -> np.ndarray:
+        if self.schema.outcome:
+            return number_texts(halves(outcomes_of(self.parts, self.schema.outcome)))[1]
         return number_texts(np.concatenate([p.texts(self.schema.label) for p in self.parts]))[1]
 
     def _has_repeats(self, name: str) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -55,6 +55,19 @@ class Part:
         if rows := self.batch.rows[dropped].tolist():
             self.source.note(f"left out {count(len(rows), 'row')} {reason} (row {listing(rows)})")
             self.batch = self.batch.filter(~dropped)
+
+
+def locator(parts: Sequence[Part]) -> Callable[[int, str], str]:
+    """Names a cell by its file and row, given its position among all the parts' rows."""
+    starts = np.cumsum([0, *(len(part.batch) for part in parts)])
+
+    def locate(row: int, column: str) -> str:
+        at = int(np.searchsorted(starts, row, side="right")) - 1
+        # By the file's name alone, since a note is stored in the model.
+        number = parts[at].batch.rows[row - starts[at]]
+        return f"{parts[at].source.name}, row {number}, column {column!r}"
+
+    return locate
 
 
 def joint_header(sources: Sequence[Source]) -> list[str]:

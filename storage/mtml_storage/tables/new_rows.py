@@ -21,6 +21,7 @@ from mtml_storage.tables.names import (
     select_columns,
     suggestion,
 )
+from mtml_storage.tables.outcomes import with_outcomes
 from mtml_storage.tables.ranges import TrainingRanges
 from mtml_storage.tables.reading import gather
 from mtml_storage.tables.schema import Encoder, Schema, TableData
@@ -154,8 +155,10 @@ def read_new_tasks(
         _require(source, [schema.label, *(names if has_few else ())])
     schema = _with_as_is(schema, options, sources)
     file_tasks = [task_name] * len(sources) if task_name else task_names(sources)
-    known_classes = None if schema.label in schema.as_is else classes
+    known_classes = None if schema.is_numeric or schema.label in schema.as_is else classes
     parts = load_labelled(sources, file_tasks, schema.label, known_classes)
+    if schema.outcome:
+        parts = with_outcomes(parts, schema.outcome, schema.as_is)
 
     notes: list[str] = []
     unknown = [name for source in sources for name in _place_other_columns(source)]

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from mtml.exceptions import InputError
+from mtml.selection import REGRESSION
 from mtml_storage.options import ReadOptions, TableOptions
 from mtml_storage.tables import slips
 from mtml_storage.tables.folders import task_names
 from mtml_storage.tables.formats import open_sources
 from mtml_storage.tables.groups import USUAL_FOLDS, GroupSearch, group_names, read_ids
 from mtml_storage.tables.label_files import attach_labels
-from mtml_storage.tables.labelled import Part, column_of_names, joint_header, load_labelled
+from mtml_storage.tables.labelled import Part, column_of_names, joint_header, load_labelled, locator
 from mtml_storage.tables.names import (
     find_column,
     listing,
@@ -23,6 +24,12 @@ from mtml_storage.tables.names import (
     quote,
     respellings,
     select_columns,
+)
+from mtml_storage.tables.outcomes import (
+    check_outcomes,
+    outcome_column,
+    outcomes_of,
+    with_outcomes,
 )
 from mtml_storage.tables.ranges import Ranges
 from mtml_storage.tables.rules import MAX_LEVELS, Reason, best_identifier, classify
@@ -75,7 +82,10 @@ def read_table(
     sources, roles = _open_with_roles(paths, options)
     label, first, header = roles.label, sources[0], joint_header(sources)
     names = task_names(sources) if len(sources) > 1 else [ONE_TASK]
-    parts = load_labelled(sources, names, label, None if label in roles.as_is else ())
+    is_numeric = options.goal == REGRESSION
+    parts = load_labelled(sources, names, label, None if is_numeric or label in roles.as_is else ())
+    if outcome := outcome_column(parts, label) if is_numeric else None:
+        parts = with_outcomes(parts, outcome, list(roles.as_is))
     task = roles.task
     if task is None and len(parts) == len(sources) > 1:
         task = column_of_names(parts, [name for name in header if name != label])
@@ -102,6 +112,7 @@ def read_table(
         missing=tuple(options.missing),
         single_quotes=True,
         as_is=tuple(roles.as_is),
+        outcome=outcome,
     )
     group_notes: list[str] = []
     if roles.group is None:
@@ -113,8 +124,11 @@ def read_table(
     schema, notes = _with_columns(schema, verdicts, sources)
 
     data = gather(sources, parts, schema, notes + group_notes)
-    slips.check_labels(data, first)
-    slips.check_columns_against_label(data, first)
+    if is_numeric:
+        check_outcomes(data, first)
+    else:
+        slips.check_labels(data, first)
+        slips.check_columns_against_label(data, first)
     data.notes.extend(islice(slips.id_notes(data, [*roles.features, *roles.as_is]), 5))
     dated = [name for name in others if name not in roles.as_is]
     return with_time_blocks(data, parts, dated, folds, keep_groups=roles.group is not None)
@@ -134,16 +148,9 @@ def gather(
     check_size(sources[0], sum(len(part.batch) for part in parts), len(schema.feature_names))
     encoder = Encoder(schema.columns, learning=True)
     X = np.concatenate([encoder.encode(part) for part in parts])
-    starts = np.cumsum([0, *(len(part.batch) for part in parts)])
-
-    def locate(row: int, column: str) -> str:
-        at = int(np.searchsorted(starts, row, side="right")) - 1
-        # By the file's name alone, since a note is stored in the model.
-        number = parts[at].batch.rows[row - starts[at]]
-        return f"{parts[at].source.name}, row {number}, column {column!r}"
-
-    schema, code_notes = clean_training_values(X, schema, locate, earlier)
+    schema, code_notes = clean_training_values(X, schema, locator(parts), earlier)
     is_blank = np.isnan(X).all(axis=1)
+    starts = np.cumsum([0, *(len(part.batch) for part in parts)])
     for part, own in zip(parts, np.split(is_blank, starts[1:-1]), strict=True):
         part.drop_rows(own, "without any measurement")
     if not len(X := X[~is_blank] if is_blank.any() else X):
@@ -159,10 +166,14 @@ def gather(
         rows=np.concatenate([part.batch.rows for part in parts]),
         ids=np.concatenate([part.texts(schema.identifier) for part in parts]),
     )
-    labels = np.concatenate([part.texts(schema.label) for part in parts])
+    if schema.outcome:
+        labels, label_notes = outcomes_of(parts, schema.outcome), []
+    else:
+        labels = np.concatenate([part.texts(schema.label) for part in parts])
+        label_notes = list(slips.spelling_notes(parts, labels, schema.label))
     schema, absences = _mark_absent_columns(schema, X, tasks)
     notes = [*(note for source in sources for note in source.notes), *notes, *absences]
-    notes += [*encoder.notes(), *code_notes, *slips.spelling_notes(parts, labels, schema.label)]
+    notes += [*encoder.notes(), *code_notes, *label_notes]
     return TableData(X, labels, tasks, groups, schema, origins, notes, people=groups)
 
 

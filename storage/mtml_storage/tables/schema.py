@@ -51,6 +51,11 @@ class Schema:
     single_quotes: bool = True  # whether they enclose a cell, or else belong to its text
     as_is: tuple[str, ...] = ()  # the columns that are taken as written
     group_within_task: bool = False  # whether each task numbers its groups afresh
+    outcome: Column | None = None  # the label, if it is a number to predict
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.outcome is not None
 
     @property
     def codes(self) -> set[float]:
@@ -85,6 +90,7 @@ class TableData:
     X : ndarray of shape (n_rows, n_features)
         NaN where a value is missing.
     labels, tasks : ndarray of str
+        With the goal regression, the labels are floats.
     groups : ndarray of str or None
         Rows with one value must stay on one side of a split: a patient's, or a block of time.
     schema : Schema

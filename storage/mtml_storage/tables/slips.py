@@ -50,17 +50,18 @@ def check_labels(data: TableData, where: object) -> None:
     found = f"{label} has {count(len(classes), 'different value')} in {count(len(rows), 'row')}"
     if len(classes) == len(rows):
         cause = "it looks continuous and there" if is_numeric else "there"
+        other = ", or pass --goal regression to predict the number" if is_numeric else ""
         raise InputError(
             f"{where}: {found}, so {cause} is nothing to learn; give --label a column of classes "
-            "with several rows each"
+            f"with several rows each{other}"
         )
     if is_numeric and data.schema.label not in data.schema.as_is:
         is_id = names_an_id(data.schema.label) or names_an_individual(data.schema.label)
         if not is_id and _look_continuous(classes, rows, data.X):
             raise InputError(
                 f"{where}: {found} and looks continuous, like a measurement, but each value would "
-                "be learned as a class of its own. Sort the values into a few classes, or give "
-                f"--label another column; if they are classes, pass --as-is {label}"
+                "be learned as a class of its own. To predict the number, pass --goal regression; "
+                f"if they are classes, pass --as-is {label}"
             )
 
 

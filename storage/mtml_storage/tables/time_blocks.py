@@ -18,6 +18,7 @@ from mtml_storage.tables.cells import is_text, read_numbers
 from mtml_storage.tables.column_names import names_a_birthday, names_a_date, names_a_time
 from mtml_storage.tables.labelled import Part
 from mtml_storage.tables.names import listing, number_texts, quote
+from mtml_storage.tables.outcomes import halves
 from mtml_storage.tables.rules import are_dates
 from mtml_storage.tables.schema import TableData
 
@@ -58,7 +59,8 @@ def with_time_blocks(
     keep_groups : bool
         Whether the user named the groups, so that they win where they cannot be cut by time.
     """
-    tasks, classes = number_texts(data.tasks)[1], number_texts(data.labels)[1]
+    labels = halves(data.labels) if data.schema.is_numeric else data.labels
+    tasks, classes = number_texts(data.tasks)[1], number_texts(labels)[1]
     groups = np.arange(len(tasks)) if data.groups is None else number_texts(data.groups)[1]
     timelines = (
         _Timeline(column, times, _agreement_of_neighbours(times, tasks, classes, groups))
@@ -87,7 +89,7 @@ def with_time_blocks(
             note = f"{problem}, but the groups of {group} span them, so no time is held out"
             return replace(data, notes=[*data.notes, note])
 
-    _require_two_blocks_for_each_class(data.labels, blocks, f"{where}: {problem}", column)
+    _require_two_blocks_for_each_class(labels, blocks, f"{where}: {problem}", column)
     note = (
         f"{problem}, so splits hold out {len(np.unique(blocks))} contiguous blocks of time "
         f"(--as-is {column} turns this off)"

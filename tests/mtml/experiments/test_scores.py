@@ -90,7 +90,8 @@ def test_tasks_with_their_own_two_classes_have_a_roc_auc():
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("roc-auc", "did you mean 'roc_auc'"), ("r2", "not for one class")]
+    ("name", "message"),
+    [("roc-auc", "did you mean 'roc_auc'"), ("f1_samples", "not for one class")],
 )
 def test_a_wrong_name_is_explained(name, message):
     with pytest.raises(InputError, match=message):
