@@ -20,9 +20,11 @@ import numpy as np
 from scipy.special import softmax
 
 from mtml.data.examples import Examples
+from mtml.data.tasks import UNKNOWN
 from mtml.ensemble.gallery import Gallery
+from mtml.ensemble.held_out import HeldOutProbabilities
 from mtml.ensemble.kernel_ridge import KernelRidge
-from mtml.ensemble.weighting import FOLDS, effective_count, mean_brier_losses
+from mtml.ensemble.weighting import FOLDS, MOST_HELD_OUT, effective_count, mean_brier_losses
 from mtml.numerics.linalg import Array
 from mtml.selection.cross_fit import Outputs, cross_fit
 from mtml.selection.folds import Layout
@@ -30,6 +32,8 @@ from mtml.solver import solving
 
 #: This share of p is spread evenly over the classes, so that labels can overturn a sure answer.
 SMOOTHING = 0.01
+#: f is expanded over at most so many rows, which keeps the time linear. The folds take fewer.
+LANDMARKS, LANDMARKS_IN_FOLDS = 1000, 400
 
 
 class Correction(NamedTuple):
@@ -60,11 +64,13 @@ class AddedTask:
     trusts: Array
     rules: tuple[KernelRidge, ...]
     weights: Array
+    #: None if no row could be held out.
+    held_out: HeldOutProbabilities | None = None
 
     @classmethod
     def fit(cls, gallery: Gallery, task: int, before: Array, old_classes: Array) -> Self:
         """`before` is p for the task's rows, which may also be of `old_classes`."""
-        own = _embedded_rows(gallery, task)
+        own = gallery.examples[gallery.own_rows(task)]
         classes = np.union1d(own.labels, old_classes)
         is_new = ~before.any(axis=0)[own.labels]
         labels = np.searchsorted(classes, own.labels)
@@ -82,13 +88,18 @@ class AddedTask:
         floors = new_shares + SMOOTHING / len(classes)
         log_p = _smoothed_logs(before[:, classes], floors)
         priors = np.array([correction.prior for correction in CORRECTIONS])
+        # The task's own metric has seen every label, and would flatter the held-out rows.
+        found = _cross_fit_corrections(own.with_rows(gallery.embed(own.rows, UNKNOWN)), log_p)
+        weights = softmax(np.log(priors) - (0 if found is None else found.losses))
+        embedded = own.with_rows(gallery.embed(own.rows, task))
         return cls(
             task=task,
             classes=classes,
             floors=floors,
             trusts=_TRUSTS,
-            rules=_fit_corrections(own, log_p),
-            weights=softmax(np.log(priors) - _held_out_losses(own, log_p)),
+            rules=_fit_corrections(embedded, log_p, LANDMARKS),
+            weights=weights,
+            held_out=None if found is None else found.averaged(weights, task, classes),
         )
 
     def probabilities(self, gallery: Gallery, queries: Array, before: Array) -> Array:
@@ -101,7 +112,35 @@ class AddedTask:
 
     def recoded(self, classes: Array, tasks: Array) -> Self:
         """For a gallery in which the present classes and tasks have these codes."""
-        return replace(self, task=int(tasks[self.task]), classes=classes[self.classes])
+        return replace(
+            self,
+            task=int(tasks[self.task]),
+            classes=classes[self.classes],
+            held_out=self.held_out and self.held_out.recoded(classes, tasks),
+        )
+
+
+class _HeldOutCorrections(NamedTuple):
+    held_out: Examples
+    #: Of the shape (corrections, rows, classes).
+    answers: Array
+
+    @property
+    def losses(self) -> Array:
+        """Each correction's summed Brier loss."""
+        held_out = self.held_out
+        means = mean_brier_losses(self.answers, held_out.labels, held_out.row_weights)
+        return means * effective_count(held_out)
+
+    def averaged(self, weights: Array, task: int, classes: Array) -> HeldOutProbabilities:
+        kept = self.held_out.sample(MOST_HELD_OUT)
+        return HeldOutProbabilities(
+            tasks=np.full(len(kept), task),
+            labels=classes[self.held_out.labels[kept]],
+            groups=Layout.of_examples(self.held_out).groups[kept],
+            classes=np.tile(classes, (len(kept), 1)),
+            probabilities=np.tensordot(weights, self.answers[:, kept], axes=1),
+        )
 
 
 def _embedded_rows(gallery: Gallery, task: int) -> Examples:
@@ -114,9 +153,11 @@ def _smoothed_logs(probabilities: Array, floors: Array) -> Array:
     return np.log(max(1 - floors.sum(), 0) * shares + floors)
 
 
-def _fit_corrections(examples: Examples, log_p: Array) -> tuple[KernelRidge, ...]:
+def _fit_corrections(examples: Examples, log_p: Array, landmarks: int) -> tuple[KernelRidge, ...]:
     return tuple(
-        KernelRidge("gaussian", ridge, sharing=0.0, logistic=True).fit(examples, trust * log_p)
+        KernelRidge("gaussian", ridge, sharing=0.0, logistic=True).fit(
+            examples, trust * log_p, landmarks
+        )
         for trust, ridge, _ in CORRECTIONS
     )
 
@@ -130,18 +171,15 @@ def _answers(
     return softmax(trusts[:, None, None] * log_p + added, axis=2)
 
 
-def _held_out_losses(examples: Examples, log_p: Array) -> Array:
-    """Each correction's summed Brier loss. With nothing to hold out, the priors decide alone."""
+def _cross_fit_corrections(examples: Examples, log_p: Array) -> _HeldOutCorrections | None:
+    """None if there is nothing to hold out. The priors then decide alone."""
     if Layout.of_examples(examples).n_groups < 2:
-        return np.zeros(len(CORRECTIONS))
+        return None
     with solving(on_progress=None, checkpoint=None):
         found = cross_fit(examples, [partial(_held_out_answers, log_p)], FOLDS, stage="new task")
-    held_out = examples[found.positions]
-    answers = found.joined("answers", axis=1)
-    losses = mean_brier_losses(answers, held_out.labels, held_out.row_weights)
-    return losses * effective_count(held_out)
+    return _HeldOutCorrections(examples[found.positions], found.joined("answers", axis=1))
 
 
 def _held_out_answers(log_p: Array, training: Examples, held_out: Examples) -> Outputs:
-    rules = _fit_corrections(training, log_p[training.positions])
+    rules = _fit_corrections(training, log_p[training.positions], LANDMARKS_IN_FOLDS)
     return {"answers": _answers(_TRUSTS, rules, training, held_out.rows, log_p[held_out.positions])}

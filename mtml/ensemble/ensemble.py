@@ -18,6 +18,7 @@ from mtml.data.examples import Examples, means_by
 from mtml.data.tasks import UNKNOWN
 from mtml.ensemble.added_task import AddedTask
 from mtml.ensemble.gallery import Gallery
+from mtml.ensemble.held_out import HeldOutProbabilities
 from mtml.ensemble.member import (
     LEARNED,
     EmbeddedRows,
@@ -36,6 +37,14 @@ from mtml.solver import solving
 
 #: Every ensemble has this member. It serves unknown tasks, whatever their classes, and exports.
 FALLBACK = Member(LEARNED, Prototypes(np.inf))
+
+
+@dataclass(frozen=True, eq=False)
+class ReplacedTasks:
+    """Tasks that were learned again, and the ensemble that now answers for them alone."""
+
+    tasks: Array
+    ensemble: "Ensemble"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -59,6 +68,9 @@ class Ensemble:
     classes: Array
     tasks: Array
     added_tasks: tuple[AddedTask, ...] = ()
+    replaced_tasks: tuple[ReplacedTasks, ...] = ()
+    #: In the gallery's codes. None unless the metrics too were learned without the held-out rows.
+    held_out: HeldOutProbabilities | None = None
 
     @classmethod
     def fit(
@@ -100,6 +112,7 @@ class Ensemble:
             rows=rows,
             classes=np.arange(examples.n_classes),
             tasks=np.arange(examples.n_tasks),
+            held_out=weighted.held_out,
         )
 
     @classmethod
@@ -113,7 +126,7 @@ class Ensemble:
         learners = {LEARNED: lambda _: TaskEmbedding(gallery.embed)}
         with solving(map_fits=None, checkpoint=None):  # These fits are too short for either.
             answers = cross_fit_members(suited(members, examples), learners, examples, seed=0)
-        weighted = weigh_members(answers)
+        weighted = replace(weigh_members(answers), held_out=None)
         return cls.fit(gallery, weighted, {}, rows=rows, scales=np.ones(examples.rows.shape[1]))
 
     def probabilities(self, gallery: Gallery, queries: Array, tasks: Array) -> Array:
@@ -132,18 +145,50 @@ class Ensemble:
         for added in self.added_tasks:
             if len(asked := np.flatnonzero(tasks == added.task)):
                 found[asked] = added.probabilities(gallery, queries[asked], found[asked])
+        for replaced in self.replaced_tasks:
+            if len(asked := np.flatnonzero(np.isin(tasks, replaced.tasks))):
+                found[asked] = replaced.ensemble.probabilities(
+                    gallery, queries[asked], tasks[asked]
+                )
         return found
+
+    def held_out_sources(self, task: int) -> list[HeldOutProbabilities]:
+        """The held-out rows that may set a task's decisions, the best first.
+
+        The tasks of the fit pool theirs. A later task has its own, and then the others' with them.
+        """
+        for replaced in self.replaced_tasks:
+            if task in replaced.tasks:
+                found = replaced.ensemble.held_out
+                return [found[found.tasks == task], found] if found else []
+        for added in self.added_tasks:
+            if added.task == task and (own := added.held_out):
+                return [own, own.joined(self.held_out)] if self.held_out else [own]
+        return [self.held_out] if self.held_out else []
 
     def with_new_tasks(self, gallery: Gallery, classes: Array, tasks: Array) -> Self:
         """For a gallery with new tasks, in which the old classes and tasks have these codes."""
-        added = [task.recoded(classes, tasks) for task in self.added_tasks]
-        base = replace(self, classes=classes[self.classes], tasks=tasks[self.tasks], added_tasks=())
+        base = self._recoded(classes, tasks)
+        added = list(base.added_tasks)
         for task in np.setdiff1d(np.arange(gallery.examples.n_tasks), tasks).tolist():
             own = gallery.examples[gallery.own_rows(task)]
             before = base.probabilities(gallery, own.rows, own.tasks)
             old_classes = base.classes if base._shares_with(own.labels) else base.classes[:0]
             added.append(AddedTask.fit(gallery, task, before, old_classes))
         return replace(base, added_tasks=tuple(added))
+
+    def with_replaced_tasks(self, tasks: Array, ensemble: "Ensemble") -> Self:
+        """In which `ensemble` answers for these tasks."""
+        earlier = [
+            replace(replaced, tasks=remaining)
+            for replaced in self.replaced_tasks
+            if len(remaining := np.setdiff1d(replaced.tasks, tasks))
+        ]
+        return replace(
+            self,
+            added_tasks=tuple(added for added in self.added_tasks if added.task not in tasks),
+            replaced_tasks=(*earlier, ReplacedTasks(tasks, ensemble)),
+        )
 
     def without_rows(self, gallery: Gallery | None, *, features: Array, classes: Array) -> Self:
         """Of all that it has learned, keep only the class means over all tasks.
@@ -173,6 +218,22 @@ class Ensemble:
             rows=self.rows[:0],
             classes=(np.cumsum(classes) - 1)[self.classes[remains]],
             added_tasks=(),
+            replaced_tasks=(),
+            held_out=None,
+        )
+
+    def _recoded(self, classes: Array, tasks: Array) -> Self:
+        """For a gallery in which the present classes and tasks have these codes."""
+        return replace(
+            self,
+            classes=classes[self.classes],
+            tasks=tasks[self.tasks],
+            added_tasks=tuple(added.recoded(classes, tasks) for added in self.added_tasks),
+            replaced_tasks=tuple(
+                ReplacedTasks(tasks[replaced.tasks], replaced.ensemble._recoded(classes, tasks))
+                for replaced in self.replaced_tasks
+            ),
+            held_out=self.held_out and self.held_out.recoded(classes, tasks),
         )
 
     def _class_means(self, gallery: Gallery, features: Array) -> Array:
@@ -180,7 +241,9 @@ class Ensemble:
         examples = gallery.examples[self.rows]
         rows = np.where(features, examples.rows, examples.rows.mean(axis=0))
         labels = np.searchsorted(self.classes, examples.labels)
-        return means_by(gallery.embed(rows, UNKNOWN), labels, len(self.classes), examples.weights)
+        # A replaced task's old rows now weigh 0, and may be all that a class has.
+        weights = np.maximum(examples.row_weights, 1e-12)
+        return means_by(gallery.embed(rows, UNKNOWN), labels, len(self.classes), weights)
 
     def _shares_with(self, labels: Array) -> bool:
         """Whether the rows of a new task with these labels may also be of the old classes.

@@ -84,8 +84,13 @@ class KernelRidge:
         loss = "logistic" if self.logistic else "ridge"
         return f"{kernel} {loss} {self.ridge:g}, {'own' if self.per_task else 'partly pooled'}"
 
-    def fit(self, examples: Examples, start: Array | None = None) -> Self:
-        """With `start`, the logistic scores (n, n_classes) to which it learns what to add."""
+    def fit(
+        self, examples: Examples, start: Array | None = None, landmarks: int | None = None
+    ) -> Self:
+        """With `start`, the logistic scores (n, n_classes) to which it learns what to add.
+
+        With `landmarks`, a system of more rows than that is solved on so many.
+        """
         fitted = replace(
             self,
             centre=examples.rows.mean(axis=0),
@@ -94,7 +99,7 @@ class KernelRidge:
         )
         parts = dict(positions_by_model(examples.tasks, self.per_task))
         expansions = (
-            fitted._expand(examples, parts[part], start) if part in parts else None
+            fitted._expand(examples, parts[part], start, landmarks) if part in parts else None
             for part in range(examples.n_tasks if self.per_task else 1)
         )
         return replace(fitted, expansions=tuple(expansions))
@@ -146,15 +151,19 @@ class KernelRidge:
         kernel[same] = within
         return kernel
 
-    def _expand(self, examples: Examples, positions: Array, start: Array | None) -> Expansion:
-        order = np.random.default_rng(0).permutation(len(positions))
-        positions = positions[order[:MOST_ROWS]] if len(order) > MOST_EXACT else positions
+    def _expand(
+        self, examples: Examples, positions: Array, start: Array | None, landmarks: int | None
+    ) -> Expansion:
+        n_centres = len(positions)
+        if n_centres > (landmarks or MOST_EXACT):
+            positions = np.random.default_rng(0).permutation(positions)[:MOST_ROWS]
+            n_centres = landmarks or LANDMARKS
         points = _TaskRows(examples.rows[positions], examples.tasks[positions])
         labels, weights = examples.labels[positions], examples.row_weights[positions]
         classes = np.unique(labels) if start is None else np.arange(examples.n_classes)
         truth = (labels[:, None] == classes).astype(float)
         shares = (weights @ truth + 1) / (weights.sum() + len(classes))
-        solve, n_centres = self._ridge_solver(points, weights)
+        solve = self._ridge_solver(points, weights, n_centres)
         if not self.logistic:
             intercepts, floor = shares, 0.0
             coefficients, _ = solve(truth - shares)
@@ -173,9 +182,9 @@ class KernelRidge:
             floor=floor,
         )
 
-    def _ridge_solver(self, points: _TaskRows, weights: Array) -> tuple[_RidgeSolver, int]:
-        """The solver, and how many of the first rows get a coefficient."""
-        if len(weights) <= MOST_EXACT:
+    def _ridge_solver(self, points: _TaskRows, weights: Array, n_centres: int) -> _RidgeSolver:
+        """Only the first `n_centres` rows get a coefficient."""
+        if len(weights) == n_centres:
             slack, system = self.ridge / weights[:, None], self._kernel(points, points)
             system.flat[:: len(system) + 1] += slack[:, 0] + 1e-12 * system.max()
             factor = cho_factor(system.T, overwrite_a=True, check_finite=False)
@@ -184,19 +193,19 @@ class KernelRidge:
                 coefficients = cho_solve(factor, targets, check_finite=False)
                 return coefficients, targets - slack * coefficients
 
-            return exact, len(weights)
-        kernel = self._kernel(points, _TaskRows(points.rows[:LANDMARKS], points.tasks[:LANDMARKS]))
-        system, roots = self.ridge * kernel[:LANDMARKS], np.sqrt(weights)[:, None]
+            return exact
+        kernel = self._kernel(points, _TaskRows(points.rows[:n_centres], points.tasks[:n_centres]))
+        system, roots = self.ridge * kernel[:n_centres], np.sqrt(weights)[:, None]
         kernel *= roots
         system += kernel.T @ kernel
-        system.flat[:: LANDMARKS + 1] += 1e-13 * np.trace(system)
+        system.flat[:: n_centres + 1] += 1e-13 * np.trace(system)
         factor = cho_factor(system, check_finite=False)
 
         def on_landmarks(targets: Array) -> tuple[Array, Array]:
             coefficients = cho_solve(factor, kernel.T @ (roots * targets), check_finite=False)
             return coefficients, kernel @ coefficients / roots
 
-        return on_landmarks, LANDMARKS
+        return on_landmarks
 
 
 def _logistic(solve: _RidgeSolver, truth: Array, start: Array) -> Array:

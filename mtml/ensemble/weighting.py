@@ -25,6 +25,7 @@ from scipy.special import softmax
 
 from mtml.data.examples import Examples
 from mtml.ensemble.calibration import fit_inverse_temperature
+from mtml.ensemble.held_out import HeldOutProbabilities
 from mtml.ensemble.member import (
     EmbeddedRows,
     Member,
@@ -59,6 +60,8 @@ class HeldOutAnswers:
     columns: Array
     #: Of the shape (members, rows, columns).
     probabilities: Array
+    #: False if the classes were so many that they were sampled.
+    has_all_classes: bool = True
 
     @property
     def truth(self) -> Array:
@@ -87,6 +90,8 @@ class MemberWeights:
     inverse_temperature: float = 1.0
     #: The average's held-out accuracy.
     accuracy: float = np.nan
+    #: Its calibrated probabilities on those rows.
+    held_out: HeldOutProbabilities | None = None
 
 
 def cross_fit_members(
@@ -94,6 +99,7 @@ def cross_fit_members(
 ) -> HeldOutAnswers:
     """Cross-fit and calibrate the members, each on the metric that `learners` has for its name."""
     allowed, sample = _sample(examples)
+    has_all_classes = np.array_equal(allowed, examples.allowed_classes)
     examples = replace(examples, shared_classes=examples.shares_labels)[sample]
     columns = np.argsort(~allowed, axis=1, kind="stable")[:, : allowed.sum(axis=1).max()]
     grouped = by_metric(members)
@@ -110,7 +116,7 @@ def cross_fit_members(
     scores = np.concatenate([found.joined("scores", at, axis=1) for at in range(len(candidates))])
     held_out, ends = examples[found.positions], np.cumsum([len(test) for _, test in splits])
     folds = [slice(start, end) for start, end in pairwise([0, *ends])]
-    answers = HeldOutAnswers(members, held_out, folds, columns, scores)
+    answers = HeldOutAnswers(members, held_out, folds, columns, scores, has_all_classes)
 
     truth, row_weights = answers.truth, held_out.row_weights
     factors = np.array([_inverse_temperature(own, truth, row_weights) for own in scores])
@@ -148,7 +154,25 @@ def weigh_members(answers: HeldOutAnswers) -> MemberWeights:
         power = fit_inverse_temperature(np.log(average), truth, _POWER_RANGE, row_weights)
     accuracy = np.average(average.argmax(axis=1) == truth, weights=row_weights)
     return MemberWeights(
-        members, unknown_task_weights, inverse_temperature=power or 1.0, accuracy=float(accuracy)
+        members,
+        unknown_task_weights,
+        inverse_temperature=power or 1.0,
+        accuracy=float(accuracy),
+        held_out=_held_out_probabilities(answers, average ** (power or 1.0)),
+    )
+
+
+def _held_out_probabilities(answers: HeldOutAnswers, odds: Array) -> HeldOutProbabilities | None:
+    """None if only a sample of the classes competed, which makes the probabilities too sure."""
+    held_out = answers.held_out
+    if not answers.has_all_classes:
+        return None
+    return HeldOutProbabilities(
+        tasks=held_out.tasks,
+        labels=held_out.labels,
+        groups=Layout.of_examples(held_out).groups,
+        classes=answers.columns[held_out.tasks],
+        probabilities=odds / odds.sum(axis=1, keepdims=True),
     )
 
 

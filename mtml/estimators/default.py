@@ -7,6 +7,7 @@ from sklearn.utils import check_random_state
 
 from mtml.data.examples import Examples
 from mtml.data.tasks import TaskColumn
+from mtml.decisions.typicality import Typicality
 from mtml.ensemble.choices import ROUGH, Choices, choose
 from mtml.ensemble.ensemble import Ensemble, canonical_order
 from mtml.ensemble.member import LEARNED
@@ -19,6 +20,9 @@ from mtml.metrics.learners.base import Learner
 from mtml.metrics.learners.reduced import learn_reduced, reduced_learner
 from mtml.numerics.limits import check_size
 from mtml.numerics.linalg import Array
+
+#: A replaced task is learned beside at most so many rows of the other tasks.
+MOST_OTHER_ROWS = 2000
 
 
 @with_parameters
@@ -117,14 +121,8 @@ class MultiTaskClassifier(SolvedClassifier):
                 examples, choices.scales, choices.prior_tie, **self._stop
             )
             self._keep_metrics(learned)
-            self.rule_ = Ensemble.fit(
-                self._gallery(),
-                choices.weights,
-                DEFAULT_METRICS,
-                rows=order,
-                scales=choices.scales,
-                shared_classes=None if self.shared_classes == "auto" else self.shared_classes_,
-            )
+            self.rule_ = self._fit_ensemble(choices, order)
+            self.typicality_ = Typicality.of(examples, choices.scales)
         self.best_score_ = choices.weights.accuracy
         self._keep_certificate(learned)
         return self
@@ -161,6 +159,33 @@ class MultiTaskClassifier(SolvedClassifier):
 
     def _choose(self, examples: Examples) -> Choices:
         return choose(examples, seed=check_random_state(self.random_state).randint(2**31))
+
+    def _fit_ensemble(self, choices: Choices, rows: Array) -> Ensemble:
+        return Ensemble.fit(
+            self._gallery(),
+            choices.weights,
+            DEFAULT_METRICS,
+            rows=rows,
+            scales=choices.scales,
+            shared_classes=None if self.shared_classes == "auto" else self.shared_classes_,
+        )
+
+    def _ensemble_for(self, tasks: Array) -> Ensemble:
+        examples = self._examples
+        order = canonical_order(examples)
+        is_used = np.isin(examples.tasks[order], tasks)
+        others = np.flatnonzero(~is_used)
+        is_used[others[examples[order[others]].sample(MOST_OTHER_ROWS)]] = True
+        rows = order[is_used]
+        _check_learnable(examples[rows])
+        return self._fit_ensemble(self._choose(examples[rows]), rows)
+
+    def _merge(self, new: Examples, classes: Array, tasks: Array, added: list[Metrics]) -> None:
+        is_export = not len(getattr(self, "train_rows_", ()))
+        super()._merge(new, classes, tasks, added)
+        if is_export:
+            assert isinstance(self.metric_set_, ProjectedMetrics)
+            self.typicality_ = Typicality.of(self._examples, self.metric_set_.scales)
 
     def _learner(self) -> Learner:
         return reduced_learner(self.gamma_, self.gamma0_, **self._stop)

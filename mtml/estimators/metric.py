@@ -17,7 +17,7 @@ from mtml.ensemble.ensemble import Ensemble
 from mtml.ensemble.gallery import Gallery
 from mtml.ensemble.plans import RULES
 from mtml.ensemble.votes import Votes
-from mtml.estimators.searching import Searcher
+from mtml.estimators.deciding import Decider
 from mtml.exceptions import InputError
 from mtml.metrics import DenseMetrics, Metrics
 from mtml.metrics.dense import leading_map
@@ -28,7 +28,7 @@ from mtml.numerics.linalg import Array, gram
 BLOCK_CELLS = 1 << 21
 
 
-class MetricClassifier(ClassifierMixin, Searcher):
+class MetricClassifier(ClassifierMixin, Decider):
     """A subclass has a constructor, and says in `_learn` how metrics follow from examples."""
 
     # Where a subclass lacks one of these parameters, this value applies.
@@ -45,7 +45,6 @@ class MetricClassifier(ClassifierMixin, Searcher):
     _mends_corrupt_values: ClassVar[bool] = False
 
     metric_set_: Metrics
-    rule_: Votes | Ensemble
 
     @abstractmethod
     def _learn(self, examples: Examples) -> Learned: ...

@@ -159,23 +159,25 @@ class Preprocessor(TransformerMixin, Estimator):
             self.axes_ = _principal_axes(np.nan_to_num(deviations / self.scale_), self.pca)
         return self
 
-    def add_task(self, X: Any, y: Any = None) -> Self:
+    def add_task(self, X: Any, y: Any = None, replace: bool = False) -> Self:
         """Learn the means of tasks that `fit` has not seen, and change nothing else.
 
         Parameters
         ----------
         X : array-like, sparse matrix or data frame of shape (n_rows, n_columns)
-            Rows of new tasks, with the columns of `fit`. Rows of known tasks have no effect.
+            Rows of new tasks, with the columns of `fit`.
         y : array-like of shape (n_rows,), optional
             The classes, as in `fit`. If no other of these tasks has the class of a task with one
             class, that task gets the mean of all training rows.
+        replace : bool, default=False
+            Whether the means of known tasks are learned again. Otherwise their rows have no effect.
 
         Returns
         -------
         self : Preprocessor
         """
         check_is_fitted(self)
-        self._learn_task_means(*self._read(X, reset=False), y)
+        self._learn_task_means(*self._read(X, reset=False), y, replace=replace)
         return self
 
     def transform(self, X: Any) -> Array:
@@ -266,12 +268,17 @@ class Preprocessor(TransformerMixin, Estimator):
                 blocks.append(column_numbers(cells, name, _TEXT_AFTER_NUMBERS))
         return np.column_stack(blocks)
 
-    def _learn_task_means(self, features: Array, tasks: Array, y: Any) -> None:
+    def _learn_task_means(
+        self, features: Array, tasks: Array, y: Any, replace: bool = False
+    ) -> None:
         if not self.center_tasks:
             return
         names, task_codes = np.unique(tasks, return_inverse=True)
         means = _task_centres(features, task_codes, y, self.mean_)
         is_new = ~np.isin(names.astype(str), self.tasks_.astype(str))
+        if replace and not is_new.all():
+            self.task_means_ = self.task_means_.copy()
+            self.task_means_[task_positions(names[~is_new], self.tasks_)] = means[~is_new]
         if is_new.any():
             self.tasks_ = np.array([*self.tasks_.tolist(), *names[is_new].tolist()])
             self.task_means_ = np.vstack([self.task_means_, means[is_new]])

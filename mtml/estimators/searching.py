@@ -8,11 +8,18 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from mtml.data.neighbors import no_neighbors
+from mtml.decisions.typicality import Typicality
 from mtml.ensemble.gallery import Gallery
 from mtml.estimators.pairs import Embedder
 from mtml.exceptions import InputError
 from mtml.metrics.embeddings import TaskEmbedding
 from mtml.numerics.linalg import Array
+
+NEEDS_REFIT = (
+    "This model keeps no held-out outputs to decide by, so it needs a refit with the default "
+    "method (`mtml fit` without --method, or MultiTaskClassifier). Other methods, exports and "
+    "models from earlier releases have none."
+)
 
 
 class Searcher(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Embedder):
@@ -20,6 +27,8 @@ class Searcher(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Embedder):
 
     # Where a subclass lacks this parameter, this value applies.
     n_votes: int = 1
+    #: Only the default estimators keep this.
+    typicality_: Typicality
 
     @abstractmethod
     def _gallery(self, asked: Array | None = None) -> Gallery:
@@ -43,6 +52,29 @@ class Searcher(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Embedder):
         """
         features, tasks = self._read_queries(X, common)
         return TaskEmbedding(self._embed)(features, tasks)
+
+    def typicality(self, X: Any) -> Array:
+        """Say how much each row is like the training rows of its task.
+
+        About 5% of rows like the training rows have a typicality below 0.05. Only the default
+        estimators keep the held-out distances that this needs.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns)
+            The rows, with their task column if the model has one.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The share of the held-out rows that lay at least as far from their nearest training
+            rows. It is 0 for a row that is unlike all of them.
+        """
+        features, tasks = self._read_queries(X)
+        if not hasattr(self, "typicality_"):
+            raise InputError(NEEDS_REFIT)
+        distances = self.typicality_.measure(self._gallery(tasks).examples, features, tasks)
+        return self.typicality_.shares(distances, tasks)
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, *, common: bool = False

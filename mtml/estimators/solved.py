@@ -1,10 +1,12 @@
 """The estimators whose metrics come from the solver: warm starts, fresh targets and new tasks."""
 
+import dataclasses
 import sys
 import time
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +16,8 @@ from sklearn.utils.validation import check_is_fitted
 from mtml.data.examples import Examples, codes, concatenated, group_codes, positions_by
 from mtml.data.tasks import UNKNOWN, TaskColumn, listing, task_positions
 from mtml.data.weights import row_weights
+from mtml.ensemble.ensemble import Ensemble
+from mtml.ensemble.plans import RULES
 from mtml.estimators.metric import MetricClassifier
 from mtml.estimators.parameters import with_parameters
 from mtml.exceptions import InputError, NothingToLearnError
@@ -88,7 +92,7 @@ class SolvedClassifier(MetricClassifier):
             self._adopt(self._learn(examples))
         return self
 
-    def add_task(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def add_task(self, X: Any, y: Any, groups: Any = None, replace: bool = False) -> Self:
         """Learn the new tasks in X from their rows alone. The other tasks stay as they are.
 
         A multi-task model ties each new metric to `common_metric_`, which does not change.
@@ -103,12 +107,15 @@ class SolvedClassifier(MetricClassifier):
         groups : array of shape (n,), optional
             Rows with the same value, such as one patient's, are held out together when the model
             decides how far to trust the new labels.
+        replace : bool, default=False
+            Whether a task that the model has may be learned again, from its rows in X in place of
+            its old ones. Those stay in what the other tasks have pooled until the next `fit`.
 
         Returns
         -------
         self
         """
-        rows, labels, tasks = self._read_new_tasks(X, y)
+        rows, labels, tasks = self._read_new_tasks(X, y, may_replace=replace)
         classes, names = np.union1d(self.classes_, labels), np.unique(tasks)
         new = Examples(
             rows,
@@ -118,13 +125,16 @@ class SolvedClassifier(MetricClassifier):
             n_tasks=len(names),
             groups=group_codes(groups, rows),
         )
-        new = replace(new, weights=row_weights(new, classes, None, self.class_weight))
+        new = dataclasses.replace(new, weights=row_weights(new, classes, None, self.class_weight))
         new = self._without_corrupt_values(new)
         with self._solving():
             counted = new[new.counted]
             parts = (counted[own] for _, own in positions_by(counted.tasks))
             added = [self._learn_new_task(part, self.metric_set_) for part in parts]
-            self._merge(new, classes, names, added)
+            # The work is done on a copy, so that an error or Ctrl-C leaves the model whole.
+            merged = copy(self)
+            merged._merge(new, classes, names, added)
+        vars(self).update(vars(merged))
         return self
 
     @contextmanager
@@ -158,17 +168,23 @@ class SolvedClassifier(MetricClassifier):
                 learned = learner.learn(tasks, examples)
         return learned
 
-    def _read_new_tasks(self, X: Any, y: Any) -> tuple[Array, Array, Array]:
+    def _read_new_tasks(self, X: Any, y: Any, *, may_replace: bool) -> tuple[Array, Array, Array]:
         check_is_fitted(self)
         self._check_parameters()
         if self.task_column is None:
             raise InputError("add_task needs a model that was fitted with a task_column.")
         rows, tasks = self._read(X, reset=False)
         labels = self._read_labels(rows, y)
-        if len(known := np.unique(tasks[task_positions(tasks, self.tasks_) != UNKNOWN])):
+        known = np.unique(tasks[task_positions(tasks, self.tasks_) != UNKNOWN])
+        if len(known) and not may_replace:
             raise InputError(
                 f"The model already has task {listing(known)}. Give the new task another name, "
-                "or fit again on all rows."
+                "or pass replace=True to learn it again."
+            )
+        if len(known) and self.pooled and self.rule == "votes":
+            raise InputError(
+                "With pooled=True every task's rows vote on the others', so no task can be "
+                "replaced alone. Fit again on all rows."
             )
         # An export may have no classes left.
         if any(isinstance(labels[0], str) != isinstance(old, str) for old in self.classes_[:1]):
@@ -193,23 +209,42 @@ class SolvedClassifier(MetricClassifier):
         return self._learner().learn_beside(task, fitted)
 
     def _merge(self, new: Examples, classes: Array, tasks: Array, added: list[Metrics]) -> None:
-        """Put new tasks among the old, keeping `tasks_` and `classes_` sorted."""
-        names = np.concatenate([self.tasks_, tasks])
-        order = np.argsort(names)
-        old_tasks, new_tasks = np.split(np.argsort(order), [len(self.tasks_)])
+        """Put new tasks among the old, keeping `tasks_` and `classes_` sorted.
+
+        A task that is there already is replaced. Its old rows keep their places, where the other
+        tasks' rules look them up, but weigh 0 from now on.
+        """
+        is_known = task_positions(tasks, self.tasks_) != UNKNOWN
+        names = self.tasks_
+        if not is_known.all():
+            names = np.sort(np.concatenate([names, tasks[~is_known]]))
+        old_tasks, new_tasks = task_positions(self.tasks_, names), task_positions(tasks, names)
+        order = np.empty(len(names), int)
+        order[old_tasks] = np.arange(len(old_tasks))
+        order[new_tasks] = len(old_tasks) + np.arange(len(new_tasks))
         old_classes = np.searchsorted(classes, self.classes_)
-        merged = replace(new, tasks=new_tasks[new.tasks], n_tasks=len(names))
+        merged = new = replace(new, tasks=new_tasks[new.tasks], n_tasks=len(names))
         if len(getattr(self, "train_rows_", ())):
             old = self._examples
             old = replace(old, labels=old_classes[old.labels], tasks=old_tasks[old.tasks])
-            merged = concatenated(old, merged)
+            weights = np.where(np.isin(old.tasks, new_tasks), 0.0, old.row_weights)
+            merged = concatenated(replace(old, weights=weights), new)
         if self.rule != "votes":  # An ensemble was built on the decision of the fit.
             merged = replace(merged, shared_classes=self.shared_classes_)
         added = [metrics.cut(self.n_components, merged.rows) for metrics in added]
         self.metric_set_ = self.metric_set_.joined(added, order)
-        self.tasks_, self.classes_ = names[order], classes
+        self.tasks_, self.classes_ = names, classes
         self._keep_rows(merged)
         self.rule_ = self.rule_.with_new_tasks(self._gallery(), old_classes, old_tasks)
+        if is_known.any() and isinstance(self.rule_, Ensemble):
+            replaced = new_tasks[is_known]
+            self.rule_ = self.rule_.with_replaced_tasks(replaced, self._ensemble_for(replaced))
+        if hasattr(self, "typicality_"):
+            self.typicality_ = self.typicality_.with_tasks(new, old_tasks)
+
+    def _ensemble_for(self, tasks: Array) -> Ensemble:
+        """A new ensemble to answer for these tasks, on the rows that count now."""
+        return Ensemble.on_fitted_metrics(RULES[self.rule], self._gallery())
 
 
 def check_learnable(examples: Examples) -> None:

@@ -63,7 +63,7 @@ FORMS = {
     "LMNN": _estimator("mtml:LMNN", _METRIC),
     "MixedModel": _estimator("mtml.baselines.regressors:MixedModel", "columns_ process_"),
     "MMC": _estimator("mtml:MMC", _METRIC),
-    "MultiTaskClassifier": _estimator("mtml:MultiTaskClassifier", _TIED, "best_score_"),
+    "MultiTaskClassifier": _estimator("mtml:MultiTaskClassifier", _TIED, "best_score_ typicality_"),
     "MultiTaskLMNN": _estimator("mtml:MultiTaskLMNN", _TIED),
     "MultiTaskLMNNCV": _estimator("mtml:MultiTaskLMNNCV", _TIED, "best_score_ cv_results_"),
     "MultiTaskRegressor": _estimator(
@@ -119,18 +119,21 @@ FORMS = {
     ),
     # Rules and ensembles.
     "AddedTask": _form(
-        "mtml.ensemble.added_task:AddedTask", "task classes floors trusts rules weights"
+        "mtml.ensemble.added_task:AddedTask", "task classes floors trusts rules weights held_out"
     ),
     "Ensemble": _form(
         "mtml.ensemble.ensemble:Ensemble",
         "members unknown_task_weights embeddings scales inverse_temperature allowed_classes",
-        "shared_classes rows classes tasks added_tasks",
+        "shared_classes rows classes tasks added_tasks replaced_tasks held_out",
     ),
     "Expansion": _form(
         "mtml.ensemble.kernel_ridge:Expansion",
         "positions tasks classes coefficients intercepts floor",
     ),
     "ExtraTrees": _form("mtml.ensemble.extra_trees:ExtraTrees", "forest classes n_classes"),
+    "HeldOutProbabilities": _form(
+        "mtml.ensemble.held_out:HeldOutProbabilities", "tasks labels groups classes probabilities"
+    ),
     "KernelRidge": _form(
         "mtml.ensemble.kernel_ridge:KernelRidge",
         "kernel ridge sharing kernel_scale logistic centre median_squared_distance",
@@ -141,6 +144,10 @@ FORMS = {
     "Prototypes": _form(
         "mtml.ensemble.prototypes:Prototypes",
         "pooling aligned pooled offsets own sizes log_priors variance",
+    ),
+    "ReplacedTasks": _form("mtml.ensemble.ensemble:ReplacedTasks", "tasks ensemble"),
+    "Typicality": _form(
+        "mtml.decisions.typicality:Typicality", "scales distances tasks pooled usual spread added"
     ),
     "Votes": _form("mtml.ensemble.votes:Votes"),
     # The regressor's parts.
