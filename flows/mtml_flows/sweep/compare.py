@@ -18,6 +18,8 @@ from mtml_storage.store.locations import Target
 
 #: A change in a cell's CPU time that is too small to tell from noise.
 NEGLIGIBLE_SECONDS = 0.005
+#: How much longer a cell may take for being the first in its process.
+COLD_START_SECONDS = 0.05
 
 
 class Pair(NamedTuple):
@@ -30,6 +32,7 @@ class MethodComparison:
     """One method on one data set and size, over the cells that both runs have.
 
     `seconds` are the mean CPU times of a cell, both at the speed of the second run's machine.
+    `median_slowdown` is the lower median of the cells' own factors.
     """
 
     dataset: str
@@ -39,6 +42,7 @@ class MethodComparison:
     errors: Pair
     change: Estimate
     seconds: Pair
+    median_slowdown: float
     #: Whether the errors are RMSEs in the outcome's unit, and not shares of wrong classes.
     is_regression: bool = False
 
@@ -61,7 +65,8 @@ class MethodComparison:
 
     def is_slower(self, factor: float) -> bool:
         growth = self.seconds.second - self.seconds.first
-        return self.slowdown > factor and growth > NEGLIGIBLE_SECONDS
+        may_be_cold_starts = growth <= COLD_START_SECONDS and self.median_slowdown <= factor
+        return self.slowdown > factor and growth > NEGLIGIBLE_SECONDS and not may_be_cold_starts
 
 
 @dataclass(frozen=True)
@@ -187,6 +192,7 @@ def _methods(first: Results, second: Results) -> Iterator[MethodComparison]:
         change = first.estimate(
             by_repeat["second"] - by_repeat["first"], ratio, measure=first.error_measure
         )
+        timed = work.reindex(own.index)
         yield MethodComparison(
             dataset=first.title,
             method=method,
@@ -194,7 +200,8 @@ def _methods(first: Results, second: Results) -> Iterator[MethodComparison]:
             cells=len(own),
             errors=Pair(*by_repeat.mean()),
             change=change,
-            seconds=Pair(*speed * work.reindex(own.index).mean()),
+            seconds=Pair(*speed * timed.mean()),
+            median_slowdown=(timed["second"] / timed["first"]).quantile(0.5, interpolation="lower"),
             is_regression=first.is_regression,
         )
 

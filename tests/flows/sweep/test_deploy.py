@@ -90,7 +90,7 @@ def test_a_worker_runs_the_deployment(prefect, processes, tmp_path, wait_for, ch
     # Or a test at two in the morning would start the real benchmark too.
     api.post(f"/deployments/{deployment['id']}/pause_deployment").raise_for_status()
 
-    request = {"parameters": {"benchmark": str(experiment), "workers": 1}}
+    request = {"parameters": {"benchmark": str(experiment), "workers": 1, "slowdown": None}}
     run = api.post(f"/deployments/{deployment['id']}/create_flow_run", json=request).json()
     worker = processes.start("-m", "prefect", "worker", "start", "--pool", "mtml", "--run-once")
     worker.wait()
@@ -112,15 +112,18 @@ def test_a_worker_runs_the_deployment(prefect, processes, tmp_path, wait_for, ch
 def test_after_a_reboot_during_a_run_the_next_one_starts(prefect, wait_for):
     api, deployment = prefect.api, prefect.deploy()
     api.post(f"/deployments/{deployment['id']}/pause_deployment").raise_for_status()
-    first, second = (
-        api.post(f"/deployments/{deployment['id']}/create_flow_run", json={}).json() for _ in "ab"
-    )
+
+    def post(path, body):
+        """A busy server answers 503, on which Prefect's own client tries again too."""
+        return wait_for(lambda: (reply := api.post(path, json=body)).is_success and reply.json())
 
     def takes_the_slot(run):
         """What a worker asks before it starts a run."""
-        reply = api.post(f"/flow_runs/{run['id']}/set_state", json={"state": {"type": "PENDING"}})
-        return reply.json()["status"] == "ACCEPT"
+        reply = post(f"/flow_runs/{run['id']}/set_state", {"state": {"type": "PENDING"}})
+        return reply["status"] == "ACCEPT"
 
+    create = f"/deployments/{deployment['id']}/create_flow_run"
+    first, second = post(create, {"name": "first"}), post(create, {"name": "second"})
     assert takes_the_slot(first) and not takes_the_slot(second)
     os.killpg(prefect.server.pid, signal.SIGKILL)
     prefect.server.wait()

@@ -1,6 +1,7 @@
 """Slowdowns and the trend page. Cells are given their times, so no test reads a clock."""
 
 import gc
+import itertools
 import shutil
 import sys
 from datetime import UTC, datetime
@@ -29,8 +30,12 @@ def night(stand_in, tmp_path, monkeypatch):
     """Runs the benchmark of a day in March, with each cell at these times."""
 
     def run(day, cpu=0.1, reference=0.003, **keys):
-        times = {"seconds": 9.0, "cpu_seconds": cpu, "reference_seconds": reference}
-        monkeypatch.setattr(compute, "CellTimer", lambda: SimpleNamespace(stop=times.copy))
+        in_turn = itertools.cycle(np.atleast_1d(cpu))
+
+        def stop():
+            return {"seconds": 9.0, "cpu_seconds": next(in_turn), "reference_seconds": reference}
+
+        monkeypatch.setattr(compute, "CellTimer", lambda: SimpleNamespace(stop=stop))
         store = tmp_path / "runs" / f"2030-03-{day:02}T020000Z.zarr"
         stand_in.sweep(store, **keys)
         return str(store)
@@ -54,6 +59,13 @@ def test_a_few_milliseconds_are_no_slowdown(night):
     baseline = night(1, cpu=0.001)
     assert main(["compare", baseline, night(2, cpu=0.005), "--slowdown", "2"]) == 0
     assert main(["compare", baseline, night(3, cpu=2.5), "--slowdown", "2"]) == 1
+
+
+def test_nor_is_the_cold_start_of_a_worker(night):
+    baseline = night(1, cpu=0.01)
+    assert main(["compare", baseline, night(2, cpu=[0.05, 0.012]), "--slowdown", "2"]) == 0
+    assert main(["compare", baseline, night(3, cpu=[0.03, 0.03]), "--slowdown", "2"]) == 1
+    assert main(["compare", baseline, night(4, cpu=[0.01, 1.0]), "--slowdown", "2"]) == 1
 
 
 def test_a_slowdown_that_cannot_be_judged_is_no_pass(capsys):
