@@ -15,6 +15,7 @@ from mtml.data.outcomes import read_outcomes, usable_weights
 from mtml.data.tasks import UNKNOWN, TaskColumn, feature_labels, listing, task_positions
 from mtml.data.weights import sample_weights
 from mtml.decisions.intervals import Intervals
+from mtml.decisions.typicality import Typicality
 from mtml.ensemble.ensemble import canonical_order
 from mtml.ensemble.gallery import Gallery
 from mtml.estimators.parameters import SHARE, check_parameters, with_parameters
@@ -24,6 +25,7 @@ from mtml.numerics.limits import check_size
 from mtml.numerics.linalg import Array
 from mtml.numerics.parallel import threads
 from mtml.regression.average import Average, fit_average
+from mtml.regression.columns import ColumnScaling
 from mtml.regression.outcome import constant_outcomes
 from mtml.selection.folds import Layout
 
@@ -113,6 +115,7 @@ class MultiTaskRegressor(RegressorMixin, Searcher):
         with threads(self.n_jobs):
             fitted = fit_average(examples, self._seed())
         self.intervals_ = Intervals.of(examples, fitted.held_out, fitted.unseen_task_errors)
+        self.typicality_ = Typicality.of(examples, _column_scales(examples.rows))
         self.best_score_ = float(
             r2_score(examples.labels, fitted.held_out, sample_weight=examples.weights)
         )
@@ -251,6 +254,7 @@ class MultiTaskRegressor(RegressorMixin, Searcher):
         held_out = np.where(np.isnan(constants[counted.tasks]), held_out, counted.labels)
         self.average_ = average.with_tasks(counted, old_codes, constants)
         self.intervals_ = self.intervals_.with_tasks(counted, held_out, old_codes)
+        self.typicality_ = self.typicality_.with_tasks(counted, old_codes)
         self.tasks_ = names
         self._keep_rows(
             merged, np.append(self.held_out_predictions_[stays], _placed(held_out, order, len(new)))
@@ -300,6 +304,14 @@ def _check_learnable(examples: Examples) -> None:
         )
     if Layout.of_examples(examples).n_groups < 2:
         raise InputError("All rows are in one group, so none can be held out. Drop the groups.")
+
+
+def _column_scales(rows: Array) -> Array:
+    """What to divide the columns by. A constant one gets the largest scale of the others."""
+    factors = ColumnScaling.of(rows).factors
+    if not factors.any():
+        return np.ones_like(factors)
+    return 1 / np.maximum(factors, factors[factors > 0].min())
 
 
 def _renumbered(examples: Examples, codes: Array, n_tasks: int) -> Examples:

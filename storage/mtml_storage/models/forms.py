@@ -69,7 +69,7 @@ FORMS = {
     "MultiTaskRegressor": _estimator(
         "mtml:MultiTaskRegressor",
         f"{_ROWS} train_weights_ train_groups_ average_ intervals_",
-        "best_score_ held_out_predictions_",
+        "best_score_ held_out_predictions_ typicality_",
     ),
     "NCA": _estimator("mtml.baselines.nca:NCA", _METRIC),
     "PLML": _estimator("mtml:PLML", _ROWS, "anchors_ basis_metrics_ weights_"),
