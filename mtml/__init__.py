@@ -30,6 +30,7 @@ _HOMES = {
     "Preprocessor": "estimators.preprocessing",
     "TaskRelationshipMetric": "estimators.relationship",
     "TaskStratifiedKFold": "selection.folds",
+    "TextEncoder": "estimators.text_encoder",
     "ThinPlateSpline": "splines.features",
 }
 __all__ = list(_HOMES)

@@ -67,7 +67,7 @@ def test_there_is_no_import_cycle(depth):
 def test_only_public_and_declared_names_are_imported():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     extras = project["optional-dependencies"]
-    required = [*project["dependencies"], *extras["formats"], *extras["s3"]]
+    required = [*project["dependencies"], *extras["formats"], *extras["s3"], *extras["text"]]
     declared = {word for line in required for word in re.findall(r"[a-z][\w-]+", line)}
     providers = packages_distributions()
     for module, names in modules().items():

@@ -159,6 +159,8 @@ def joint_codes(first: Array, second: Array) -> Array:
 
 def positions_by(keys: Array) -> Iterator[tuple[int, Array]]:
     """Each distinct code, in order, with the positions that have it."""
+    if len(keys) == 1:  # A single query should not pay for the sorting.
+        return iter([(keys.item(), np.zeros(1, int))])
     order = np.argsort(keys, kind="stable")
     distinct, starts = np.unique(keys[order], return_index=True)
     return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)

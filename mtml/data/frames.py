@@ -142,6 +142,13 @@ def to_numbers(
                     for at, name in enumerate(names)
                 ]
             )
+    if (
+        isinstance(table, np.ndarray)
+        and table.ndim == 2
+        and table.size
+        and table.dtype.kind in "iufb"
+    ):
+        return np.ascontiguousarray(table, np.float64)  # The checks below would find nothing.
     return check_array(table, dtype=np.float64, order="C", ensure_all_finite=False)
 
 

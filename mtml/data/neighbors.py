@@ -60,14 +60,26 @@ def nearest(
     return np.vstack([part[0] for part in found]), np.vstack([part[1] for part in found])
 
 
+class Points:
+    """Rows that are ready to be measured against, many times over."""
+
+    def __init__(self, rows: Array) -> None:
+        self._centre = rows.mean(axis=0)
+        self._centred = rows - self._centre
+        self._squared_norms = np.einsum("ij,ij->i", self._centred, self._centred)
+
+    def squared_distances(self, queries: Array) -> Array:
+        """The squared distance from each query to each of the rows, up to rounding."""
+        queries = queries - self._centre
+        distances = (-2 * queries) @ self._centred.T
+        distances += np.einsum("ij,ij->i", queries, queries)[:, None]
+        distances += self._squared_norms
+        return np.maximum(distances, 0, out=distances)
+
+
 def squared_distances(first: Array, second: Array) -> Array:
     """The squared distance from each row of `first` to each row of `second`, up to rounding."""
-    centre = second.mean(axis=0)
-    first, second = first - centre, second - centre
-    distances = (-2 * first) @ second.T
-    distances += np.einsum("ij,ij->i", first, first)[:, None]
-    distances += np.einsum("ij,ij->i", second, second)
-    return np.maximum(distances, 0, out=distances)
+    return Points(second).squared_distances(first)
 
 
 def no_neighbors(n: int, k: int) -> tuple[Array, Array]:

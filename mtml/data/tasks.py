@@ -137,6 +137,8 @@ def task_positions(tasks: Array, known: Array) -> Array:
     """Each task's position among the known ones, or UNKNOWN."""
     # As text, task 1 is found also in an array that other tasks' names made text.
     positions = {str(task): position for position, task in enumerate(known.tolist())}
+    if len(tasks) == 1:
+        return np.array([positions.get(str(tasks.item()), UNKNOWN)])
     names, inverse = np.unique(tasks, return_inverse=True)
     return np.array([positions.get(str(name), UNKNOWN) for name in names.tolist()])[inverse]
 

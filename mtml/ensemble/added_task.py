@@ -12,6 +12,7 @@ fully, with an f that hardly moves, to ignoring p. They are averaged with the we
 so two labels change little, and many labels can overturn the other tasks.
 """
 
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self
@@ -24,6 +25,7 @@ from mtml.data.tasks import UNKNOWN
 from mtml.ensemble.gallery import Gallery
 from mtml.ensemble.held_out import HeldOutProbabilities
 from mtml.ensemble.kernel_ridge import KernelRidge
+from mtml.ensemble.member import Lookup
 from mtml.ensemble.weighting import FOLDS, MOST_HELD_OUT, effective_count, mean_brier_losses
 from mtml.numerics.linalg import Array
 from mtml.selection.cross_fit import Outputs, cross_fit
@@ -104,9 +106,13 @@ class AddedTask:
 
     def probabilities(self, gallery: Gallery, queries: Array, before: Array) -> Array:
         """Each class's probability, where `before` is p for these queries."""
-        own, found = _embedded_rows(gallery, self.task), np.zeros_like(before)
+        found = np.zeros_like(before)
         log_p = _smoothed_logs(before[:, self.classes], self.floors)
-        answers = _answers(self.trusts, self.rules, own, gallery.embed(queries, self.task), log_p)
+        lookup, queries = (
+            partial(_embedded_rows, gallery, self.task),
+            gallery.embed(queries, self.task),
+        )
+        answers = _answers(self.trusts, self.rules, lookup, queries, log_p)
         found[:, self.classes] = np.tensordot(self.weights, answers, axes=1)
         return found
 
@@ -116,6 +122,7 @@ class AddedTask:
             self,
             task=int(tasks[self.task]),
             classes=classes[self.classes],
+            rules=tuple(map(copy, self.rules)),  # without their caches
             held_out=self.held_out and self.held_out.recoded(classes, tasks),
         )
 
@@ -143,9 +150,8 @@ class _HeldOutCorrections(NamedTuple):
         )
 
 
-def _embedded_rows(gallery: Gallery, task: int) -> Examples:
-    own = gallery.examples[gallery.own_rows(task)]
-    return own.with_rows(gallery.embed(own.rows, task))
+def _embedded_rows(gallery: Gallery, task: int, positions: Array) -> Array:
+    return gallery.embed(gallery.examples.rows[gallery.own_rows(task)], task)[positions]
 
 
 def _smoothed_logs(probabilities: Array, floors: Array) -> Array:
@@ -163,11 +169,15 @@ def _fit_corrections(examples: Examples, log_p: Array, landmarks: int) -> tuple[
 
 
 def _answers(
-    trusts: Array, rules: tuple[KernelRidge, ...], training: Examples, queries: Array, log_p: Array
+    trusts: Array,
+    rules: tuple[KernelRidge, ...],
+    training_rows: Lookup,
+    queries: Array,
+    log_p: Array,
 ) -> Array:
     """Each correction's probabilities (corrections, queries, classes)."""
     tasks = np.zeros(len(queries), int)
-    added = [rule.scores(queries, tasks, training.rows.__getitem__) for rule in rules]
+    added = [rule.scores(queries, tasks, training_rows) for rule in rules]
     return softmax(trusts[:, None, None] * log_p + added, axis=2)
 
 
@@ -182,4 +192,5 @@ def _cross_fit_corrections(examples: Examples, log_p: Array) -> _HeldOutCorrecti
 
 def _held_out_answers(log_p: Array, training: Examples, held_out: Examples) -> Outputs:
     rules = _fit_corrections(training, log_p[training.positions], LANDMARKS_IN_FOLDS)
-    return {"answers": _answers(_TRUSTS, rules, training, held_out.rows, log_p[held_out.positions])}
+    lookup = training.rows.__getitem__
+    return {"answers": _answers(_TRUSTS, rules, lookup, held_out.rows, log_p[held_out.positions])}

@@ -8,6 +8,7 @@ import numpy as np
 
 from mtml.data.examples import Examples
 from mtml.data.tasks import UNKNOWN
+from mtml.data.text_blocks import with_texts_balanced
 from mtml.data.units import ALIKE, UNLIKE, range_ratio, varies
 from mtml.ensemble.kernel_ridge import KernelRidge
 from mtml.ensemble.member import LEARNED, Member, by_metric
@@ -56,6 +57,8 @@ def column_scales(examples: Examples, seed: int) -> Array:
     spreads, is_live = examples.rows.std(axis=0), varies(examples.rows)
     if not is_live.any():
         return np.ones_like(spreads)
+    if (balanced := with_texts_balanced(examples.rows, spreads)) is not None:
+        return np.where(is_live, balanced, balanced.max())
     common = np.full_like(spreads, np.sqrt(np.mean(spreads[is_live] ** 2)))
     own, ratio = np.where(is_live, spreads, spreads.max()), range_ratio(examples.rows)
     if ratio <= ALIKE:

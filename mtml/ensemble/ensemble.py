@@ -7,12 +7,12 @@ The ensemble keeps no rows: it is given its estimator's, as a `Gallery`.
 """
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Self, cast
 
 import numpy as np
-from scipy.special import softmax
 
 from mtml.data.examples import Examples, means_by
 from mtml.data.tasks import UNKNOWN
@@ -31,6 +31,7 @@ from mtml.ensemble.member import (
 from mtml.ensemble.prototypes import Prototypes
 from mtml.ensemble.weighting import MemberWeights, cross_fit_members, weigh_members
 from mtml.metrics.embeddings import Embedding, TaskEmbedding
+from mtml.numerics.caching import Caching
 from mtml.numerics.linalg import Array
 from mtml.selection.cross_fit import fan_out
 from mtml.solver import solving
@@ -48,7 +49,7 @@ class ReplacedTasks:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Ensemble:
+class Ensemble(Caching):
     """Inside it, classes and tasks keep the codes of the fit, whatever `add_task` adds later."""
 
     #: A member that has no weight, here or for an unknown task, is listed but not fitted.
@@ -226,6 +227,7 @@ class Ensemble:
         """For a gallery in which the present classes and tasks have these codes."""
         return replace(
             self,
+            members=tuple(replace(m, rule=copy(m.rule)) for m in self.members),  # without caches
             classes=classes[self.classes],
             tasks=tasks[self.tasks],
             added_tasks=tuple(added.recoded(classes, tasks) for added in self.added_tasks),
@@ -261,8 +263,8 @@ class Ensemble:
         self, gallery: Gallery, weights: Sequence[float] | Array, queries: Array, tasks: Array
     ) -> Array:
         """In the codes of the fit."""
-        allowed = np.vstack([self.allowed_classes, self.allowed_classes.any(axis=0)])[tasks]
-        gallery_tasks = np.append(self.tasks, UNKNOWN)
+        allowed = self._allowed_classes[tasks]
+        gallery_tasks = [*self.tasks.tolist(), UNKNOWN]
         learned = TaskEmbedding(
             lambda rows, task: gallery.embed(rows, gallery_tasks[task]), self.scales
         )
@@ -276,9 +278,17 @@ class Ensemble:
                 lookup = partial(self._training_rows, gallery.examples, embedding, rule)
                 scores = rule.scores(asked[member.metric].seen_by(rule), tasks, lookup)
                 logits = np.where(allowed, member.inverse_temperature * scores, -np.inf)
-                total += weight * softmax(logits, axis=1)
+                # The softmax, without the checks that would cost SciPy's more than one row does.
+                logits -= logits.max(axis=1, keepdims=True)
+                odds = np.exp(logits, out=logits)
+                total += odds * (weight / odds.sum(axis=1, keepdims=True))
         total = (total / total.max(axis=1, keepdims=True, initial=0)) ** self.inverse_temperature
         return total / total.sum(axis=1, keepdims=True)
+
+    @cached_property
+    def _allowed_classes(self) -> Array:
+        """With a last line for an unknown task."""
+        return np.vstack([self.allowed_classes, self.allowed_classes.any(axis=0)])
 
     def _training_rows(
         self, examples: Examples, embedding: Embedding, rule: Rule, positions: Array

@@ -5,6 +5,7 @@ does. scikit-learn grows them, and they are kept as plain arrays.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from sklearn.tree import ExtraTreeClassifier
 from mtml.data.examples import Examples
 from mtml.ensemble.member import Lookup
 from mtml.numerics import trees
+from mtml.numerics.caching import Caching
 from mtml.numerics.linalg import Array
 
 N_TREES = 40
@@ -23,7 +25,7 @@ MOST_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
-class ExtraTrees:
+class ExtraTrees(Caching):
     """A class's score is its mean share in the leaves that a row reaches."""
 
     forest: trees.Forest | None = None
@@ -58,7 +60,11 @@ class ExtraTrees:
         return type(self)()
 
     def scores(self, queries: Array, tasks: Array, training_rows: Lookup) -> Array:
-        assert self.forest is not None
         scores = np.zeros((len(queries), self.n_classes))
-        scores[:, self.classes] = trees.predict(self.forest, queries.astype(np.float32))
+        scores[:, self.classes] = self._linked.predict(queries.astype(np.float32))
         return scores
+
+    @cached_property
+    def _linked(self) -> trees.LinkedForest:
+        assert self.forest is not None
+        return trees.LinkedForest(self.forest)

@@ -11,20 +11,22 @@ The logistic loss takes a few such solves with one factorisation. Past MOST_EXAC
 is expanded over a sample of landmarks only (the Nystroem method), which keeps the memory linear.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.special import softmax
-from sklearn.utils import gen_batches
 
 from mtml.data.examples import Examples, positions_by_model
-from mtml.data.neighbors import squared_distances
+from mtml.data.neighbors import Points, squared_distances
 from mtml.data.tasks import UNKNOWN
 from mtml.ensemble.member import Lookup
-from mtml.numerics.linalg import Array
+from mtml.numerics.caching import Caching
+from mtml.numerics.linalg import Array, blocks
 
 #: Beyond this many rows in one system, it is solved on LANDMARKS of at most MOST_ROWS.
 MOST_EXACT, LANDMARKS, MOST_ROWS = 4000, 1500, 30_000
@@ -55,8 +57,15 @@ class _TaskRows(NamedTuple):
     tasks: Array
 
 
+class _Anchors(NamedTuple):
+    """The rows that a kernel is taken with, in its units. A linear kernel needs no distances."""
+
+    rows: Array | Points
+    tasks: Array
+
+
 @dataclass(frozen=True, eq=False)
-class KernelRidge:
+class KernelRidge(Caching):
     """A rule. Without `sharing`, each task has a system of its own."""
 
     #: "gaussian", "laplace" or "linear".
@@ -112,18 +121,29 @@ class KernelRidge:
         for part, asked in positions_by_model(tasks, self.per_task):
             if part == UNKNOWN or (found := self.expansions[part]) is None:
                 continue
-            anchors, scores[asked] = (
-                _TaskRows(training_rows(found.positions), found.tasks),
-                found.floor,
-            )
-            for block in gen_batches(len(asked), BLOCK_CELLS // len(found.tasks) + 1):
+            if part not in self._anchors_by_part:
+                rows = _TaskRows(training_rows(found.positions), found.tasks)
+                self._anchors_by_part[part] = self._anchors(rows)
+            scores[asked] = found.floor
+            for block in blocks(len(asked), BLOCK_CELLS // len(found.tasks) + 1):
+                own = asked[block]
                 kernel = self._kernel(
-                    _TaskRows(queries[asked[block]], tasks[asked[block]]), anchors
+                    _TaskRows(queries[own], tasks[own]), self._anchors_by_part[part]
                 )
-                scores[asked[block, None], found.classes] = (
-                    found.intercepts + kernel @ found.coefficients
-                )
+                scores[own[:, None], found.classes] = found.intercepts + kernel @ found.coefficients
         return scores
+
+    @cached_property
+    def _anchors_by_part(self) -> dict[int, _Anchors]:
+        """Those of each expansion that has been asked so far."""
+        return {}
+
+    def _anchors(self, points: _TaskRows) -> _Anchors:
+        rows = self._in_kernel_units(points.rows)
+        return _Anchors(rows if self.kernel == "linear" else Points(rows), points.tasks)
+
+    def _in_kernel_units(self, rows: Array) -> Array:
+        return (rows - self.centre) * math.sqrt(self.kernel_scale / self.median_squared_distance)
 
     def _median_squared_distance(self, examples: Examples) -> float:
         """Among the rows that the kernel compares."""
@@ -134,15 +154,14 @@ class KernelRidge:
             compared &= sample.tasks[:, None] == sample.tasks
         return float(np.median(distances[compared])) if compared.any() else 1.0
 
-    def _kernel(self, first: _TaskRows, second: _TaskRows) -> Array:
-        scale = np.sqrt(self.kernel_scale / self.median_squared_distance)
-        left, right = ((points.rows - self.centre) * scale for points in (first, second))
-        if self.kernel == "linear":
-            kernel = 1 + 2 * left @ right.T
-        else:
-            kernel = squared_distances(left, right)
+    def _kernel(self, first: _TaskRows, second: _Anchors) -> Array:
+        rows = self._in_kernel_units(first.rows)
+        if isinstance(second.rows, Points):
+            kernel = second.rows.squared_distances(rows)
             kernel = np.sqrt(kernel, out=kernel) if self.kernel == "laplace" else kernel
             np.exp(np.negative(kernel, out=kernel), out=kernel)
+        else:
+            kernel = 1 + 2 * rows @ second.rows.T
         if self.per_task:
             return np.add(kernel, INTERCEPT, out=kernel)
         same = first.tasks[:, None] == second.tasks
@@ -185,7 +204,10 @@ class KernelRidge:
     def _ridge_solver(self, points: _TaskRows, weights: Array, n_centres: int) -> _RidgeSolver:
         """Only the first `n_centres` rows get a coefficient."""
         if len(weights) == n_centres:
-            slack, system = self.ridge / weights[:, None], self._kernel(points, points)
+            slack, system = (
+                self.ridge / weights[:, None],
+                self._kernel(points, self._anchors(points)),
+            )
             system.flat[:: len(system) + 1] += slack[:, 0] + 1e-12 * system.max()
             factor = cho_factor(system.T, overwrite_a=True, check_finite=False)
 
@@ -194,7 +216,8 @@ class KernelRidge:
                 return coefficients, targets - slack * coefficients
 
             return exact
-        kernel = self._kernel(points, _TaskRows(points.rows[:n_centres], points.tasks[:n_centres]))
+        centres = _TaskRows(points.rows[:n_centres], points.tasks[:n_centres])
+        kernel = self._kernel(points, self._anchors(centres))
         system, roots = self.ridge * kernel[:n_centres], np.sqrt(weights)[:, None]
         kernel *= roots
         system += kernel.T @ kernel

@@ -9,23 +9,29 @@ size, less its squared distance to the prototype over twice the variance within 
 """
 
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Self
+from functools import cached_property, partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from mtml.data.examples import Examples, means_by, positions_by
-from mtml.data.neighbors import squared_distances
+from mtml.data.neighbors import Points
 from mtml.data.tasks import UNKNOWN
 from mtml.ensemble.member import Lookup
 from mtml.metrics.closed_forms import task_offsets
+from mtml.numerics.caching import Caching
 from mtml.numerics.linalg import Array
 
 _NOTHING = partial(np.empty, 0)
 
 
+class _TaskPrototypes(NamedTuple):
+    classes: Array
+    means: Points
+
+
 @dataclass(frozen=True, eq=False)
-class Prototypes:
+class Prototypes(Caching):
     """Gaussian classes of one spherical spread."""
 
     #: The class's mean over all tasks counts as this many of a task's own rows.
@@ -76,18 +82,41 @@ class Prototypes:
         return type(self)(self.pooling, self.aligned)
 
     def scores(self, queries: Array, tasks: Array, training_rows: Lookup) -> Array:
-        offsets = np.vstack([self.offsets, np.zeros(queries.shape[1])])
-        distances = squared_distances(queries - offsets[tasks], self.pooled)
-        starts = np.append(0, np.count_nonzero(self.sizes, axis=1).cumsum())
+        distances = self._pooled_means.squared_distances(queries - self._all_offsets[tasks])
         for task, asked in positions_by(tasks):
-            if task != UNKNOWN and len(has := np.flatnonzero(self.sizes[task])):
-                trust = (self.sizes[task, has] / (self.sizes[task, has] + self.pooling))[:, None]
-                own = self.own[starts[task] : starts[task + 1]]
-                means = trust * own + (1 - trust) * (self.pooled[has] + offsets[task])
-                distances[asked[:, None], has] = squared_distances(queries[asked], means)
+            if task != UNKNOWN and (own := self._prototypes_of(task)):
+                distances[asked[:, None], own.classes] = own.means.squared_distances(queries[asked])
         return self.log_priors[tasks] - distances / (2 * self.variance or 1)
 
     def summary(self) -> Self:
         """What serves unknown tasks: the class means over all tasks, and nothing of any one."""
         totals = {name: getattr(self, name)[UNKNOWN:] for name in ("sizes", "log_priors")}
         return replace(self, offsets=self.offsets[:0], own=self.own[:0], **totals)
+
+    @cached_property
+    def _pooled_means(self) -> Points:
+        return Points(self.pooled)
+
+    @cached_property
+    def _all_offsets(self) -> Array:
+        """The last is that of an unknown task."""
+        return np.vstack([self.offsets, np.zeros(self.pooled.shape[1])])
+
+    @cached_property
+    def _starts(self) -> Array:
+        """Where each task's means begin in `own`."""
+        return np.append(0, np.count_nonzero(self.sizes, axis=1).cumsum())
+
+    @cached_property
+    def _by_task(self) -> dict[int, _TaskPrototypes]:
+        return {}
+
+    def _prototypes_of(self, task: int) -> _TaskPrototypes | None:
+        """Those of the classes that the task has rows of. They are computed on first use."""
+        if task not in self._by_task and len(classes := np.flatnonzero(self.sizes[task])):
+            sizes = self.sizes[task, classes]
+            trust = (sizes / (sizes + self.pooling))[:, None]
+            own = self.own[self._starts[task] : self._starts[task + 1]]
+            means = trust * own + (1 - trust) * (self.pooled[classes] + self.offsets[task])
+            self._by_task[task] = _TaskPrototypes(classes, Points(means))
+        return self._by_task.get(task)

@@ -221,7 +221,8 @@ class MetricClassifier(ClassifierMixin, Decider):
                 "Use transform, or give it labelled rows with add_task."
             )
         gallery = Gallery(self._examples, self._embed, self.pooled, self.n_votes)
-        for task in [] if asked is None else np.setdiff1d(asked, self.train_tasks_).tolist():
+        with_rows = np.flatnonzero(np.bincount(self.train_tasks_)).tolist()
+        for task in [] if asked is None else sorted(set(asked.tolist()).difference(with_rows)):
             if not len(gallery.voters(task)):
                 raise InputError(
                     f"This model holds no training rows of task {self.tasks_[task].item()!r}. "

@@ -32,6 +32,7 @@ from mtml.data.tasks import (
     task_positions,
     with_tasks,
 )
+from mtml.data.text_blocks import with_texts_balanced
 from mtml.estimators.base import Estimator
 from mtml.estimators.parameters import Kind, with_parameters
 from mtml.numerics.limits import MOST_FEATURES
@@ -84,7 +85,8 @@ class Preprocessor(TransformerMixin, Estimator):
         Subtract each task's own mean. A task not seen in `fit` gets the mean of all rows. A task
         with one class is not centred on its own mean, which would erase that class: see `fit`.
     standardize : bool, default=True
-        Give each column mean 0 and standard deviation 1.
+        Give each column mean 0 and standard deviation 1. Beside other columns, an embedding from
+        `TextEncoder` is scaled as one block, so that neither it nor they drown the other.
     pca : int, float or None, default=None
         Keep at most this many principal components, or as many as hold this share of the variance.
 
@@ -154,6 +156,8 @@ class Preprocessor(TransformerMixin, Estimator):
         deviations = self._deviations(features, tasks)
         if self.standardize:
             spread = np.sqrt(_column_means(deviations**2, 0.0))
+            if (balanced := with_texts_balanced(features, spread)) is not None:
+                spread = balanced
             self.scale_ = np.where(spread > _ROUNDING * abs(self.mean_), spread, 1.0)
         if self.pca is not None:
             self.axes_ = _principal_axes(np.nan_to_num(deviations / self.scale_), self.pca)
@@ -250,7 +254,9 @@ class Preprocessor(TransformerMixin, Estimator):
         if reset:
             frame = as_frame(table)
             self.categories_ = {} if frame is None else find_categories(frame, positions)
-        features = check_array(self._encoded(table, positions), ensure_all_finite="allow-nan")
+        features = self._encoded(table, positions)
+        if not features.size or np.isinf(features).any():  # It is slow, and only words the error.
+            check_array(features, ensure_all_finite="allow-nan")
         if self.l2_normalize:
             features = _unit_rows(features)
         return features, read_tasks(table, task_column)

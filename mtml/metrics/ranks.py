@@ -5,14 +5,15 @@ value that many rows share gets the middle of their ranks. One of the closed for
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
-from sklearn.utils import gen_batches
 
 from mtml.data.examples import Examples, joint_codes, means_by
 from mtml.metrics.embeddings import ClosedFormEmbedding, whitened
-from mtml.numerics.linalg import Array
+from mtml.numerics.caching import Caching
+from mtml.numerics.linalg import Array, blocks
 
 SEGMENTS = 16
 #: Normal scores would be infinite at the ends, so the ranks stay this far from 0 and 1.
@@ -22,7 +23,7 @@ BLOCK_CELLS = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
-class RankEmbedding:
+class RankEmbedding(Caching):
     #: The columns' evenly spaced quantiles (SEGMENTS + 1, d).
     knots: Array
     #: Whether the ranks become the quantiles of a normal distribution.
@@ -40,15 +41,21 @@ class RankEmbedding:
 
     def _ranks(self, rows: Array) -> Array:
         """The mean over the segments of how much of each lies below the value."""
-        middles = (self.knots[1:] + self.knots[:-1]) / 2
-        # A segment without width is a step. The rows have been scaled to about 1.
-        slopes = 1 / np.maximum(np.diff(self.knots, axis=0), 1e-9)
         ranks = np.empty_like(rows)
-        for block in gen_batches(len(rows), BLOCK_CELLS // middles.size + 1):
-            passed = rows[block, None] - middles
-            passed *= slopes
-            ranks[block] = passed.clip(-0.5, 0.5, out=passed).mean(axis=1) + 0.5
+        for block in blocks(len(rows), BLOCK_CELLS // self._middles.size + 1):
+            passed = rows[block, None] - self._middles
+            passed *= self._slopes
+            ranks[block] = passed.clip(-0.5, 0.5, out=passed).sum(axis=1) / passed.shape[1] + 0.5
         return ranks
+
+    @cached_property
+    def _middles(self) -> Array:
+        return (self.knots[1:] + self.knots[:-1]) / 2
+
+    @cached_property
+    def _slopes(self) -> Array:
+        # A segment without width is a step. The rows have been scaled to about 1.
+        return 1 / np.maximum(np.diff(self.knots, axis=0), 1e-9)
 
 
 def ranks(examples: Examples) -> RankEmbedding:

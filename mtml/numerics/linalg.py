@@ -131,3 +131,8 @@ class Spectrum(NamedTuple):
 def ill_conditioned(logs: Array) -> bool:
     """Whether rising eigenvalues with these logarithms are too far apart for `eigh`."""
     return bool(np.max(logs[..., -1] - logs[..., 0]) > np.log(ILL_CONDITIONED))
+
+
+def blocks(n_rows: int, size: int) -> list[slice]:
+    """Consecutive slices of at most `size` rows. scikit-learn's take longer than one row's work."""
+    return [slice(start, start + size) for start in range(0, n_rows, size)]

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 from sklearn.tree import BaseDecisionTree
-from sklearn.utils import gen_batches
 
-from mtml.numerics.linalg import Array
+from mtml.numerics.linalg import Array, blocks
 
 Forest = dict[str, Array]
 BLOCK_CELLS = 1 << 20
 _LEAF = -1
+# Looking which descents have ended costs as much as several steps.
+_STEPS_AT_ONCE = 4
 
 
 def flatten(trees: Sequence[BaseDecisionTree], steps: Sequence[float], width: int) -> Forest:
@@ -36,17 +37,41 @@ def flatten(trees: Sequence[BaseDecisionTree], steps: Sequence[float], width: in
 
 def predict(forest: Forest, rows: Array) -> Array:
     """The sum of all trees' outputs for float32 rows, the precision that they were grown in."""
-    roots, children = forest["roots"], forest["children"]
-    total = np.empty((len(rows), forest["value"].shape[1]))
-    for block in gen_batches(len(rows), BLOCK_CELLS // max(len(roots) * total.shape[1], 1) + 1):
-        # All trees are descended together, one level at a time.
-        nodes = np.tile(roots, (len(rows[block]), 1))
-        row, tree = np.nonzero(children[nodes, 0] != _LEAF)
-        while len(row):
-            at = nodes[row, tree]
-            goes_right = rows[block][row, forest["feature"][at]] > forest["threshold"][at]
-            nodes[row, tree] = at = roots[tree] + children[at, goes_right.astype(int)]
-            goes_on = children[at, 0] != _LEAF
-            row, tree = row[goes_on], tree[goes_on]
-        total[block] = forest["value"][nodes].sum(axis=1)
-    return total
+    return LinkedForest(forest).predict(rows)
+
+
+class LinkedForest:
+    """A forest that is ready for many queries. Each leaf leads to itself."""
+
+    def __init__(self, forest: Forest) -> None:
+        self._roots, self._values = forest["roots"], forest["value"]
+        nodes = np.arange(len(self._values))
+        first_nodes = np.repeat(self._roots, np.diff(self._roots, append=len(nodes)))
+        self._is_leaf = forest["children"][:, 0] == _LEAF
+        children = first_nodes[:, None] + forest["children"]
+        self._left, self._right = np.where(self._is_leaf, nodes, children.T)
+        self._features = np.where(self._is_leaf, 0, forest["feature"])
+        self._thresholds = forest["threshold"]
+
+    def predict(self, rows: Array) -> Array:
+        """As the function `predict`."""
+        total = np.empty((len(rows), self._values.shape[1]))
+        size = BLOCK_CELLS // max(len(self._roots) * total.shape[1], 1) + 1
+        for block in blocks(len(rows), size):
+            total[block] = self._values[self._leaves(rows[block])].sum(axis=1)
+        return total
+
+    def _leaves(self, rows: Array) -> Array:
+        """Where each row ends in each tree. All trees are descended together."""
+        cells = rows.astype(np.float64).ravel()
+        nodes = np.tile(self._roots, len(rows))
+        row_starts = np.repeat(rows.shape[1] * np.arange(len(rows)), len(self._roots))
+        going = np.arange(len(nodes))
+        while len(going):
+            at, starts = nodes[going], row_starts[going]
+            for _ in range(_STEPS_AT_ONCE):
+                goes_right = cells[starts + self._features[at]] > self._thresholds[at]
+                at = np.where(goes_right, self._right[at], self._left[at])
+            nodes[going] = at
+            going = going[~self._is_leaf[at]]
+        return nodes.reshape(len(rows), len(self._roots))

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from mtml.exceptions import InputError
 from mtml.selection import GOALS, REGRESSION
+from mtml.text import DEFAULT_ENCODER
 
 MAX_ROWS = 1_000_000
 
@@ -87,6 +88,9 @@ class ReadOptions(Options):
         For each table, a file with the labels of its rows.
     as_is : list of str
         Columns to take as written, without the checks for codes, ids, dates and mistakes.
+    encoder : str, optional
+        The sentence encoder of the `text` columns: a repository on Hugging Face, or a folder. For
+        a fitted model, a place that has the weights of its own encoder.
     """
 
     sheets: Sequence[str] = option(
@@ -115,12 +119,20 @@ class ReadOptions(Options):
         "take these columns as written, without the checks for codes, ids, dates and mistakes",
         metavar="COLS",
     )
+    encoder: str | None = option(
+        None,
+        f"the sentence encoder for --text (default: {DEFAULT_ENCODER}); for a fitted model, where "
+        "its own encoder now is",
+        metavar="NAME_OR_FOLDER",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         # In Python, a code or a column's position is naturally given as a number.
         object.__setattr__(self, "missing", tuple(map(str, self.missing)))
         object.__setattr__(self, "as_is", tuple(map(str, self.as_is)))
+        if self.encoder is not None:
+            object.__setattr__(self, "encoder", os.fspath(self.encoder))
         if self.decimal not in (None, ".", ","):
             raise InputError(f"the decimal mark is '.' or ',', not {self.decimal!r}")
         if not 0 <= (self.header_row or 0) <= MAX_ROWS:
@@ -145,6 +157,8 @@ class TableOptions(ReadOptions):
         The only columns to learn from, and those to leave out.
     categorical : list of str
         Columns whose numbers are codes, not amounts.
+    text : list of str
+        Columns of free text, to embed with a sentence encoder. It needs the extra `text`.
     """
 
     label: str | None = option(
@@ -166,4 +180,7 @@ class TableOptions(ReadOptions):
     ignore: Sequence[str] = option((), "leave these columns out", metavar="COLS")
     categorical: Sequence[str] = option(
         (), "columns whose numbers are codes, not amounts", metavar="COLS"
+    )
+    text: Sequence[str] = option(
+        (), "columns of free text, to embed with a sentence encoder", metavar="COLS"
     )

@@ -20,6 +20,8 @@ _COLUMN_OPTIONS = (
     "features",
     "ignore",
     "categorical",
+    "text",
+    "encoder",
     "missing",
     "as_is",
 )

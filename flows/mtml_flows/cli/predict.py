@@ -1,16 +1,20 @@
 """`mtml predict`: classify the rows of a table."""
 
 import argparse
+import codecs
+import sys
 
+from mtml.exceptions import InputError
 from mtml_flows.cli import table_options
 from mtml_flows.own_data.options import at_least_one
+from mtml_storage.options import ReadOptions
 
 MOST_NEIGHBORS = 50
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     table_options.add_model(parser)
-    table_options.add_tables(parser)
+    table_options.add_tables(parser, required=False)
     parser.add_argument(
         "--out",
         type=table_options.file_or_stdout,
@@ -18,6 +22,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a .csv, .tsv, .csv.gz, .xlsx or .parquet file (default: print CSV)",
     )
     table_options.add_force(parser)
+    parser.add_argument(
+        "--stream",
+        action="store_true",
+        help="in place of a table, read JSON lines on stdin, and answer each at once on stdout",
+    )
+    parser.add_argument(
+        "--keep",
+        action="append",
+        metavar="COLS",
+        help="the input's columns to repeat: a,b or 'id_*' (default: all; '' for none)",
+    )
+    parser.add_argument(
+        "--top",
+        type=at_least_one,
+        default=0,
+        metavar="K",
+        help="add the K likeliest classes and their probabilities",
+    )
     parser.add_argument("--probabilities", action="store_true", help="add each class's probability")
     parser.add_argument(
         "--explain",
@@ -45,18 +67,57 @@ def _neighbors(text: str) -> int:
 
 
 def run(args: argparse.Namespace) -> int:
+    _check_input(args)
+
+    from mtml_flows.own_data.streaming import LineFilter
+    from mtml_flows.own_data.training import solver_progress
     from mtml_storage.tables.names import count
     from mtml_storage.tables.writers import table_format, write_batches
 
     typed = table_format(args.out) in ("xlsx", "parquet")
+    keep = None if args.keep is None else list(filter(None, args.keep))
     with table_options.plain_output():
         application = table_options.start_application(args)
         compute = application.predictions(
-            probabilities=args.probabilities, explain=args.explain, coverage=args.coverage
+            probabilities=args.probabilities,
+            top=args.top,
+            explain=args.explain,
+            coverage=args.coverage,
         )
-        batches = application.batches(compute, keep_features=True, typed=typed)
-        write_batches(batches, args.out, force=args.force)
+        if args.stream:
+            options = ReadOptions.pick(vars(args))
+            LineFilter(
+                application=application,
+                compute=compute,
+                options=options,
+                task_name=args.task_name,
+                keep=keep,
+            ).run(sys.stdin.buffer, sys.stdout)
+            return 0
+        batches = application.batches(compute, keep_features=True, typed=typed, keep=keep)
+        with solver_progress():
+            write_batches(batches, args.out, force=args.force)
     table_options.print_notes(application.notes())
     if args.out is not None:
         print(f"wrote {count(application.rows, 'row')} to {args.out}")
     return 0
+
+
+def _check_input(args: argparse.Namespace) -> None:
+    if not args.stream:
+        if not args.tables:
+            raise InputError("give a TABLE, or --stream to read JSON lines on stdin")
+        return
+    for_files = {
+        "a TABLE": args.tables,
+        "--out": args.out,
+        "--labels": args.labels,
+        "--sheet": args.sheets,
+        "--header-row": args.header_row is not None,
+    }
+    for name in (name for name, given in for_files.items() if given):
+        raise InputError(f"--stream reads stdin and writes stdout, so leave {name} out")
+    try:
+        codecs.lookup(args.encoding or "utf-8")
+    except LookupError:
+        raise InputError(f"there is no encoding {args.encoding!r}; try cp1252 or utf-8") from None

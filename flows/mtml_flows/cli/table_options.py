@@ -17,14 +17,15 @@ if TYPE_CHECKING:
     from mtml_storage.tables import TableData
 
 
-def add_tables(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+def add_tables(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    tables = parser.add_argument(
         "tables",
         nargs="+",
         metavar="TABLE",
         help="a CSV, Excel, Parquet, Feather, JSON-lines, Stata, SPSS, SAS, R, NumPy, MATLAB, "
         "ARFF or LIBSVM file, or one for each task",
     )
+    tables.required = required  # With nargs="*", no flag could stand before the tables.
     add_options(parser, ReadOptions, "reading (all detected unless given)")
 
 
@@ -80,9 +81,11 @@ def file_or_stdout(text: str) -> str | None:
 
 
 def read_labelled(args: argparse.Namespace, folds: int | None = None) -> "TableData":
+    from mtml_flows.own_data.training import solver_progress
     from mtml_storage.tables import read_table
 
-    data = read_table(args.tables, options=TableOptions.pick(vars(args)), folds=folds)
+    with solver_progress():
+        data = read_table(args.tables, options=TableOptions.pick(vars(args)), folds=folds)
     data = data.with_copies_noted()
     print_notes(data.notes)
     return data
@@ -112,8 +115,11 @@ def start_application(args: argparse.Namespace) -> "Application":
         check_output(args.out, force=args.force, inputs=inputs)
     model = load_table_model(args.model)
     model.unknown_task = args.unknown_task
-    stream = model.read_rows(args.tables, ReadOptions.pick(vars(args)), args.task_name)
-    return Application(model, stream)
+    application = Application(model)
+    if args.tables:
+        options = ReadOptions.pick(vars(args))
+        application.start(model.read_rows(args.tables, options, args.task_name))
+    return application
 
 
 def print_notes(notes: Iterable[str]) -> None:

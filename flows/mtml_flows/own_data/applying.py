@@ -1,8 +1,8 @@
 """Applies a model to a stream of rows, and sets the results beside the input's columns."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,14 @@ from mtml_storage.models import TableModel
 from mtml_storage.models.table_model import UnknownTaskError
 from mtml_storage.tables.cells import read_numbers, read_texts
 from mtml_storage.tables.labelled import may_mean_no_label
-from mtml_storage.tables.names import count, listing, match_columns, match_value, quote
+from mtml_storage.tables.names import (
+    count,
+    listing,
+    match_columns,
+    match_value,
+    quote,
+    select_columns,
+)
 from mtml_storage.tables.new_rows import Rows, RowStream
 from mtml_storage.tables.source import Batch
 
@@ -27,41 +34,50 @@ _FIRST_ROWS = 256
 
 @dataclass
 class Application:
-    """One pass of a model over some tables."""
+    """A model at work on the rows that `start` gives it."""
 
     model: TableModel
-    stream: RowStream
+    stream: RowStream = field(init=False)
 
     def __post_init__(self) -> None:
         self.rows = 0
         self._labelled: Counter[str] = Counter()  # by class
         self._found: Counter[str] = Counter()
         self._errors = ErrorTally()
-        self._blank_rows: list[int] = []
-        self._new_tasks: set[str] = set()
-        self._notes: dict[str, None] = {}
         self._meant: dict[str, str | None] = {}  # The class that each label in the input names.
         self._row_bytes = _NUMBER_BYTES
 
+    def start(self, stream: RowStream) -> None:
+        """Turn to these rows, and forget the notes on how any earlier ones were read."""
+        self.stream = stream
+        self._blank_rows: list[int] = []
+        self._new_tasks: set[str] = set()
+        self._notes: dict[str, None] = {}
+
     def predictions(
-        self, *, probabilities: bool, explain: int, coverage: float | None = None
+        self, *, probabilities: bool, explain: int, top: int = 0, coverage: float | None = None
     ) -> Callable[[Rows], Columns]:
+        """The function from rows to their results, for a table and a stream alike."""
         model = self.model
+        if (probabilities or top) and model.schema.is_numeric:
+            raise InputError("a regressor gives no probabilities; for intervals, give --coverage")
         classes = model.text_classes
         self._row_bytes = _NUMBER_BYTES * (1 + len(classes)) + _widest(classes)
         if explain:
-            origins = vars(model.origins).values() if model.origins else ()
+            origins = model.origins.columns.values() if model.origins else ()
             texts: list[Iterable[object]] = [classes, model.tasks, *origins]
             self._row_bytes += explain * (_NUMBER_BYTES + sum(map(_widest, texts)))
 
         def compute(rows: Rows) -> Columns:
             prepared = self._prepare(rows)
-            shares = self.model.probabilities(prepared) if probabilities else None
+            shares = self.model.probabilities(prepared) if probabilities or top else None
             columns = {"prediction": self.model.classify(prepared, shares)}
             self._score(rows, columns["prediction"])
             if coverage is not None:
                 columns["lower"], columns["upper"] = model.intervals(prepared, coverage).T
-            if shares is not None:
+            if shares is not None and top:
+                columns |= _likeliest(shares, classes, top)
+            if shares is not None and probabilities:
                 names = [f"probability_{label}" for label in classes]
                 columns |= dict(zip(names, shares.round(12).T, strict=True))
             return columns | (self._explanation(prepared, explain) if explain else {})
@@ -85,13 +101,25 @@ class Application:
             yield matrix
 
     def batches(
-        self, compute: Callable[[Rows], Columns], *, keep_features: bool, typed: bool
+        self,
+        compute: Callable[[Rows], Columns],
+        *,
+        keep_features: bool,
+        typed: bool,
+        keep: Sequence[str] | None = None,
     ) -> Iterator[pa.RecordBatch]:
-        """The input's columns and then the computed ones. `typed` makes numbers of features."""
+        """The input's columns, or those to `keep`, and then the computed ones.
+
+        `typed` makes numbers of features.
+        """
         header, positions = self._joint_header()
+        shown = list(range(len(header)))
+        if keep is not None:
+            names = select_columns(keep, header, self.stream.sources[0], "--keep", header)
+            shown = [header.index(name) for name in names]
         for rows in self._blocks():
             given = self._input_columns(
-                rows, header, positions[id(rows.source)], keep_features, typed
+                rows, header, shown, positions[id(rows.source)], keep_features, typed
             )
             is_blank = _is_blank(rows)
             computed = {
@@ -101,7 +129,8 @@ class Application:
             names = [self._free_name(name, computed) for name, _ in given] + list(computed)
             yield pa.record_batch([*(cells for _, cells in given), *computed.values()], names=names)
 
-    def notes(self) -> list[str]:
+    def reading_notes(self) -> list[str]:
+        """How the rows were read, and which of their values are unusual."""
         notes = self.stream.notes() + list(self._notes)
         if self._new_tasks:
             notes.append(f"used the common metric for task {listing(sorted(self._new_tasks))}")
@@ -110,6 +139,10 @@ class Application:
                 f"no result for {count(len(self._blank_rows), 'row')} without any measurement "
                 f"(row {listing(self._blank_rows)})"
             )
+        return notes
+
+    def notes(self) -> list[str]:
+        notes = self.reading_notes()
         if labelled := self._labelled.total():
             wrong = labelled - self._found.total()
             notes.append(
@@ -203,6 +236,8 @@ class Application:
             facts["row"] = model.origins.rows[found]
             if model.schema.identifier:
                 facts["id"] = model.origins.ids[found]
+            if model.origins.texts is not None:
+                facts["text"] = model.origins.texts[found]
         return {
             f"neighbor_{rank + 1}_{name}": np.ma.masked_array(values[:, rank], found[:, rank] < 0)
             for rank in range(found.shape[1])
@@ -227,6 +262,7 @@ class Application:
         self,
         rows: Rows,
         header: list[str],
+        shown: list[int],
         positions: dict[int, int],
         keep_features: bool,
         typed: bool,
@@ -236,11 +272,11 @@ class Application:
         numbers = {
             used[column.name]: start
             for column, start in zip(schema.columns, schema.starts, strict=True)
-            if column.name in used and not column.levels
+            if column.name in used and column.is_number
         }
         features = set(used.values())
         columns = [("file", pa.repeat(rows.source.name, len(rows.X)))] if is_joint else []
-        for at, name in enumerate(header):
+        for at in shown:
             if at in features and not keep_features:
                 continue
             # Decimal commas would not go with the points in the computed columns.
@@ -251,7 +287,7 @@ class Application:
                 cells = cells.cast(pa.string()) if is_joint else cells  # one type for all files
             else:
                 cells = pa.repeat("", len(rows.X))
-            columns.append((name, cells))
+            columns.append((header[at], cells))
         return columns
 
     def _free_name(self, name: str, computed: dict[str, pa.Array]) -> str:
@@ -264,6 +300,17 @@ class Application:
         while name in taken:
             name = f"input_{name}"
         return name
+
+
+def _likeliest(probabilities: np.ndarray, classes: np.ndarray, top: int) -> Columns:
+    """Each row's likeliest classes. One that it cannot have, like another task's, is masked."""
+    order = np.argsort(-probabilities, axis=1, kind="stable")[:, :top]
+    shares, names = np.take_along_axis(probabilities, order, axis=1), classes.astype(object)
+    columns: Columns = {}
+    for rank, (codes, own) in enumerate(zip(order.T, shares.T, strict=True), 1):
+        columns[f"top_{rank}_label"] = np.ma.masked_array(names[codes], own == 0)
+        columns[f"top_{rank}_probability"] = np.ma.masked_array(own.round(12), own == 0)
+    return columns
 
 
 def _widest(values: Iterable[object]) -> int:

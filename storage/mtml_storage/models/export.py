@@ -25,7 +25,7 @@ _SHARED = frozenset(
     | {"n_features_in_", "feature_names_in_", "subspace_", "common_map_", "threshold_"}
     | {"task_position_", "best_params_", "scoring_", "shared_classes_"}
 )
-_SUMMARISING_STEPS = {"Preprocessor", "StandardScaler", "Normalizer", "PCA"}
+_SUMMARISING_STEPS = {"Preprocessor", "TextEncoder", "StandardScaler", "Normalizer", "PCA"}
 _TOO_FEW = f"fewer than {FEWEST_GROUPS} groups (or rows, where there are no groups)"
 
 

@@ -89,6 +89,7 @@ FORMS = {
     ),
     "TaskWise": _estimator("mtml.baselines.taskwise:TaskWise", "allowed_ learned_ models_ step_"),
     "TaskWiseRegressor": _estimator("mtml.baselines.regressors:TaskWiseRegressor", "models_ step_"),
+    "TextEncoder": _estimator("mtml:TextEncoder", "text_columns_ weights_"),
     "ThinPlateSpline": _estimator(
         "mtml:ThinPlateSpline", "anchors_ offset_ radius_ slopes_ weights_"
     ),
@@ -172,8 +173,9 @@ FORMS = {
         "mtml.regression.average:WeightedMember", "name error weight predictor"
     ),
     # Models of tables.
-    "Column": _form(f"{_TABLES}:Column", "name levels unit optional codes"),
-    "Origins": _form(f"{_TABLES}:Origins", "files rows ids"),
+    "Column": _form(f"{_TABLES}:Column", "name levels unit optional codes encoder"),
+    "EncoderWeights": _form("mtml.text.network:EncoderWeights", "name revision checksum width"),
+    "Origins": _form(f"{_TABLES}:Origins", "files rows ids texts"),
     "Schema": _form(
         f"{_TABLES}:Schema",
         "label task group identifier columns missing numbered_columns single_quotes",

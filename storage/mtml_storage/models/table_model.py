@@ -15,10 +15,12 @@ from mtml.ensemble.ensemble import Ensemble
 from mtml.estimators.pairs import PairDecisions
 from mtml.estimators.preprocessing import Preprocessor
 from mtml.exceptions import InputError
+from mtml.numerics.caching import Caching
 from mtml_storage.models.support import Support
 from mtml_storage.options import ReadOptions
 from mtml_storage.tables.names import listing, match_value, select_columns, suggestion
 from mtml_storage.tables.new_rows import RowStream, read_new_tasks
+from mtml_storage.tables.plain_rows import PlainRows
 from mtml_storage.tables.ranges import Ranges, TrainingRanges
 from mtml_storage.tables.schema import Origins, Schema, TableData
 
@@ -26,7 +28,7 @@ _PLAIN_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 @dataclass(eq=False, repr=False)
-class TableModel(PairDecisions):
+class TableModel(PairDecisions, Caching):
     """What `mtml fit` stores, and `load_model` gives back.
 
     The methods take a DataFrame, or the path of any table that the command line reads. Fitted
@@ -250,13 +252,11 @@ class TableModel(PairDecisions):
     # The commands read tables through the next two methods, to stream them and print notes.
 
     def read_rows(self, tables: Any, options: ReadOptions, task: str | None = None) -> RowStream:
-        # An unknown task that the model refuses is to be refused as that, and not for its values.
-        exempt = self.preprocessor.center_tasks or self.unknown_task != "common"
         return RowStream(
             tables,
             schema=self.schema,
             tasks=self.tasks,
-            ranges=self._training_ranges(exempts_new_tasks=exempt),
+            ranges=self._training_ranges(exempts_new_tasks=self._exempts_new_tasks),
             options=options,
             task_name=task,
         )
@@ -372,6 +372,19 @@ class TableModel(PairDecisions):
         return hasattr(self.estimator, "unknown_task") or not getattr(self.estimator, "per_task", 1)
 
     @property
+    def _exempts_new_tasks(self) -> bool:
+        """An unknown task that is refused is to be refused as that, and not for its values."""
+        return self.preprocessor.center_tasks or self.unknown_task != "common"
+
+    @property
+    def _plain_rows(self) -> PlainRows:
+        """Made on first use, and again once `as_is` has changed the schema."""
+        reader = vars(self).get("_reader")
+        if reader is None or reader.schema is not self.schema:
+            reader = self._reader = PlainRows(self.schema, self.tasks, self._training_ranges())
+        return reader
+
+    @property
     def _gives_numbers(self) -> bool:
         if self.schema.is_numeric:
             return False  # They are numbers already.
@@ -397,11 +410,15 @@ class TableModel(PairDecisions):
         )
 
     def _prepared(self, table: Any, task: str | None, options: dict[str, Any]) -> np.ndarray:
-        if isinstance(table, np.ndarray):
-            table = self._named(table)
-        stream = self.read_rows(table, ReadOptions(**options), None if task is None else str(task))
-        prepared = np.concatenate([self.prepare(rows.X, rows.tasks) for rows in stream])
-        for note in stream.value_notes():
+        task = None if task is None else str(task)
+        if not options and (plain := self._plain_rows.read(table, task)):
+            prepared, notes = self.prepare(plain.X, plain.tasks), plain.notes
+        else:
+            table = self._named(table) if isinstance(table, np.ndarray) else table
+            stream = self.read_rows(table, ReadOptions(**options), task)
+            prepared = np.concatenate([self.prepare(rows.X, rows.tasks) for rows in stream])
+            notes = stream.value_notes()
+        for note in notes:
             warnings.warn(note, stacklevel=3)
         return prepared
 
@@ -421,9 +438,9 @@ class TableModel(PairDecisions):
             raise InputError(
                 f"a {self.method} model gives no {result}; fit one that does, such as the default"
             )
-        if not hasattr(self.estimator, "unknown_task"):
+        if not hasattr(self.estimator, "unknown_task") or self.unknown_task != "common":
             return self.estimator
-        lenient = copy(self.estimator)  # task_codes has already refused what is to be refused
+        lenient = copy(self.estimator)
         lenient.unknown_task = "common"
         return lenient
 
@@ -446,9 +463,11 @@ class TableModel(PairDecisions):
         rows = self.estimator_input(prepared)
         if not hasattr(self.estimator, "kneighbors"):
             return rows
-        voting = getattr(self.estimator, "train_tasks_", np.empty(0))
+        voting = getattr(self.estimator, "train_tasks_", np.empty(0, int))
         votes_by_task = rows is prepared and not getattr(self.estimator, "pooled", False)
-        lacking = np.setdiff1d(prepared[:, -1], [UNKNOWN, *np.unique(voting)])
+        lacking = sorted(
+            set(prepared[:, -1].tolist()) - {UNKNOWN, *np.flatnonzero(np.bincount(voting)).tolist()}
+        )
         if not len(voting) or (votes_by_task and len(lacking)):
             which = f" of task {self.tasks[int(lacking[0])]!r}" if len(voting) else ""
             raise InputError(
@@ -470,7 +489,7 @@ class UnknownTaskError(InputError):
 
 
 def _joined(old: Origins | None, new: Origins, order: np.ndarray) -> Origins:
-    columns = [column[order] for column in vars(new).values()]
+    columns = {name: values[order] for name, values in new.columns.items()}
     if old is not None:
-        columns = [np.concatenate(pair) for pair in zip(vars(old).values(), columns, strict=True)]
-    return Origins(*columns)
+        columns = {name: np.concatenate([old.columns[name], own]) for name, own in columns.items()}
+    return Origins(**columns)

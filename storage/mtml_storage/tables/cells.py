@@ -174,6 +174,16 @@ def read_numbers(column: pa.Array, source: Source, unit: str | None = None) -> N
     return numbers
 
 
+def read_plain_row(cells: list[pa.Array], source: Source) -> np.ndarray | None:
+    """A row's cells as numbers, if all are written plainly and nothing is declared missing."""
+    if not cells or source.options.missing or not all(map(is_text, cells)):
+        return None
+    try:
+        return _plain_numbers(pa.concat_arrays(cells), source.options.decimal or source.decimal, ())
+    except pa.ArrowInvalid:
+        return None
+
+
 def _plain_numbers(column: pa.Array, decimal: str | None, missing: Sequence[str]) -> np.ndarray:
     """The usual case, without a Python call per cell. Raises ArrowInvalid for any other."""
     if is_text(column):

@@ -67,6 +67,8 @@ def open_sources(
     def new_source(path: Path) -> Source:
         return Source(path, options, wanted, single_quotes, known_levels=known_levels or {})
 
+    if isinstance(tables, json_lines.JsonLine):
+        return [json_lines.open_json_line(new_source(Path("stdin")), tables)]
     if (frame := as_frame(tables)) is not None:
         return [typed.open_frame(new_source(Path("the data frame")), frame)]
     labels = {local_path(path).resolve() for path in options.labels}

@@ -2,18 +2,36 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from mtml.exceptions import InputError
-from mtml_storage.tables.cells import trim
+from mtml_storage.tables.cells import PADDING, trim
 from mtml_storage.tables.source import Batch, Source, check_size, refusing, rows_per_batch
 from mtml_storage.tables.text import read_lines, take_block
 
 # Numbers stay as written, so that a column may mix them with text such as "<4.5", as in CSV.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+
+
+class JsonLine(NamedTuple):
+    """One line of a stream, which is read as a table with one row."""
+
+    text: str
+    number: int
+
+
+def open_json_line(source: Source, line: JsonLine) -> Source:
+    record = _record(source, line.number, line.text)
+    with refusing(f"{source}, row {line.number} holds text that is not Unicode", "remove it"):
+        cells = pa.array([(cell or "").strip(PADDING) for cell in record.values()], "str")
+    source.decimal, source.marks_missing = ".", True
+    source.hold(
+        list(record), [cells.slice(at, 1) for at in range(len(cells))], np.array([line.number])
+    )
+    return source
 
 
 def _starts_with_a_row(lines: list[str]) -> bool:
@@ -69,24 +87,26 @@ def _record(source: Source, number: int, line: str) -> dict[str, str | None]:
     try:
         record = _DECODER.decode(line)
         if isinstance(record, dict):
-            return _flattened(record)
+            return {name: _as_text(value) for name, value in flattened(record).items()}
         problem = "it is not an object"
     except (ValueError, RecursionError) as error:
         problem = getattr(error, "msg", "it is nested too deeply")
     raise InputError(f"{source}, row {number} cannot be read ({problem}); correct or remove it")
 
 
-def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, str | None]:
-    """Each value as text. One in a nested object gets a name such as `blood.iron`."""
-    cells: dict[str, str | None] = {}
+def flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A value in a nested object gets a name such as `blood.iron`."""
+    cells: dict[str, Any] = {}
     for key, value in record.items():
-        if value is None or isinstance(value, str):
-            cells[prefix + key] = value
-        elif isinstance(value, dict):
-            cells.update(_flattened(value, f"{prefix}{key}."))
-        elif isinstance(value, list):
-            items = ("nan" if item is None else str(item) for item in value)
-            cells[prefix + key] = f"[{', '.join(items)}]"
+        if isinstance(value, dict):
+            cells.update(flattened(value, f"{prefix}{key}."))
         else:
-            cells[prefix + key] = str(value)
+            cells[prefix + key] = value
     return cells
+
+
+def _as_text(value: Any) -> str | None:
+    if isinstance(value, list):
+        items = ("nan" if item is None else str(item) for item in value)
+        return f"[{', '.join(items)}]"
+    return None if value is None else str(value)

@@ -58,7 +58,9 @@ def number_texts(texts: np.ndarray) -> tuple[list[str], np.ndarray]:
 
 def match_value(value: str, known: Sequence[str]) -> int | None:
     """The position of `value` in `known`, in whatever spelling is unambiguous."""
-    for key in (str, value_key, fold, _without_apostrophes):
+    if value in known:
+        return known.index(value)
+    for key in (value_key, fold, _without_apostrophes):
         hits = [i for i, other in enumerate(known) if key(other) == key(value)]
         if len(hits) == 1:
             return hits[0]

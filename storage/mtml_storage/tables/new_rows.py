@@ -120,7 +120,9 @@ class RowStream:
         elif len(self._tasks) == 1:
             name = self._tasks[0]
         else:
-            names = [part.source.sheet or "", file_name, part.source.path.resolve().parent.name]
+            path = part.source.path  # A data frame and a stream have no folder.
+            folder = path.resolve().parent.name if path.exists() else ""
+            names = [part.source.sheet or "", file_name, folder]
             known = [name for name in names if match_value(name, self._tasks) is not None]
             if not known and self._schema.task:
                 raise InputError(

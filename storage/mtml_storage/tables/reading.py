@@ -10,6 +10,8 @@ import numpy as np
 
 from mtml.exceptions import InputError
 from mtml.selection import REGRESSION
+from mtml.text import DEFAULT_ENCODER
+from mtml.text.network import EncoderWeights
 from mtml_storage.options import ReadOptions, TableOptions
 from mtml_storage.tables import slips
 from mtml_storage.tables.folders import task_names
@@ -40,6 +42,7 @@ from mtml_storage.tables.typed import spread_vectors
 from mtml_storage.tables.values import clean_training_values
 
 ONE_TASK = "all"
+SHOWN_CHARACTERS = 1000
 DETECT = ReadOptions()
 
 
@@ -54,6 +57,7 @@ class _Roles:
     ignore: Collection[str]
     categorical: Collection[str]
     as_is: Collection[str]
+    text: list[str]
 
 
 def read_table(
@@ -89,10 +93,10 @@ def read_table(
     task = roles.task
     if task is None and len(parts) == len(sources) > 1:
         task = column_of_names(parts, [name for name in header if name != label])
-    taken = {label, task, roles.group, first.roles.get("--task")}
+    taken = {label, task, roles.group, first.roles.get("--task"), *roles.text}
     others = [name for name in header if name not in taken]
 
-    verdicts = {
+    verdicts: dict[str, Column | Reason] = {
         name: classify(
             name,
             parts,
@@ -103,6 +107,9 @@ def read_table(
         for name in roles.features or others
         if name not in taken and name not in roles.ignore
     }
+    if roles.text:
+        encoder = EncoderWeights.find(options.encoder or DEFAULT_ENCODER)
+        verdicts |= {name: Column(name, encoder=encoder) for name in roles.text}
     schema = Schema(
         label=label,
         task=task,
@@ -165,6 +172,7 @@ def gather(
         files=np.concatenate([part.texts(None, part.source.name) for part in parts]),
         rows=np.concatenate([part.batch.rows for part in parts]),
         ids=np.concatenate([part.texts(schema.identifier) for part in parts]),
+        texts=_free_texts(parts, schema),
     )
     if schema.outcome:
         labels, label_notes = outcomes_of(parts, schema.outcome), []
@@ -175,6 +183,14 @@ def gather(
     notes = [*(note for source in sources for note in source.notes), *notes, *absences]
     notes += [*encoder.notes(), *code_notes, *label_notes]
     return TableData(X, labels, tasks, groups, schema, origins, notes, people=groups)
+
+
+def _free_texts(parts: list[Part], schema: Schema) -> np.ndarray | None:
+    """What an explanation shows of each row's columns of text."""
+    if not (names := [column.name for column in schema.columns if column.encoder]):
+        return None
+    rows = (row for part in parts for row in zip(*map(part.texts, names), strict=True))
+    return np.array([" | ".join(filter(None, row))[:SHOWN_CHARACTERS] for row in rows], object)
 
 
 def _open_with_roles(paths: Any, options: TableOptions) -> tuple[list[Source], _Roles]:
@@ -189,12 +205,15 @@ def _open_with_roles(paths: Any, options: TableOptions) -> tuple[list[Source], _
     first, places = sources[0], joint_header(sources)
     found = _find_roles(first.roles | given, places, sources)
     categorical = select_columns(options.categorical, places, first, "--categorical", places)
+    text = select_columns(options.text, places, first, "--text", places)
+    if options.encoder and not text:
+        raise InputError("--encoder embeds columns of text; name them with --text")
     for source in sources:
         check_size(source, source.least_rows, len(source.header))
-        kept_whole = {*found.values(), *categorical, *options.ignore}
+        kept_whole = {*found.values(), *categorical, *text, *options.ignore}
         spread_vectors(source, source.positions.keys() - kept_whole, MAX_LEVELS)
     header = joint_header(sources)
-    return sources, _Roles(
+    roles = _Roles(
         label=found["--label"],
         task=found.get("--task"),
         group=found.get("--group"),
@@ -202,7 +221,13 @@ def _open_with_roles(paths: Any, options: TableOptions) -> tuple[list[Source], _
         ignore=set(select_columns(options.ignore, header, first, "--ignore", places)),
         categorical=set(categorical),
         as_is=dict.fromkeys(select_columns(options.as_is, header, first, "--as-is", places)),
+        text=text,
     )
+    others = {name: flag for flag, name in found.items()}
+    others |= dict.fromkeys(categorical, "--categorical") | dict.fromkeys(roles.ignore, "--ignore")
+    for name in (name for name in text if name in others):
+        raise InputError(f"--text and {others[name]} both name {name!r}; give it to one of them")
+    return sources, roles
 
 
 def _with_columns(
@@ -259,6 +284,8 @@ def _column_notes(verdicts: dict[str, Column | Reason]) -> list[str]:
             left_out[verdict.value].append(name)
         elif verdict.levels:
             notes.append(f"used {quote(name)} as categories: {listing(verdict.levels)}")
+        elif verdict.encoder:
+            notes.append(f"embedded {quote(name)} as {verdict.encoder.width} numbers")
         elif verdict.unit:
             notes.append(f"read {quote(name)} as numbers in {quote(verdict.unit)}")
     return [f"left out {listing(names, 12)}: {why}" for why, names in left_out.items()] + notes

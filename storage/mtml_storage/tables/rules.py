@@ -8,6 +8,7 @@ from enum import Enum
 import numpy as np
 
 from mtml.exceptions import InputError
+from mtml.text import INSTALL
 from mtml_storage.tables.cells import (
     MISSING_MARKS,
     MISSING_WORDS,
@@ -48,7 +49,7 @@ class Reason(Enum):
     IDENTIFIER = "an id or index"
     DATE = "dates"
     CONSTANT = "the same text wherever it is filled"
-    FREE_TEXT = "free text"
+    FREE_TEXT = f"free text; to learn from it, pass --text with its name (first, {INSTALL})"
     LISTS = "lists that are not whole vectors like [1, 2], of one length"
 
 

@@ -12,20 +12,32 @@ from mtml.data.copies import count_copies
 from mtml.data.indicators import indicator_names, one_hot
 from mtml.data.tasks import LARGEST_VALUE
 from mtml.exceptions import InputError
-from mtml_storage.tables.cells import MISSING_MARKS, cell_text, explain_text, read_numbers
+from mtml.text.network import EncoderWeights
+from mtml_storage.tables.cells import (
+    MISSING_MARKS,
+    cell_text,
+    explain_text,
+    read_numbers,
+    read_plain_row,
+)
 from mtml_storage.tables.labelled import Part
 from mtml_storage.tables.names import count, listing, match_value, number_texts, quote
 
 
 @dataclass(frozen=True)
 class Column:
-    """A column that gives features: one number, or an indicator for each of its `levels`."""
+    """A column that gives features: one number, an indicator for each level, or an embedding."""
 
     name: str
     levels: tuple[str, ...] = ()
     unit: str = ""
     optional: bool = False  # one of the training tasks had no value in it
     codes: tuple[float, ...] = ()  # numbers such as -999 that meant "no value" in training
+    encoder: EncoderWeights | None = None  # of a column of free text
+
+    @property
+    def is_number(self) -> bool:
+        return not self.levels and self.encoder is None
 
     @property
     def indicated(self) -> tuple[str, ...]:
@@ -34,6 +46,8 @@ class Column:
 
     @property
     def feature_names(self) -> list[str]:
+        if self.encoder:
+            return self.encoder.feature_names(self.name)
         return indicator_names(self.name, self.indicated)
 
 
@@ -79,6 +93,11 @@ class Origins:
     files: np.ndarray
     rows: np.ndarray
     ids: np.ndarray
+    texts: np.ndarray | None = None  # what its columns of free text hold
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        return {name: values for name, values in vars(self).items() if values is not None}
 
 
 @dataclass(frozen=True)
@@ -134,26 +153,35 @@ class Encoder:
     def __init__(self, columns: Sequence[Column], *, learning: bool) -> None:
         self._columns, self._learning = columns, learning
         self._gaps: Counter[str] = Counter()
+        self._text_problems: Counter[tuple[str, str]] = Counter()
         self._unseen: dict[str, set[str]] = defaultdict(set)
 
     def encode(self, part: Part) -> np.ndarray:
         """The features of some rows, NaN where a cell or a whole column is missing."""
-        blocks = []
-        for column in self._columns:
-            if column.name not in part.positions:
-                block = np.full((len(part.batch), len(column.feature_names)), np.nan)
-            else:
-                block = (self._indicators if column.levels else self._numbers)(part, column)
-            if gaps := int(np.isnan(block[:, 0]).sum()):
-                self._gaps[column.name] += gaps
-            blocks.append(block)
-        return np.hstack(blocks)
+        plain = self._plain_numbers(part) if len(part.batch) == 1 else {}
+        blocks = [
+            plain[column.name] if column.name in plain else self._features(part, column)
+            for column in self._columns
+        ]
+        X = np.hstack(blocks)
+        self.count_gaps(X[:, [0, *accumulate(block.shape[1] for block in blocks[:-1])]])
+        return X
+
+    def count_gaps(self, first_features: np.ndarray) -> None:
+        """Count the missing values, given the first feature of each column."""
+        gaps = np.isnan(first_features).sum(axis=0)
+        for at in np.flatnonzero(gaps):
+            self._gaps[self._columns[at].name] += int(gaps[at])
 
     def notes(self) -> list[str]:
         notes = [
             f"{quote(name)} has values that training did not have, which count as missing: "
             + listing(sorted(values))
             for name, values in self._unseen.items()
+        ]
+        notes += [
+            f"{quote(name)} has {count(number, 'text')} {problem}"
+            for (name, problem), number in self._text_problems.items()
         ]
         if self._gaps:
             worst = [f"{gaps:,} in {quote(name)}" for name, gaps in self._gaps.most_common(6)]
@@ -163,6 +191,31 @@ class Encoder:
                 f"mean: {', '.join(worst)}" + (f" and {others:,} more columns" if others else "")
             )
         return notes
+
+    def _features(self, part: Part, column: Column) -> np.ndarray:
+        if column.name not in part.positions:
+            return np.full((len(part.batch), len(column.feature_names)), np.nan)
+        if column.encoder:
+            return self._embeddings(part, column, column.encoder)
+        return (self._indicators if column.levels else self._numbers)(part, column)
+
+    def _plain_numbers(self, part: Part) -> dict[str, np.ndarray]:
+        """The numbers of a single row, read all at once, unless one of them needs a closer look."""
+        names = [c.name for c in self._columns if c.is_number and c.name in part.positions]
+        values = read_plain_row([part.cells(name) for name in names], part.source)
+        if values is None or (abs(values) > LARGEST_VALUE).any():
+            return {}
+        return dict(zip(names, values.reshape(-1, 1, 1), strict=True))
+
+    def _embeddings(self, part: Part, column: Column, encoder: EncoderWeights) -> np.ndarray:
+        texts = part.values(column.name)
+        is_filled = texts != ""
+        embedded = encoder.embed(texts[is_filled].tolist(), part.source.options.encoder)
+        for problem, number in embedded.problems().items():
+            self._text_problems[column.name, problem] += number
+        block = np.full((len(texts), encoder.width), np.nan)
+        block[is_filled] = embedded.vectors
+        return block
 
     def _indicators(self, part: Part, column: Column) -> np.ndarray:
         values, inverse = number_texts(part.values(column.name))

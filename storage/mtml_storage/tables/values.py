@@ -2,7 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -137,14 +139,25 @@ class NewValues:
     def __init__(self, schema: Schema, ranges: TrainingRanges, tasks: Sequence[str]) -> None:
         self._ranges, self._tasks, self._known_codes = ranges, tasks, schema.codes
         self._columns = dict(_checked_columns(schema))
-        self._compared = [
+        compared = [
             at
             for at, column in self._columns.items()
             if not (ranges.scales_rows or _is_time(column.name, ranges.fitted.at(at)))
         ]
+        self._compared = np.array(compared, int)
+        self._with_codes = {at for at, column in self._columns.items() if column.codes}
+        self._forget_rows()
+
+    def fresh(self) -> Self:
+        """The same checks for other rows, far sooner than the constructor could give them."""
+        other = copy(self)
+        other._forget_rows()
+        return other
+
+    def _forget_rows(self) -> None:
         self._codes = CodeTally()
         self._far: dict[str, _FarRows] = {}
-        self._spellings = {task: task for task in tasks}
+        self._spellings: dict[str, str] = {}
 
     def clean(self, X: np.ndarray, tasks: np.ndarray, locate: Locate) -> None:
         """Set the codes in X to NaN, stop at a possible ceiling, and count the far values."""
@@ -204,7 +217,10 @@ class NewValues:
             yield self._spellings[name], rows
 
     def _codes_in(self, X: np.ndarray, ranges: Ranges) -> Iterator[tuple[int, float]]:
-        for at in self._columns.keys() & np.flatnonzero((X < 0).any(axis=0)).tolist():
+        is_low = np.minimum(ranges.low, 0) > X
+        for at in (
+            self._columns.keys() & np.flatnonzero(is_low.any(axis=0)).tolist() | self._with_codes
+        ):
             column, values, training = self._columns[at], X[:, at], ranges.at(at)
             is_suspect = (values < min(training.low, 0)) | np.isin(values, column.codes)
             for value in np.unique(values[is_suspect]).tolist():
@@ -252,7 +268,7 @@ def _checked_columns(schema: Schema) -> Iterator[tuple[int, Column]]:
     """The columns of numbers that are not taken as written, by their feature's position."""
     as_is = set(schema.as_is)
     for at, column in zip(schema.starts, schema.columns, strict=True):
-        if not column.levels and column.name not in as_is:
+        if column.is_number and column.name not in as_is:
             yield at, column
 
 
