@@ -41,13 +41,11 @@ def choose(examples: Examples, seed: int) -> Choices:
     learners = DEFAULT_METRICS | {LEARNED: partial(_rough_metric, TIGHT)}
     answers, prior_tie = cross_fit_members(members, learners, examples, seed), TIGHT
 
-    # The loose fits are the slowest of all. They pay only where some direction is mostly noise,
-    # and then whitening, which costs next to nothing, beats the tight fit too.
-    tight = by_metric(answers.members)[LEARNED]
-    if _is_clearly_better(by_metric(answers.members)["whitened"], than=tight):
+    judged = by_metric(answers.members)
+    if _may_have_noisy_directions(judged):
         learners[LEARNED] = partial(_rough_metric, LOOSE)
         loose = cross_fit_members(by_metric(members)[LEARNED], learners, examples, seed)
-        if _is_clearly_better(loose.members, than=tight):
+        if _is_clearly_better(loose.members, than=judged[LEARNED]):
             answers, prior_tie = answers.with_members_of(loose), LOOSE
     return Choices(scales, weigh_members(answers), prior_tie)
 
@@ -75,9 +73,22 @@ def column_scales(examples: Examples, seed: int) -> Array:
     return common if common_loss < CLEARLY * own_loss else own
 
 
-def _is_clearly_better(members: list[Member], than: list[Member]) -> bool:
+def _may_have_noisy_directions(judged: dict[str, list[Member]]) -> bool:
+    """Whether the loose fits, which are the slowest of all, can pay.
+
+    They do where some directions are mostly noise. Then whitening beats the tight fit, or that fit
+    is already far ahead of the metrics that keep the columns as they are.
+    """
+    unlearned = judged.get("squashed", []) + judged.get("Euclidean", [])
+    is_far_ahead = bool(unlearned) and _is_clearly_better(
+        judged[LEARNED], than=unlearned, share=0.5
+    )
+    return is_far_ahead or _is_clearly_better(judged["whitened"], than=judged[LEARNED])
+
+
+def _is_clearly_better(members: list[Member], than: list[Member], share: float = CLEARLY) -> bool:
     """Two metrics are compared by their best members."""
-    return min(member.loss for member in members) < CLEARLY * min(member.loss for member in than)
+    return min(member.loss for member in members) < share * min(member.loss for member in than)
 
 
 def _rough_metric(prior_tie: float, examples: Examples) -> Embedding:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 from sklearn.datasets import load_digits, make_moons
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.neighbors import NearestCentroid
@@ -68,6 +69,14 @@ def test_its_metric_drops_a_direction_of_shared_noise():
     )
     model = fit(X, y)
     assert np.mean(y[model.kneighbors(asked)[1][:, 0]] == truth) > 0.6
+
+
+def test_it_finds_the_few_quiet_directions_among_many_noisy_ones():
+    rng, y = np.random.default_rng(0), np.arange(1095) // 5 % 3
+    X = 0.5 * rng.normal(size=(3, 14))[y] + 0.25 * rng.normal(size=(1095, 14))
+    X = np.c_[np.arange(1095) % 5, X + rng.normal(size=(1095, 9)) @ rng.normal(size=(9, 14))]
+    plain = LinearDiscriminantAnalysis().fit(X[:95, 1:], y[:95]).score(X[95:, 1:], y[95:])
+    assert fit(X[:95], y[:95]).score(X[95:], y[95:]) > plain - 0.03
 
 
 def test_tasks_that_contradict_each_other_are_kept_apart():
