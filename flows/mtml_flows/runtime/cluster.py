@@ -7,7 +7,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ from mtml.exceptions import InputError
 from mtml_flows.runtime.signals import ctrl_c_deferred, deferred
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, LocalCluster
 
 CONNECT_SECONDS = 15
 # Dask sets this so that glibc hands every large array back to the kernel, which slows fits down.
@@ -112,8 +112,17 @@ def _start_local(workers: int | None) -> Iterator["Client"]:
                 local_directory=scratch,
                 env=_ONE_THREAD,
             )
-            stack.enter_context(cluster)
+            stack.callback(_close, cluster)
         yield Client(cluster, set_as_default=False)
+
+
+def _close(cluster: "LocalCluster") -> None:
+    """On a busy machine, Dask tires of waiting for workers that it has killed already.
+
+    That must not cost the result of the work, which is done by now.
+    """
+    with suppress(TimeoutError):
+        cluster.close()
 
 
 @contextmanager

@@ -23,15 +23,16 @@ from mtml.solver.losses.base import Loss
 MOST_TASK_ROWS, MOST_ROWS, MOST_CUBED = 128, 512, 2e6
 # Tasks with at most this many rows may share a stack, however their sizes differ.
 FEW_ROWS = 16
-# This does not follow the number of workers, so that a checkpoint serves any number.
-LEAST_STACKS_ON_A_CLUSTER = 32
+# Stacks are made smaller to have about this many. It does not follow the number of workers, so
+# that a checkpoint serves any number.
+STACKS_ON_A_CLUSTER = 32
 
 
 def stacks_of(sizes: Sequence[int], width: int | None) -> list[Array]:
     """Groups of tasks with about equally many rows, for matrices of this width or their own."""
     order = np.argsort(np.negative(sizes), kind="stable")
     ordered, stacks = np.take(sizes, order), []
-    share = len(sizes) // (LEAST_STACKS_ON_A_CLUSTER if current().executor else 1)
+    share = ceil(len(sizes) / STACKS_ON_A_CLUSTER) if current().executor else len(sizes)
     while len(order):
         height, count = int(ordered[0]), 1
         if height <= MOST_TASK_ROWS:
