@@ -4,7 +4,7 @@ All data frames go through narwhals, so nothing else in mtml needs to know their
 """
 
 import datetime
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -112,7 +112,7 @@ def column_numbers(cells: Array, name: Any, text_advice: str) -> Array:
     """A column's cells as float64, NaN where one is missing. Text that is a number counts."""
     if cells.dtype.kind in "iufb":
         return cells.astype(np.float64)
-    if set(map(type, cells)) <= {float, int, np.float64, type(None)}:
+    if _are_plain(cells):
         return cells.astype(np.float64)
     numbers = np.full(len(cells), np.nan)
     for row, cell in enumerate(cells):
@@ -135,6 +135,8 @@ def to_numbers(
             table = table.to_numpy()
         if 0 in table.shape:
             table = np.empty(table.shape)
+        elif isinstance(table, np.ndarray) and table.dtype == object and _are_plain(table.flat):
+            table = table.astype(np.float64)  # Numbers that stood beside a string task.
         elif not isinstance(table, np.ndarray) or table.dtype.kind not in "iufbc":
             table = np.column_stack(
                 [
@@ -150,6 +152,10 @@ def to_numbers(
     ):
         return np.ascontiguousarray(table, np.float64)  # The checks below would find nothing.
     return check_array(table, dtype=np.float64, order="C", ensure_all_finite=False)
+
+
+def _are_plain(cells: Iterable[Any]) -> bool:
+    return set(map(type, cells)) <= {float, int, np.float64, type(None)}
 
 
 def _is_plain_number(dtype: Any) -> bool:

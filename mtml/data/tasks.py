@@ -33,6 +33,12 @@ def split_task_column(X: Any, task_column: TaskColumn) -> tuple[Array, Array]:
         _check_finite(features, column_names(X) or range(features.shape[1]))
         return features, np.full(len(features), ONLY_TASK)
     table = as_table(X)
+    if isinstance(table, np.ndarray) and table.dtype == np.float64 and table[:, 1:].size:
+        # The usual case needs no look at each column.
+        at = task_position(table, task_column)
+        features = np.concatenate([table[:, :at], table[:, at + 1 :]], axis=1)
+        if max(features.max(), -features.min()) <= LARGEST_VALUE:
+            return np.ascontiguousarray(features), task_labels(table[:, at])
     others = feature_positions(table, task_column)
     names = column_names(table) or range(table.shape[1])
     features = to_numbers(table, others)

@@ -13,6 +13,7 @@ from functools import cached_property, partial
 from typing import Self, cast
 
 import numpy as np
+from scipy.special import softmax
 
 from mtml.data.examples import Examples, means_by
 from mtml.data.tasks import UNKNOWN
@@ -32,12 +33,13 @@ from mtml.ensemble.prototypes import Prototypes
 from mtml.ensemble.weighting import MemberWeights, cross_fit_members, weigh_members
 from mtml.metrics.embeddings import Embedding, TaskEmbedding
 from mtml.numerics.caching import Caching
-from mtml.numerics.linalg import Array
+from mtml.numerics.linalg import Array, blocks
 from mtml.selection.cross_fit import fan_out
 from mtml.solver import solving
 
 #: Every ensemble has this member. It serves unknown tasks, whatever their classes, and exports.
 FALLBACK = Member(LEARNED, Prototypes(np.inf))
+STACKED_CELLS = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -271,17 +273,19 @@ class Ensemble(Caching):
         embeddings = {LEARNED: learned, **self.embeddings}
         queries = queries / self.scales
         asked = {name: EmbeddedRows(own, queries, tasks) for name, own in embeddings.items()}
-        total = np.where(allowed, 1e-300, 0.0)
-        for member, weight in zip(self.members, weights, strict=True):
-            if weight:
-                rule, embedding = member.rule, embeddings[member.metric]
-                lookup = partial(self._training_rows, gallery.examples, embedding, rule)
-                scores = rule.scores(asked[member.metric].seen_by(rule), tasks, lookup)
-                logits = np.where(allowed, member.inverse_temperature * scores, -np.inf)
-                # The softmax, without the checks that would cost SciPy's more than one row does.
-                logits -= logits.max(axis=1, keepdims=True)
-                odds = np.exp(logits, out=logits)
-                total += odds * (weight / odds.sum(axis=1, keepdims=True))
+
+        def logits_of(member: Member) -> Array:
+            rule = member.rule
+            lookup = partial(self._training_rows, gallery.examples, embeddings[member.metric], rule)
+            scores = rule.scores(asked[member.metric].seen_by(rule), tasks, lookup)
+            return member.inverse_temperature * scores
+
+        total, weights = np.where(allowed, 1e-300, 0.0), np.asarray(weights)
+        used = np.flatnonzero(weights)
+        # For a few rows, one softmax serves all the members.
+        for block in blocks(len(used), STACKED_CELLS // allowed.size + 1):
+            logits = np.where(allowed, [logits_of(self.members[at]) for at in used[block]], -np.inf)
+            total += (weights[used[block], None, None] * softmax(logits, axis=2)).sum(axis=0)
         total = (total / total.max(axis=1, keepdims=True, initial=0)) ** self.inverse_temperature
         return total / total.sum(axis=1, keepdims=True)
 

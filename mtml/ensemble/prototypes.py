@@ -82,10 +82,14 @@ class Prototypes(Caching):
         return type(self)(self.pooling, self.aligned)
 
     def scores(self, queries: Array, tasks: Array, training_rows: Lookup) -> Array:
-        distances = self._pooled_means.squared_distances(queries - self._all_offsets[tasks])
+        distances = np.empty((len(queries), len(self.pooled)))
         for task, asked in positions_by(tasks):
-            if task != UNKNOWN and (own := self._prototypes_of(task)):
-                distances[asked[:, None], own.classes] = own.means.squared_distances(queries[asked])
+            rows, own = queries[asked], None if task == UNKNOWN else self._prototypes_of(task)
+            if own is None or len(own.classes) < len(self.pooled):
+                shifted = rows if task == UNKNOWN else rows - self.offsets[task]
+                distances[asked] = self._pooled_means.squared_distances(shifted)
+            if own is not None:
+                distances[asked[:, None], own.classes] = own.means.squared_distances(rows)
         return self.log_priors[tasks] - distances / (2 * self.variance or 1)
 
     def summary(self) -> Self:
@@ -96,11 +100,6 @@ class Prototypes(Caching):
     @cached_property
     def _pooled_means(self) -> Points:
         return Points(self.pooled)
-
-    @cached_property
-    def _all_offsets(self) -> Array:
-        """The last is that of an unknown task."""
-        return np.vstack([self.offsets, np.zeros(self.pooled.shape[1])])
 
     @cached_property
     def _starts(self) -> Array:

@@ -85,8 +85,15 @@ class Estimator(BaseEstimator):
             validate_data(self, X, reset=False, skip_check_array=True)
             return split_task_column(X, self.task_column)
         features, tasks = split_task_column(X, task_column_in(X, self))
-        validate_data(self, X, reset=reset, skip_check_array=True)
+        if reset or not self._is_array_as_in_fit(X):
+            validate_data(self, X, reset=reset, skip_check_array=True)
         return features, tasks
+
+    def _is_array_as_in_fit(self, X: Any) -> bool:
+        """Whether scikit-learn's check of the columns, which is slow for one row, would pass."""
+        fitted = vars(self)
+        is_as_wide = isinstance(X, np.ndarray) and X.shape[1:] == (fitted.get("n_features_in_"),)
+        return is_as_wide and "feature_names_in_" not in fitted
 
     def _read_examples(self, X: Any, y: Any) -> Examples:
         """Begin a fit: check everything, and set `classes_` and `tasks_`."""
@@ -117,7 +124,8 @@ class Estimator(BaseEstimator):
 
     def _read_queries(self, X: Any, common: bool = False) -> tuple[Array, Array]:
         """The features, and each row's position in `tasks_`, or with `common` UNKNOWN."""
-        check_is_fitted(self)
+        if not (hasattr(self, "__sklearn_is_fitted__") and self.__sklearn_is_fitted__()):
+            check_is_fitted(self)  # It builds the tags first, which takes long.
         features, tasks = self._read(X, reset=False)
         if common and self.task_column is not None:
             return features, np.full(len(tasks), UNKNOWN)

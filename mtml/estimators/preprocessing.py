@@ -200,12 +200,7 @@ class Preprocessor(TransformerMixin, Estimator):
         """
         check_is_fitted(self)
         features, tasks = self._read(X, reset=False)
-        if self.standardize or self.center_tasks or self.axes_ is not None:
-            features = np.nan_to_num(self._deviations(features, tasks) / self.scale_, copy=False)
-        else:
-            features = np.where(np.isnan(features), self.mean_, features)
-        if self.axes_ is not None:
-            features = features @ self.axes_.T
+        features = self._steps_applied(features, tasks)
         if self.task_column is None:
             return features
         return with_tasks(features, tasks, first=self.task_column == 0)
@@ -242,6 +237,17 @@ class Preprocessor(TransformerMixin, Estimator):
         tags.input_tags.allow_nan = True
         return tags
 
+    def _transform_checked(self, features: Array, tasks: Array) -> Array:
+        """The transformed features alone, for numbers that a table's reader has checked."""
+        return self._steps_applied(_unit_rows(features) if self.l2_normalize else features, tasks)
+
+    def _steps_applied(self, features: Array, tasks: Array) -> Array:
+        if self.standardize or self.center_tasks or self.axes_ is not None:
+            features = np.nan_to_num(self._deviations(features, tasks) / self.scale_, copy=False)
+        else:
+            features = np.where(np.isnan(features), self.mean_, features)
+        return features if self.axes_ is None else features @ self.axes_.T
+
     def _read(self, X: Any, *, reset: bool) -> tuple[Array, Array]:
         """The encoded features, NaN where a value is missing, and each row's task."""
         X = dense(X, MOST_FEATURES if self.pca is None else np.inf)
@@ -254,9 +260,7 @@ class Preprocessor(TransformerMixin, Estimator):
         if reset:
             frame = as_frame(table)
             self.categories_ = {} if frame is None else find_categories(frame, positions)
-        features = self._encoded(table, positions)
-        if not features.size or np.isinf(features).any():  # It is slow, and only words the error.
-            check_array(features, ensure_all_finite="allow-nan")
+        features = check_array(self._encoded(table, positions), ensure_all_finite="allow-nan")
         if self.l2_normalize:
             features = _unit_rows(features)
         return features, read_tasks(table, task_column)

@@ -282,7 +282,8 @@ class TableModel(PairDecisions, Caching):
     # The methods below take prepared rows: the preprocessed features, then the task's code.
 
     def prepare(self, X: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-        return np.asarray(self.preprocessor.transform(np.column_stack([X, self.task_codes(tasks)])))
+        codes = self.task_codes(tasks)
+        return np.column_stack([self.preprocessor._transform_checked(X, codes), codes])
 
     def task_codes(self, tasks: np.ndarray) -> np.ndarray:
         names, inverse = np.unique(tasks, return_inverse=True)

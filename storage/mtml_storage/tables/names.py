@@ -52,6 +52,8 @@ def respellings(counts: Counter[str]) -> dict[str, str]:
 
 def number_texts(texts: np.ndarray) -> tuple[list[str], np.ndarray]:
     """The different texts, and each one's position among them. Sorting would be far slower."""
+    if len(texts) == 1:
+        return [str(texts[0])], np.zeros(1, int)
     coded = pa.array(texts, pa.large_string()).dictionary_encode()
     return coded.dictionary.to_pylist(), coded.indices.to_numpy().astype(int)
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from narwhals.stable.v2.dependencies import is_pandas_dataframe
 
 from mtml.data.frames import as_frame
 from mtml.data.indicators import one_hot
@@ -30,6 +31,12 @@ class CheckedRows(NamedTuple):
     notes: list[str]
 
 
+class _Places(NamedTuple):
+    header: list[Any]
+    columns: np.ndarray
+    task: int | None
+
+
 class PlainRows:
     """Holds all that does not depend on the rows, so that a model needs only one."""
 
@@ -41,6 +48,7 @@ class PlainRows:
         self._numbers = np.flatnonzero([column.is_number for column in schema.columns])
         self._others = np.flatnonzero([not column.is_number for column in schema.columns]).tolist()
         self._missing = [found.value(".") for found in map(parse_number, schema.missing) if found]
+        self._last_places: _Places | None = None
 
     def read(self, table: Any, task: str | None) -> CheckedRows | None:
         """The rows of a data frame or an array, or None if they are not few and plain."""
@@ -62,19 +70,30 @@ class PlainRows:
         if isinstance(table, np.ndarray):
             fits = table.shape[1:] == (len(self._names),) and table.dtype.kind in "fiuO"
             return (table.astype(object), None) if fits and 0 < len(table) <= MOST_ROWS else None
-        frame = as_frame(table)
-        if frame is None or not 0 < len(frame) <= MOST_ROWS:
+        if is_pandas_dataframe(table):  # Wrapping a wide one would take as long as all the rest.
+            frame, header = None, table.columns.tolist()
+        elif (frame := as_frame(table)) is not None:
+            header = frame.columns
+        else:
             return None
-        positions = {name: at for at, name in enumerate(frame.columns)}
-        wanted = list(map(positions.get, self._names))
-        if None in wanted:
+        if not 0 < len(table) <= MOST_ROWS or (places := self._places(header)) is None:
             return None
-        if frame.implementation.is_pandas():
-            cells = frame.to_native().to_numpy(object)
+        if frame is None:
+            cells = table.to_numpy(object)
         else:
             cells = np.array([np.fromiter(row, object) for row in frame.rows()])
-        task_at = positions.get(self.schema.task)  # type: ignore[arg-type]
-        return cells.take(wanted, axis=1), None if task_at is None else cells[:, task_at]  # type: ignore[arg-type]
+        return cells[:, places.columns], None if places.task is None else cells[:, places.task]
+
+    def _places(self, header: list[Any]) -> _Places | None:
+        """Where the header has the model's columns. The next rows will likely have the same."""
+        if (last := self._last_places) and last.header == header:
+            return last
+        positions = {name: at for at, name in enumerate(header)}
+        if len(positions) < len(header) or not positions.keys() >= set(self._names):
+            return None
+        columns = np.array([positions[name] for name in self._names])
+        self._last_places = places = _Places(header, columns, positions.get(self.schema.task))
+        return places
 
     def _features(self, cells: np.ndarray) -> np.ndarray | None:
         numbers = cells[:, self._numbers]
