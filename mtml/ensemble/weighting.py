@@ -177,12 +177,14 @@ def _held_out_probabilities(answers: HeldOutAnswers, odds: Array) -> HeldOutProb
 
 
 def stacked_weights(products: Array) -> Array:
-    """The w that minimises w'(products + PENALTY I)w, among weights that add up to 1.
+    """The w that minimises w'(products + penalty I)w, among weights that add up to 1.
 
     With A = R'R for that matrix, w is proportional to the v >= 0 that minimises v'Av / 2 - sum(v),
     and that is a non-negative least-squares problem in R.
     """
-    root = cholesky(products + PENALTY * np.eye(len(products)))
+    # Where one member makes next to no error, there is little noise to guard against.
+    penalty = min(PENALTY, 3 + 10 * products.diagonal().min())
+    root = cholesky(products + penalty * np.eye(len(products)))
     weights, _ = nnls(root, solve_triangular(root, np.ones(len(root)), trans="T"))
     weights[weights < LEAST_WEIGHT * weights.sum()] = 0
     return weights / weights.sum()

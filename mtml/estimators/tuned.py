@@ -154,7 +154,8 @@ class MultiTaskLMNNCV(SolverSettings, SolvedClassifier):
             score = WeightedAccuracy.over(splits, given / (masses + 1e-300))
         else:
             score = ScorerOnFold(get_scorer(self, self.scoring))
-        return Tuner(examples, splits, score, _AsGiven(X, y, sample_weight), rough=True)
+        weights = None if sample_weight is None else np.asarray(sample_weight)
+        return Tuner(examples, splits, score, _AsGiven(X, y, weights), rough=True)
 
     def _splitter(self, examples: Examples) -> Any:
         if not isinstance(self.cv, int | np.integer | None):
@@ -199,7 +200,7 @@ class _AsGiven:
 
     X: Any
     y: Array
-    sample_weight: Any
+    sample_weight: Array | None
 
     def __call__(self, training: Examples, held_out: Examples) -> FoldInputs:
         train, test, arguments = training.positions, held_out.positions, {}

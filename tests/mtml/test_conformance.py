@@ -110,7 +110,8 @@ def test_the_list_is_complete():
     kinds = {kind for kind in exported if issubclass(kind, BaseEstimator)}
     built = (get_method(name).build() for name in method_names())
     kinds |= {type(getattr(model, "estimator", model)) for model in built}
-    assert kinds - {mtml.TextEncoder} == set(map(type, DEFAULTS))  # That one takes no numbers.
+    tested_apart = {mtml.TextEncoder, mtml.MultiTaskRegressor}
+    assert kinds - tested_apart == set(map(type, DEFAULTS))
 
 
 def awkward_tables():

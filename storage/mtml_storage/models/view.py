@@ -197,6 +197,8 @@ def _preprocessing(model: TableModel) -> str:
         "centred per task": steps.center_tasks,
         "standardised": steps.standardize,
         f"PCA to {0 if steps.axes_ is None else len(steps.axes_)}": steps.axes_ is not None,
+        "scaled by the model": getattr(model.estimator, "_scales_columns", False)
+        and not steps.standardize,
     }
     return ", ".join(name for name, is_used in chosen.items() if is_used) or "none"
 

@@ -167,7 +167,7 @@ def test_value_labels_and_declared_missing_values(tmp_path, save):
 def test_rs_dates_are_no_measurements(tmp_path, kind):
     table = CODED[["y", "age"]].assign(seen=[19_000 + 37 * n % 100 for n in range(11)] + [np.nan])
     save_r(tmp_path / "t.rds", table, seen={"class": np.array([kind])})
-    assert read_table(tmp_path / "t.rds", label="y").feature_names == ["age"]
+    assert read_table(tmp_path / "t.rds", label="y", as_is="age").feature_names == ["age"]
 
 
 def test_rs_na_of_every_type_and_its_factors_of_digits(tmp_path):
@@ -191,7 +191,7 @@ def test_na_in_a_factor(tmp_path):
     factor = {"levels": np.array(["f", "m"]), "class": np.array(["factor"])}
     save_r(tmp_path / "t.rds", table, sex=factor)
     np.testing.assert_array_equal(
-        read_table(tmp_path / "t.rds", label="y").X[:3, 1], [0, 1, np.nan]
+        read_table(tmp_path / "t.rds", label="y", as_is="age").X[:3, 1], [0, 1, np.nan]
     )
 
 
