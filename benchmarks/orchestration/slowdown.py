@@ -1,7 +1,7 @@
 """How often `mtml compare --slowdown 2` raises a false alarm, and how often it misses a true one.
 
-Each night runs in a new process, and is compared with every other. In a slow night, each fit
-of the method `planted` is done three times. Run it while the machine has other work to do.
+Each night runs in a new process, and is compared with every other. In a slow night, the method
+`planted` fits and predicts three times. Run it while the machine has other work to do.
 """
 
 import argparse
@@ -36,6 +36,11 @@ class Forest(RandomForestClassifier):
         for _ in range(int(os.environ["TIMES"])):
             super().fit(X, y)
         return self
+
+    def predict(self, X):
+        for _ in range(int(os.environ["TIMES"])):
+            predicted = super().predict(X)
+        return predicted
 """
 
 

@@ -132,8 +132,10 @@ def check_limits(tolerance: float | None, slowdown: float | None) -> None:
 
 def cell_work(cells: pd.DataFrame) -> pd.Series:
     """Each cell's CPU time in units of the fixed work beside it, and NaN where it is not known."""
-    times = cells.reindex(columns=["cpu_seconds", "reference_seconds"])
-    return times["cpu_seconds"] / times["reference_seconds"]
+    times = cells.reindex(columns=["cpu_seconds", "reference_seconds", "machine"])
+    # One measurement is noisy, so it is drawn halfway towards the mean on its machine.
+    usual = times.groupby("machine", dropna=False)["reference_seconds"].transform("mean")
+    return times["cpu_seconds"] / np.sqrt(times["reference_seconds"] * usual)
 
 
 def compare_runs(first: Target, second: Target) -> Comparison:
