@@ -25,10 +25,12 @@ def rows_needed(share: float) -> int:
     return max(ceil(share / (1 - share) - _ROUNDING), 1)
 
 
-def cutoff(values: Array, share: float) -> float:
+def cutoff(values: Array, share: float, weights: Array | None = None) -> float:
     """The highest of the values that a new one reaches with at least this chance."""
-    rank = floor((len(values) + 1) * (1 - share) + _ROUNDING)
-    return float(np.sort(values)[np.clip(rank, 1, len(values)) - 1])
+    order = np.argsort(values)
+    counts = np.ones(len(values)) if weights is None else weights[order] / weights.mean()
+    rank = np.searchsorted(counts.cumsum(), (len(values) + 1) * (1 - share) + _ROUNDING)
+    return float(values[order[max(rank, 1) - 1]])
 
 
 def in_set(probabilities: Array, cutoffs: Array | float) -> Array:
@@ -38,23 +40,34 @@ def in_set(probabilities: Array, cutoffs: Array | float) -> Array:
 
 def set_cutoff(sources: Sequence[HeldOutProbabilities], coverage: float) -> float:
     """The probability that puts a class in the set, by the first source with enough rows."""
-    values = [source.probability_of(source.labels) for source in sources]
-    return _first_cutoff(values, coverage, "coverage", "held-out rows")
+    rows = _first_with_enough(sources, coverage, "coverage", "held-out rows")
+    return cutoff(rows.probability_of(rows.labels), coverage)
 
 
 def sensitivity_cutoff(
     sources: Sequence[HeldOutProbabilities], sensitivity: float, positive: int, name: object
 ) -> float:
-    """The probability that flags a row, by the first source with enough positive rows."""
-    values = [source.probability_of(positive)[source.labels == positive] for source in sources]
-    return _first_cutoff(values, sensitivity, "sensitivity", f"held-out rows of class {name!r}")
+    """The probability that flags a row, by the first source with enough positive rows.
+
+    Where a class is common, its rows get high probabilities, and there are many of them. Pooled,
+    they would set the cutoff too high for the other tasks. So the mean of the tasks' sensitivities
+    must reach the request too.
+    """
+    positives = [source[source.labels == positive] for source in sources]
+    rows = _first_with_enough(
+        positives, sensitivity, "sensitivity", f"held-out rows of class {name!r}"
+    )
+    values, by_task = rows.probability_of(positive), 1 / np.bincount(rows.tasks)[rows.tasks]
+    return min(cutoff(values, sensitivity), cutoff(values, sensitivity, by_task))
 
 
-def _first_cutoff(candidates: Sequence[Array], share: float, rate: str, rows: str) -> float:
+def _first_with_enough(
+    candidates: Sequence[HeldOutProbabilities], share: float, rate: str, rows: str
+) -> HeldOutProbabilities:
     needed = rows_needed(share)
-    for values in candidates:
-        if len(values) >= needed:
-            return cutoff(values, share)
+    for candidate in candidates:
+        if len(candidate) >= needed:
+            return candidate
     count = max(map(len, candidates))
     digits = max(len(str(count)), 2)
     most = floor(10**digits * count / (count + 1)) / 10**digits

@@ -197,7 +197,8 @@ class Ensemble(Caching):
         """Of all that it has learned, keep only the class means over all tasks.
 
         The masks say which of the gallery's `features` those means may show, and which of its
-        `classes` remain. The means go too if a class does, or if they may show nothing.
+        `classes` remain. The means go too if a class does, if they may show nothing, or if they
+        rest on the old rows of a replaced task.
         """
         remains = classes[self.classes]
         members = [replace(member, rule=member.rule.unfitted()) for member in self.members]
@@ -205,7 +206,7 @@ class Ensemble(Caching):
         for at, member in enumerate(self.members):
             rule = member.rule
             has_means = _is_fallback(member) and isinstance(rule, Prototypes) and rule.pooled.size
-            if has_means and remains.all() and features.any():
+            if has_means and remains.all() and features.any() and not self.replaced_tasks:
                 summary = cast(Prototypes, rule).summary()
                 if gallery is not None and len(self.rows) and not features.all():
                     summary = replace(summary, pooled=self._class_means(gallery, features))
@@ -245,9 +246,7 @@ class Ensemble(Caching):
         examples = gallery.examples[self.rows]
         rows = np.where(features, examples.rows, examples.rows.mean(axis=0))
         labels = np.searchsorted(self.classes, examples.labels)
-        # A replaced task's old rows now weigh 0, and may be all that a class has.
-        weights = np.maximum(examples.row_weights, 1e-12)
-        return means_by(gallery.embed(rows, UNKNOWN), labels, len(self.classes), weights)
+        return means_by(gallery.embed(rows, UNKNOWN), labels, len(self.classes), examples.weights)
 
     def _shares_with(self, labels: Array) -> bool:
         """Whether the rows of a new task with these labels may also be of the old classes.

@@ -29,7 +29,7 @@ JOBS = {
             "mtml fit clinics.csv --label diagnosis --task site --out model.zarr",
         ),
         "add-task": Command(
-            "add a task to a fitted model, from a few labelled rows",
+            "add a task to a fitted model from a few labelled rows, or replace one",
             "mtml add-task model.zarr new_site.csv --out five-clinics.zarr",
         ),
     },
@@ -37,6 +37,10 @@ JOBS = {
         "predict": Command(
             "predict the label of each row of a table",
             "mtml predict model.zarr new_patients.csv --probabilities --out out.csv",
+        ),
+        "check": Command(
+            "check that a table's rows still look like the training rows, and fail if not",
+            "mtml check model.zarr last_month.csv",
         ),
         "transform": Command(
             "write the rows' embeddings under the learned metrics",
@@ -72,7 +76,7 @@ JOBS = {
             "mtml report study.zarr --out study.html",
         ),
         "compare": Command(
-            "compare two runs, and fail if the second is worse",
+            "compare two runs, or two models on a table, and fail if the second is worse",
             "mtml compare baseline.zarr tonight.zarr --tolerance 0.5",
         ),
     },

@@ -50,14 +50,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="K",
         help="add the K nearest training rows (default: 3)",
     )
-    parser.add_argument(
+    table_options.add_task_name(parser)
+    table_options.add_unknown_task(parser)
+    _add_decisions(parser)
+
+
+def _add_decisions(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("decisions (set on the rows that the default's fit held out)")
+    group.add_argument(
         "--coverage",
         type=float,
         metavar="SHARE",
-        help="of a regressor, add an interval (lower, upper) that holds this share of the outcomes",
+        help="add the classes that a row may have (prediction_set), so that this share of the sets "
+        "holds the true one, and `refer` where a set is not one class; for a regressor, add an "
+        "interval (lower, upper)",
     )
-    table_options.add_task_name(parser)
-    table_options.add_unknown_task(parser)
+    group.add_argument(
+        "--sensitivity",
+        type=float,
+        metavar="SHARE",
+        help="add a `flag` that finds this share of the rows of the class --positive",
+    )
+    group.add_argument(
+        "--positive", metavar="CLASS", help="the class that --sensitivity is to find"
+    )
+    group.add_argument(
+        "--reject",
+        type=float,
+        metavar="SHARE",
+        help="answer 'none of these' for rows unlike their task's training rows, at the cost of "
+        "this share of the usual rows; adds `typicality` and `rejected`",
+    )
 
 
 def _neighbors(text: str) -> int:
@@ -69,6 +92,7 @@ def _neighbors(text: str) -> int:
 def run(args: argparse.Namespace) -> int:
     _check_input(args)
 
+    from mtml_flows.own_data.decisions import DecisionOptions
     from mtml_flows.own_data.streaming import LineFilter
     from mtml_flows.own_data.training import solver_progress
     from mtml_storage.tables.names import count
@@ -76,13 +100,19 @@ def run(args: argparse.Namespace) -> int:
 
     typed = table_format(args.out) in ("xlsx", "parquet")
     keep = None if args.keep is None else list(filter(None, args.keep))
+    decisions = DecisionOptions(
+        coverage=args.coverage,
+        sensitivity=args.sensitivity,
+        positive=args.positive,
+        reject=args.reject,
+    )
     with table_options.plain_output():
         application = table_options.start_application(args)
         compute = application.predictions(
             probabilities=args.probabilities,
             top=args.top,
             explain=args.explain,
-            coverage=args.coverage,
+            options=decisions,
         )
         if args.stream:
             options = ReadOptions.pick(vars(args))

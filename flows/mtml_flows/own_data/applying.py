@@ -10,6 +10,7 @@ import pyarrow as pa
 from mtml.exceptions import InputError
 from mtml.selection.error_tally import ErrorTally
 from mtml_flows.own_data.classes import are_uneven, recall_text
+from mtml_flows.own_data.decisions import Columns, DecisionOptions, Decisions
 from mtml_storage.models import TableModel
 from mtml_storage.models.table_model import UnknownTaskError
 from mtml_storage.tables.cells import read_numbers, read_texts
@@ -25,7 +26,6 @@ from mtml_storage.tables.names import (
 from mtml_storage.tables.new_rows import Rows, RowStream
 from mtml_storage.tables.source import Batch
 
-Columns = dict[str, np.ndarray]  # masked where a row has no value
 # Of the results for a block of rows. Computing and writing them takes about ten times as much.
 BLOCK_BYTES = 8 * 2**20
 _NUMBER_BYTES = 8
@@ -46,6 +46,7 @@ class Application:
         self._errors = ErrorTally()
         self._meant: dict[str, str | None] = {}  # The class that each label in the input names.
         self._row_bytes = _NUMBER_BYTES
+        self._decisions: Decisions | None = None
 
     def start(self, stream: RowStream) -> None:
         """Turn to these rows, and forget the notes on how any earlier ones were read."""
@@ -55,7 +56,7 @@ class Application:
         self._notes: dict[str, None] = {}
 
     def predictions(
-        self, *, probabilities: bool, explain: int, top: int = 0, coverage: float | None = None
+        self, *, probabilities: bool, explain: int, top: int, options: DecisionOptions
     ) -> Callable[[Rows], Columns]:
         """The function from rows to their results, for a table and a stream alike."""
         model = self.model
@@ -63,6 +64,8 @@ class Application:
             raise InputError("a regressor gives no probabilities; for intervals, give --coverage")
         classes = model.text_classes
         self._row_bytes = _NUMBER_BYTES * (1 + len(classes)) + _widest(classes)
+        decisions = self._decisions = Decisions(model, options)
+        needs_shares = probabilities or top or decisions.needs_probabilities
         if explain:
             origins = model.origins.columns.values() if model.origins else ()
             texts: list[Iterable[object]] = [classes, model.tasks, *origins]
@@ -70,11 +73,11 @@ class Application:
 
         def compute(rows: Rows) -> Columns:
             prepared = self._prepare(rows)
-            shares = self.model.probabilities(prepared) if probabilities or top else None
-            columns = {"prediction": self.model.classify(prepared, shares)}
-            self._score(rows, columns["prediction"])
-            if coverage is not None:
-                columns["lower"], columns["upper"] = model.intervals(prepared, coverage).T
+            shares = self.model.probabilities(prepared) if needs_shares else None
+            predicted = self.model.classify(prepared, shares)
+            self._score(rows, predicted)
+            columns = decisions.columns(prepared, predicted, shares)
+            decisions.count(columns, is_written=~_is_blank(rows))
             if shares is not None and top:
                 columns |= _likeliest(shares, classes, top)
             if shares is not None and probabilities:
@@ -157,7 +160,7 @@ class Application:
             )
         if are_uneven(self._labelled.values()):
             notes.append(f"recall of each class: {recall_text(self._labelled, self._found)}")
-        return notes
+        return notes + (self._decisions.notes() if self._decisions else [])
 
     def _blocks(self) -> Iterator[Rows]:
         for rows in self.stream:

@@ -19,6 +19,7 @@ from mtml_flows.report.measures import Measure
 from mtml_flows.report.page import Block, Facts, Figure, Folded, Page, Section, Table, Text
 from mtml_flows.report.residuals import residual_blocks, scores_by_task
 from mtml_flows.report.results import describe
+from mtml_flows.report.trade_offs import trade_offs
 from mtml_storage.models import model_view
 
 MOST_FEATURES = 20
@@ -36,6 +37,7 @@ def model_page(store: str | Path) -> Page:
         Section("Summary", [Facts(view.facts), *(Text(note, "note") for note in view.notes)]),
         Section("Members", _members(view)),
         Section("Held-out errors", _held_out_errors(view)),
+        Section("Decisions", trade_offs(view)),
         Section("Features", _features(view)),
         Section("Before and after", _before_and_after(view)),
         Section("Geometry preservation", _geometry(view)),

@@ -61,12 +61,14 @@ class Support:
                 common_classes=estimator.classes_.astype(str).tolist(),
                 has_safe_class_means=np.ones(width, bool),
             )
+        # A replaced task's old rows weigh 0. They may be of the same people as its new rows.
+        counted = estimator._examples.counted
         return cls.of(
-            estimator.train_rows_,
+            estimator.train_rows_[counted],
             is_indicator=np.zeros(width, bool),
-            labels=estimator.classes_[estimator.train_labels_],
-            tasks=estimator.train_tasks_,
-            groups=groups,
+            labels=estimator.classes_[estimator.train_labels_[counted]],
+            tasks=estimator.train_tasks_[counted],
+            groups=None if groups is None else groups[counted],
         )
 
     @classmethod
@@ -133,11 +135,17 @@ class Support:
             has_safe_class_means=self.has_safe_class_means & is_plain,
         )
 
-    def with_tasks(self, added: "Support") -> Self:
-        """Added tasks bring means and classes of their own, and change no other statistic."""
+    def with_tasks(self, added: "Support", positions: np.ndarray) -> Self:
+        """With the tasks of `added` at these positions, where they may replace others.
+
+        They bring means and classes of their own, and change no other statistic.
+        """
+        n_more = max(positions.max() + 1 - len(self.tasks), 0)
+        tasks = np.pad(self.tasks, [(0, n_more), (0, 0)])
+        tasks[positions] = added.tasks
         return replace(
             self,
-            tasks=np.vstack([self.tasks, added.tasks]),
+            tasks=tasks,
             common_classes=sorted({*self.common_classes, *added.common_classes}),
         )
 

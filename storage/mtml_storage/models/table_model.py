@@ -5,10 +5,12 @@ import warnings
 from collections.abc import Sequence
 from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
+from inspect import signature
 from typing import Any
 
 import numpy as np
 
+from mtml.data.examples import positions_by
 from mtml.data.tasks import UNKNOWN
 from mtml.ensemble.calibration import class_distances, graded_votes
 from mtml.ensemble.ensemble import Ensemble
@@ -16,6 +18,7 @@ from mtml.estimators.pairs import PairDecisions
 from mtml.estimators.preprocessing import Preprocessor
 from mtml.exceptions import InputError
 from mtml.numerics.caching import Caching
+from mtml_storage.models.deciding import TableDecisions
 from mtml_storage.models.support import Support
 from mtml_storage.options import ReadOptions
 from mtml_storage.tables.names import listing, match_value, select_columns, suggestion
@@ -28,7 +31,7 @@ _PLAIN_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 @dataclass(eq=False, repr=False)
-class TableModel(PairDecisions, Caching):
+class TableModel(PairDecisions, TableDecisions, Caching):
     """What `mtml fit` stores, and `load_model` gives back.
 
     The methods take a DataFrame, or the path of any table that the command line reads. Fitted
@@ -152,10 +155,7 @@ class TableModel(PairDecisions, Caching):
         ndarray of shape (n_rows, n_classes)
             In the order of `classes_`.
         """
-        shares = self.probabilities(self._prepared(table, task, options))
-        if self._gives_numbers:
-            return shares[:, np.argsort(self._as_numbers(self.estimator.classes_))]
-        return shares
+        return self._by_class(self.probabilities(self._prepared(table, task, options)))
 
     def transform(
         self, table: Any, *, task: str | None = None, common: bool = False, **options: Any
@@ -333,8 +333,8 @@ class TableModel(PairDecisions, Caching):
             raise InputError(f"a {self.method} model has no common metric to fall back on")
         return prepared
 
-    def with_tasks(self, data: TableData) -> "TableModel":
-        """A copy that also has the tasks of `data`. The present tasks' metrics stay as they are."""
+    def with_tasks(self, data: TableData, *, may_replace: bool = False) -> "TableModel":
+        """A copy that also has the tasks of `data`. The other tasks' metrics stay as they are."""
         if not hasattr(self.estimator, "add_task"):
             raise InputError(
                 f"a {self.method} model cannot take a new task; fit it again on all the rows, "
@@ -346,27 +346,44 @@ class TableModel(PairDecisions, Caching):
                 )
             )
         names = np.unique(data.tasks).tolist()
-        if present := [name for name in names if match_value(name, self.tasks) is not None]:
+        present = [name for name in names if match_value(name, self.tasks) is not None]
+        if present and not may_replace:
             raise InputError(
                 f"the model already has the task {listing(present)}; give only the rows of new "
-                "tasks, or name the new one with --task-name"
+                "tasks, name the new one with --task-name, or learn it again with --replace"
+            )
+        if present and "replace" not in signature(self.estimator.add_task).parameters:
+            raise InputError(
+                f"a {self.method} model cannot replace a task; fit it again on all the rows"
             )
         grown = replace(deepcopy(self), schema=replace(self.schema, columns=data.schema.columns))
-        grown.tasks += names
+        grown.tasks += [name for name in names if name not in present]
         grown.notes += data.notes
-        coded = np.column_stack([data.X, grown.task_codes(data.tasks)])
-        prepared = np.asarray(grown.preprocessor.add_task(coded, data.labels).transform(coded))
-        fitted = self._training_ranges().fitted
-        order = np.argsort(coded[:, -1], kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(coded[order, -1])) + 1):
-            groups = None if data.groups is None else data.groups[rows]
-            grown.estimator.add_task(prepared[rows], data.labels[rows], groups=groups)
-            own = fitted.including(data.X[rows], recenter=self.preprocessor.center_tasks)
-            grown.added_ranges[str(data.tasks[rows[0]])] = np.array(own)
-        if self.support is not None:
-            grown.support = self.support.with_tasks(Support.of_table(data))
-        grown.origins = _joined(self.origins, data.origins, order)
+        grown._learn_tasks(data, self._training_ranges().fitted, n_known=len(self.tasks))
         return grown
+
+    def _learn_tasks(self, data: TableData, fitted: Ranges, *, n_known: int) -> None:
+        """`tasks` has their names already. Those among the first `n_known` are replaced."""
+        codes = self.task_codes(data.tasks)
+        coded = np.column_stack([data.X, codes])
+        self.preprocessor.add_task(coded, data.labels, replace=True)
+        prepared = np.asarray(self.preprocessor.transform(coded))
+        if self.schema.is_numeric and self.origins is not None:  # A regressor drops the old rows.
+            stays = ~np.isin(self.estimator.train_tasks_, codes)
+            self.origins = Origins(**{n: own[stays] for n, own in self.origins.columns.items()})
+        # The replaced tasks go in together, since one refit serves them all.
+        turns = np.where(codes < n_known, -1, codes)
+        for turn, rows in positions_by(turns):
+            groups = None if data.groups is None else data.groups[rows]
+            extra = {"replace": True} if turn < 0 else {}
+            self.estimator.add_task(prepared[rows], data.labels[rows], groups=groups, **extra)
+        for code, rows in positions_by(codes):
+            own = fitted.including(data.X[rows], recenter=self.preprocessor.center_tasks)
+            self.added_ranges[self.tasks[code]] = np.array(own)
+        if self.support is not None:
+            added = Support.of_table(replace(data, tasks=codes))
+            self.support = self.support.with_tasks(added, np.unique(codes))
+        self.origins = _joined(self.origins, data.origins, np.argsort(turns, kind="stable"))
 
     @property
     def _can_fall_back(self) -> bool:
@@ -447,6 +464,12 @@ class TableModel(PairDecisions, Caching):
 
     def _embedder(self) -> Any:
         return self._able("transform", "embeddings")
+
+    def _by_class(self, values: np.ndarray) -> np.ndarray:
+        """From the order of the estimator's classes to that of `classes_`."""
+        if self._gives_numbers:
+            return values[:, np.argsort(self._as_numbers(self.estimator.classes_))]
+        return values
 
     def _as_numbers(self, labels: np.ndarray) -> np.ndarray:
         try:
