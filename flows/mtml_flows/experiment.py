@@ -491,6 +491,8 @@ def _with_file_defaults(keys: dict[str, Any], folder: Path) -> dict[str, Any]:
 
     if "dir" in data:
         data["dir"] = beside_the_file(data["dir"])
+    if isinstance(data.get("encoder"), str) and (folder / data["encoder"]).is_dir():
+        data["encoder"] = str((folder / data["encoder"]).resolve())  # Else it names a repository.
     for key in data.keys() & {"table", "labels"}:
         data[key] = [beside_the_file(name) for name in as_list(data[key])]
     if "table" in data:

@@ -47,13 +47,15 @@ def run_from_options(
 ) -> int:
     """Run the experiment, print its table and where it is stored, and return the exit code."""
     from mtml.exceptions import InputError
+    from mtml_flows.own_data.training import solver_progress
     from mtml_flows.report import summary_text
     from mtml_flows.report.summary import HOLDS_LABELS
     from mtml_flows.sweep.describe import describe_failures, describe_plan, unfinished_note
     from mtml_flows.sweep.flow import Sweep
     from mtml_storage import read_run
 
-    sweep = Sweep(experiment, progress=True, shard=shard)
+    with solver_progress():  # Reading the table may embed its texts.
+        sweep = Sweep(experiment, progress=True, shard=shard)
     if args.dry_run or args.estimate:
         from mtml_flows.sweep.estimate import count_tuning_fits, estimate
 

@@ -25,10 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from mtml_flows.own_data.training import solver_progress
     from mtml_storage.tables.names import count
     from mtml_storage.tables.writers import write_batches, write_matrix
 
-    with table_options.plain_output():
+    with table_options.plain_output(), solver_progress():
         application = table_options.start_application(args)
         compute = application.embeddings(common=args.common)
         if (args.out or "").lower().endswith(".npy"):

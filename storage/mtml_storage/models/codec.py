@@ -1,6 +1,7 @@
 """Fitted estimators to and from JSON and arrays. Nothing in a store can name code to run."""
 
 import math
+import os
 import re
 import warnings
 from collections import UserList
@@ -104,7 +105,7 @@ class Packer:
 
     def _parameter(self, name: str, value: Any) -> Any:
         try:
-            return self.pack(value)
+            return self.pack(os.fspath(value) if isinstance(value, os.PathLike) else value)
         except UnsavableError:
             warnings.warn(
                 f"The parameter {name!r} is code, which a store does not hold. The loaded model "

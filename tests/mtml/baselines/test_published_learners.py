@@ -15,13 +15,14 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeRegressor
 
 from mtml import GBLMNN, ITML, LMNN, MMC, PLML, InputError
-from mtml.baselines import mmc, nca, trees
+from mtml.baselines import mmc, nca
 from mtml.baselines.gb_lmnn import EmbeddingLoss
 from mtml.baselines.itml import ITMLProblem
 from mtml.baselines.local_metrics import BasisProblem, WeightProblem, graph_laplacian
 from mtml.baselines.svm import LibSVC
 from mtml.baselines.triplets import Triplets, nearest_impostors
 from mtml.data.neighbors import target_neighbors
+from mtml.numerics import trees
 
 
 def blobs(n=24, classes=3, seed=0):
