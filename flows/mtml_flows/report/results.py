@@ -72,7 +72,7 @@ class Results:
     the (cell, task) arrays in `per_task`. In k-fold, errors are `pooled_errors` of their round.
 
     If the run has set rows aside, the errors and scores are those of these rows. A cell's own test
-    rows then give only its `choosing_loss`, by which a method's best setting is chosen.
+    rows then give only its `test_error`, and the `choosing_loss` by which settings are ranked.
     """
 
     dataset: str
@@ -326,6 +326,7 @@ def read_results(
         measure = Measure.deciding(own_keys.get("scoring", protocol["scoring"]))
         own = own.assign(
             setting=own["parameters"].map(cache(setting_identity)),
+            test_error=_over_tasks(per_task["error"]),
             choosing_loss=measure.loss(_over_tasks(per_task[measure.name])),
         )
         if run.has_set_aside:

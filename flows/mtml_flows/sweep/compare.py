@@ -189,7 +189,10 @@ def _methods(first: Results, second: Results) -> Iterator[MethodComparison]:
     work = pd.DataFrame({"first": cell_work(before), "second": cell_work(after)}).dropna()
     speed = after["reference_seconds"].median() if len(work) else np.nan
     for (method, ratio), own in before.groupby(["method", "ratio"], sort=False):
-        errors = pd.DataFrame({"first": own["error"], "second": after["error"][own.index]})
+        # No setting is chosen here, so the cells' own test rows serve, also beside rows set aside.
+        errors = pd.DataFrame(
+            {"first": own["test_error"], "second": after["test_error"][own.index]}
+        )
         by_repeat = errors.groupby(own["repeat"]).mean()
         change = first.estimate(
             by_repeat["second"] - by_repeat["first"], ratio, measure=first.error_measure
