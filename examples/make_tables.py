@@ -58,3 +58,23 @@ with Path("clinics.csv").open("w", encoding="utf-8", newline="") as file:
     clinics.to_csv(file, sep=";", decimal=",", index=False)
 visits(SITES[:4], 3, "N").drop(columns="diagnosis").to_csv("new_patients.csv", index=False)
 visits(SITES[4:], 6, "Z").to_csv("new_site.csv", index=False)
+
+
+def pupils(schools: list[str], count: int, seed: int) -> pd.DataFrame:
+    """Practice helps less and less, schools differ in level, and Hillside's marks are noisy."""
+    rng, school = np.random.default_rng(seed), np.repeat(schools, count)
+    entry, hours = rng.normal(100, 15, len(school)).round(), rng.uniform(0, 12, len(school))
+    absences, travel = rng.poisson(4, len(school)), rng.integers(5, 60, len(school))
+    level = np.array([SCHOOL_LEVELS[name] for name in school])
+    score = level + 0.4 * (entry - 100) + 24 * (1 - np.exp(-hours / 2.5)) - 0.8 * absences
+    score += np.where(school == "Hillside", 7, 2.5) * rng.normal(size=len(school))
+    columns = {"entry test": entry, "practice hours": hours.round(1), "absences": absences}
+    columns |= {"travel minutes": travel, "score": score.round()}
+    return pd.DataFrame({"school": school, **columns})
+
+
+SCHOOL_LEVELS = {"Abbey": 44, "Brook": 36, "Castle": 49, "Dene": 40, "Hillside": 42, "Moor": 32}
+*SCHOOLS, NEW_SCHOOL = SCHOOL_LEVELS
+pupils(SCHOOLS, 24, seed=1).to_csv("pupils.csv", index=False)
+pupils(["Abbey", "Hillside"], 2, seed=2).drop(columns="score").to_csv("new_pupils.csv", index=False)
+pupils([NEW_SCHOOL], 8, seed=3).to_csv("new_school.csv", index=False)
