@@ -20,6 +20,7 @@ from problems import ROWS_PER_TASK, Rows, split
 from rivals import RIVALS, in_one_unit, statsmodels_mixed
 
 from mtml import MultiTaskRegressor
+from mtml.data.examples import Examples
 from mtml.regression.members import default_recipes
 
 OURS = "default"
@@ -31,8 +32,8 @@ def fit_default(train: Rows) -> MultiTaskRegressor:
 
 
 def with_full_metrics(train: Rows, test: Rows) -> np.ndarray:
-    def recipes(*arguments):
-        return [*default_recipes(*arguments), *full_metrics.RECIPES]
+    def recipes(examples: Examples, seed: int) -> list:
+        return [*default_recipes(examples, seed), *full_metrics.RECIPES]
 
     with patch("mtml.regression.average.default_recipes", recipes):
         return fit_default(train).predict(test.with_task)

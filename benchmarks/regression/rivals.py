@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 from problems import Rows
+from sklearn.base import BaseEstimator
 from sklearn.decomposition import PCA
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.linear_model import RidgeCV
@@ -27,7 +28,7 @@ def with_indicators(rows: Rows, n_tasks: int, step: float) -> np.ndarray:
     return np.column_stack([rows.X, step * np.eye(n_tasks)[rows.task]])
 
 
-def each_task_alone(model, train: Rows, test: Rows) -> np.ndarray:
+def each_task_alone(model: BaseEstimator, train: Rows, test: Rows) -> np.ndarray:
     predicted = np.empty(len(test.y))
     for task in np.unique(test.task):
         model.fit(train.X[train.task == task], train.y[train.task == task])
@@ -41,7 +42,7 @@ def pooled_ridge(train: Rows, test: Rows) -> np.ndarray:
 
 
 def random_slopes(train: Rows, test: Rows) -> np.ndarray:
-    """A mixed model as a kernel ridge, with the variances that have the least leave-one-out error."""
+    """A mixed model as a kernel ridge, with the variances of least leave-one-out error."""
 
     def kernel(rows: Rows, own_share: float) -> np.ndarray:
         same = rows.task[:, None] == train.task

@@ -1,6 +1,6 @@
 """Time and peak memory of one fit on made-up rows of 50 columns, with 500 rows in each task.
 
-    python benchmarks/regression/scale.py 100000
+python benchmarks/regression/scale.py 100000
 """
 
 import resource

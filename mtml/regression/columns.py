@@ -12,8 +12,8 @@ from mtml.numerics.linalg import Array
 WIDE = 64
 #: The columns of a wide table share a unit if their ranges are within this ratio.
 ONE_UNIT = 20.0
-#: Values are squashed to at most so many standard deviations.
-LIMIT = 4.0
+#: Beyond so many standard deviations, values are squashed into a further share ROOM of that.
+LIMIT, ROOM = 3.0, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,7 @@ class ColumnScaling:
         return cls(rows.mean(axis=0), factors, limits)
 
     def __call__(self, rows: Array) -> Array:
-        """Values within half their limit change by less than 2%, so a linear law stays linear."""
-        shares = np.clip((rows - self.centres) * (self.factors / self.limits), -1e3, 1e3)
-        return self.limits * shares / np.sqrt(np.sqrt(1 + np.square(np.square(shares))))
+        """Values within `limits` stay as they are, so that a linear law stays linear."""
+        scaled = (rows - self.centres) * self.factors
+        inner, room = np.clip(scaled, -self.limits, self.limits), ROOM * self.limits
+        return inner + room * np.tanh((scaled - inner) / room)

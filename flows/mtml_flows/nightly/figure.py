@@ -30,7 +30,8 @@ def trend_svg(trend: Trend, title: str, lines: Sequence[Series]) -> drawing.Svg:
         left, right = canvas.subplots(1, 2)
         _panel(left, trend, lines, ERROR)
         _panel(right, trend, lines, TIME)
-        left.set_title(f"{drawing.label(title, 30)}: test error in %")
+        error = "test RMSE" if lines[0].is_regression else "test error in %"
+        left.set_title(f"{drawing.label(title, 30)}: {error}")
         right.set_title("CPU seconds of a cell")
         right.legend(loc="upper left", bbox_to_anchor=(1.02, 1), fontsize=8)
 
@@ -39,7 +40,7 @@ def trend_svg(trend: Trend, title: str, lines: Sequence[Series]) -> drawing.Svg:
 
 def _panel(axes: Axes, trend: Trend, lines: Sequence[Series], measure: str) -> None:
     nights = len(trend.nights)
-    scale = 100 if measure == ERROR else 1
+    scale = 100 if measure == ERROR and not lines[0].is_regression else 1
     values = np.array([scale * trend.values(series, measure) for series in lines])
     for at, series in enumerate(lines):
         present = np.flatnonzero(np.isfinite(values[at]))
@@ -52,7 +53,8 @@ def _panel(axes: Axes, trend: Trend, lines: Sequence[Series], measure: str) -> N
         axes.set_yticks([])
         axes.text(0.5, 0.5, "not recorded", ha="center", transform=axes.transAxes)
     elif measure == ERROR:
-        margin = max(0.5, 0.1 * np.ptp(known))
+        least = 0.01 * (known.max() or 1) if lines[0].is_regression else 0.5
+        margin = max(least, 0.1 * np.ptp(known))
         axes.set_ylim(max(known.min() - margin, -0.05 * margin), known.max() + margin)
     elif known.max() > 30 * known.min() > 0:
         drawing.log_scale(axes)

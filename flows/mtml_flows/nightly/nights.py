@@ -12,6 +12,7 @@ import pandas as pd
 from mtml.exceptions import InputError
 from mtml.experiments.evaluation import SET_ASIDE
 from mtml.experiments.protocol import SHARE
+from mtml.selection import is_regression_score
 from mtml_flows.report.formats import share
 from mtml_flows.sweep.agenda import Agenda
 from mtml_flows.sweep.changes import Conditions
@@ -32,6 +33,8 @@ class Series(NamedTuple):
     dataset: str
     method: str
     size: str
+    #: Whether the error is an RMSE, and not a share of wrong classes.
+    is_regression: bool = False
 
 
 class Point(NamedTuple):
@@ -106,10 +109,10 @@ def _read_night(name: str, store: Target) -> Night:
         raise InputError("no cell has a result")
     means = cells.groupby(["dataset", "method", "ratio"])[["error", "work", "failed"]].mean()
     place = {method: at for at, method in enumerate(run.methods)}
-    points = {}
+    points, is_regression = {}, is_regression_score(run.config["protocol"]["scoring"])
     for row in sorted(means.reset_index().itertuples(), key=lambda row: place[row.method]):
         if not row.failed:  # A mean over fewer splits would look like a step.
-            series = Series(row.dataset, row.method, _size(run, row.ratio))
+            series = Series(row.dataset, row.method, _size(run, row.ratio), is_regression)
             points[series] = Point(row.error, row.work)
     return Night(
         name=name.removesuffix(".zip").removesuffix(".zarr"),

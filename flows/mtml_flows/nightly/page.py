@@ -106,6 +106,8 @@ def _steps(trend: Trend) -> list[Block]:
 
 
 def _movement(step: Step) -> str:
+    if step.measure == ERROR and step.series.is_regression:
+        return f"RMSE {step.before:.4g} -> {step.after:.4g}"
     if step.measure == ERROR:
         return f"error {formats.percent(step.before)}% -> {formats.percent(step.after)}%"
     fast, slow = sorted([step.before, step.after])
@@ -156,7 +158,7 @@ def _all_points(trend: Trend) -> pd.DataFrame:
         pd.DataFrame(
             {
                 "night": [night.name for night in trend.nights],
-                **series._asdict(),
+                **{name: getattr(series, name) for name in ("dataset", "method", "size")},
                 "error": trend.values(series, ERROR),
                 "cpu_seconds": trend.values(series, TIME),
             }

@@ -10,7 +10,7 @@ from mtml.estimators.one_against_one import MOST_CLASSES
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.methods import get_method
-from mtml.experiments.protocol import Protocol
+from mtml.experiments.protocol import PER_CLASS, PER_TASK, Protocol
 from mtml.experiments.splits import LEFT_OUT_TEST_SHARE, left_out_tasks, make_split
 from mtml.selection import GOALS, REGRESSION_SCORING, check_goal
 from mtml.selection.retrieval_folds import FOLDS
@@ -80,7 +80,7 @@ def new_task(dataset: Dataset, request: EvaluationOptions) -> Experiment:
             request,
             NEW_TASK_REGRESSION_METHODS if dataset.is_numeric else NEW_TASK_METHODS,
         ),
-        rows_per_class=[0] * dataset.label_compatible + sizes,
+        **{PER_TASK if dataset.is_numeric else PER_CLASS: [0] * dataset.label_compatible + sizes},
         repeats=tasks * draws if tasks <= _MOST_NEW_TASKS else _MOST_NEW_TASKS * draws,
         protocol=protocol,
     )

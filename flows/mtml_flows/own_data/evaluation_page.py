@@ -45,8 +45,8 @@ _NEXT = (
     "mtml fit and give it to mtml report."
 )
 _CURVE = (
-    "Each task in turn is left out of tuning and fitting. It is then given a few labelled rows of "
-    "each class, as by mtml add-task, and tested on others. With no labels, the other tasks' rows "
+    "Each task in turn is left out of tuning and fitting. It is then given a few labelled rows, as "
+    "by mtml add-task, and tested on others. With no labels, the other tasks' rows "
     "decide. A method that shares nothing learns from those few rows alone."
 )
 

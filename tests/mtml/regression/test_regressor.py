@@ -51,6 +51,18 @@ def test_it_beats_ridge_and_its_metric_finds_the_columns_that_matter(model):
     assert model.members_["weight"].sum() == pytest.approx(1)
 
 
+def test_a_linear_law_without_noise_is_found():
+    slopes = [0, 1, -2, 3, 0]
+    model = fit(X, X @ slopes)
+    inside = QUERIES[np.abs(QUERIES[:, 1:]).max(axis=1) < 2.5]
+    assert rmse(model, inside, inside @ slopes) < 0.02
+
+
+def test_a_far_row_is_not_typical(model):
+    assert np.mean(model.typicality(QUERIES) < 0.05) < 0.1
+    assert not model.typicality(QUERIES + np.array([0, 9, 0, 0, 0])).any()
+
+
 def test_intervals_cover_and_widen_in_noisy_and_unknown_tasks():
     model = fit(*table(120))
     lower, upper = model.predict_interval(QUERIES, coverage=0.8).T
