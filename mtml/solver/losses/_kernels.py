@@ -125,7 +125,7 @@ def collect(
     old_shares: Array,
     penalties: Array,
     worths: Array,
-    sharpness: float,
+    penalty_ratio: float,
     limit: int,
     exact: bool,
     sticky: bool,
@@ -140,7 +140,7 @@ def collect(
     """Turn a block of screened pairs into a working set, and sum its hinges exactly.
 
     `near[i - first]` flags at least the rows within `reach[i]`. A row with more than `limit`
-    impostors is sampled: its multipliers follow from its violations, at `sharpness` times its
+    impostors is sampled: its multipliers follow from its violations, at `penalty_ratio` times its
     penalty, and what the sample misses of their forces on `rows` is added to `missed`.
     Unless `exact`, the sample is all that is looked at, and the sum is an estimate.
     Returns the pairs kept, the hinges' sum, the missed multipliers' sum, and the pairs seen.
@@ -193,7 +193,7 @@ def collect(
         else:
             stride = max((count + limit - 1) // limit, 1)
             shares[i] = skip * stride
-            penalty, wait = sharpness * penalties[i], i % stride
+            penalty, wait = penalty_ratio * penalties[i], i % stride
             for j in range(k):
                 pulls[j] = 0.0
             for index in range(count):

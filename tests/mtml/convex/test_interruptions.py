@@ -43,7 +43,7 @@ def interrupt_at(call):
         (mtml.LMNN(), 3),
         (mtml.MultiTaskLMNN(gamma=1, gamma0=1, task_column=0), 3),
         (mtml.TaskRelationshipMetric(task_column=0), 3),
-        (mtml.MultiTaskLMNNCV(task_column=0, gammas=[1, 10], gamma0s=[1]), 3),
+        (mtml.MultiTaskLMNNCV(task_column=0, gammas=[1, 10], gamma0s=[1]), 10),
     ],
     ids=repr,
 )
