@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from mtml.data.text_blocks import with_texts_balanced
 from mtml.data.units import range_ratio, varies
 from mtml.numerics.linalg import Array
 
@@ -31,6 +32,8 @@ class ColumnScaling:
         shares_unit = rows.shape[1] >= WIDE and range_ratio(rows) <= ONE_UNIT
         factors = np.zeros_like(spreads)
         factors[is_live] = 1.0 if shares_unit else 1 / spreads[is_live]
+        if (balanced := with_texts_balanced(rows, spreads)) is not None:
+            factors[is_live] = 1 / balanced[is_live]
         if not is_live.any():
             return cls(rows.mean(axis=0), factors, np.ones_like(factors))
         factors /= np.linalg.norm(spreads * factors)

@@ -38,7 +38,8 @@ def run(args: argparse.Namespace) -> int:
 
     out = check_target(args.out, "model", force=args.force)
     model = table_options.load_table_model(args.model)
-    data = model.read_new_tasks(args.tables, ReadOptions.pick(vars(args)), args.task_name)
+    with solver_progress():
+        data = model.read_new_tasks(args.tables, ReadOptions.pick(vars(args)), args.task_name)
     table_options.print_notes(data.notes)
     known = set(model.text_classes.tolist() or data.labels.tolist())
     if new_classes := sorted(set(data.labels.tolist()) - known):

@@ -94,6 +94,7 @@ def model_facts(model: Any) -> dict[str, str]:
         "classes": f"{len(classes):,}: {listing(classes)}" if classes else "",
         "shared classes": _shared_classes(estimator) if len(tasks) > 1 else "",
         "features": f"{len(features):,}: {listing(features)}",
+        "text encoder": _text_encoder(model) if is_table else "",
         "preprocessing": _preprocessing(model) if is_table else "",
         "members": _members(estimator),
         "held-out error": _held_out_error(estimator),
@@ -188,6 +189,15 @@ def _embed_training_rows(estimator: Any, rows: np.ndarray, codes: Any) -> np.nda
         at = names.index(column) if isinstance(column, str) else column % (rows.shape[1] + 1)
         table.insert(at, "task", estimator.tasks_[codes])
     return estimator.transform(table.set_axis(names or range(table.shape[1]), axis=1))
+
+
+def _text_encoder(model: TableModel) -> str:
+    columns = [column for column in model.schema.columns if column.encoder]
+    if not columns or (weights := columns[0].encoder) is None:
+        return ""
+    revision = f"revision {weights.revision[:12]}, " if weights.revision else ""
+    names = listing(column.name for column in columns)
+    return f"{weights.name} ({revision}checksum {weights.checksum[:12]}), for {names}"
 
 
 def _preprocessing(model: TableModel) -> str:

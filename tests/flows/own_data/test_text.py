@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 
 from mtml import InputError, MultiTaskClassifier, Preprocessor, TextEncoder
 from mtml.data.text_blocks import text_blocks
+from mtml.regression.columns import ColumnScaling
 from mtml.text import DEFAULT_ENCODER, network
 from mtml.text.files import find_files
 from mtml_flows.cli import main
@@ -60,11 +61,16 @@ def test_later_commands_read_the_text_by_themselves(mtml, desk, monkeypatch):
         training["message"][row - 2] for row in table["neighbor_1_row"]
     ]
     assert load_model(desk).predict(NEW[:1]).tolist() == ["lost_card"]
+    assert DEFAULT_ENCODER in mtml(f"show {desk}").out
     assert mtml(f"transform {desk} new.csv").table.filter(like="embedding").shape == (4, 384)
 
     lines = NEW.to_json(orient="records", lines=True).encode()
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines)))
-    answers = map(json.loads, mtml(f"predict {desk} --stream --top 1").out.splitlines())
+    options = "--top 1 --coverage 0.9 --reject 0.1"
+    answers = list(map(json.loads, mtml(f"predict {desk} --stream {options}").out.splitlines()))
+    decided = mtml(f"predict {desk} new.csv {options}").table
+    for name in ("prediction", "prediction_set", "rejected", "typicality"):
+        assert [answer[name] for answer in answers] == decided[name].tolist()
     streamed = [answer["top_1_probability"] for answer in answers]
     np.testing.assert_allclose(streamed, table["top_1_probability"], atol=1e-6)
 
@@ -185,6 +191,8 @@ def test_an_embedding_is_scaled_as_one_block():
     assert not text_blocks(indicators) and not text_blocks(rng.normal(0, 0.1, (200, 300)))
     variances = Preprocessor().fit_transform(X[1::5]).var(axis=0)
     np.testing.assert_allclose([variances[0], variances[3:53].sum()], [1, 10])
+    variances = np.square(ColumnScaling.of(X[1::5]).factors * X[1::5].std(axis=0))
+    assert variances[3:53].sum() / variances[0] == pytest.approx(10)
 
 
 def test_messages_name_the_flag_and_the_install_command(mtml, monkeypatch):
