@@ -147,7 +147,8 @@ class TextEncoder(TransformerMixin, BaseEstimator):
             for at, name in enumerate(given)
         ]
         if self.task_column is not None:
-            names.append(names.pop(getattr(self, "task_position_", self.task_column)))
+            position: Any = getattr(self, "task_position_", self.task_column)
+            names.append(names.pop(position))
         return np.array([name for own in names for name in own], object)
 
     def __sklearn_tags__(self) -> Any:

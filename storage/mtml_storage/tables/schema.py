@@ -170,7 +170,7 @@ class Encoder:
     def count_gaps(self, first_features: np.ndarray) -> None:
         """Count the missing values, given the first feature of each column."""
         gaps = np.isnan(first_features).sum(axis=0)
-        for at in np.flatnonzero(gaps):
+        for at in np.flatnonzero(gaps).tolist():
             self._gaps[self._columns[at].name] += int(gaps[at])
 
     def notes(self) -> list[str]:
