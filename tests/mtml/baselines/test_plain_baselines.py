@@ -29,7 +29,7 @@ def test_logistic_regression_is_scikit_learns_on_each_tasks_classes():
 def test_only_a_pooled_classifier_serves_an_unknown_task():
     stranger = [[*FEATURES[0], 9]]
     assert TaskLDA(per_task=False, task_column=-1).fit(X, LABELS).predict(stranger) == [0]
-    with pytest.raises(InputError, match="Unknown task '9'"):
+    with pytest.raises(InputError, match="Unknown task 9"):
         TaskLDA(task_column=-1).fit(X, LABELS).predict(stranger)
 
 
