@@ -20,7 +20,12 @@ from mtml_flows.provenance.estimators import compared_keys, with_mended_methods
 from mtml_flows.sweep.class_facts import class_facts
 from mtml_flows.sweep.data import portable_config
 from mtml_flows.sweep.plan import Plan, Shard
-from mtml_flows.sweep.releases import RESULTS_VERSION, changes_since, has_copies
+from mtml_flows.sweep.releases import (
+    RESULTS_VERSION,
+    changes_since,
+    has_copies,
+    is_scaled_otherwise,
+)
 from mtml_storage.store.locations import Location
 from mtml_storage.store.whole import FORMAT_VERSION
 
@@ -184,6 +189,7 @@ def _describe_data(dataset: Dataset, protocol: Protocol) -> Record:
         "label_compatible": dataset.label_compatible,
         "skewed": dataset.is_skewed,
         "has_copies": has_copies(dataset),
+        "is_scaled_otherwise": is_scaled_otherwise(dataset),
         **(_outcome_facts(dataset) if dataset.is_numeric else class_facts(dataset)),
     }
     if protocol.leave_out:

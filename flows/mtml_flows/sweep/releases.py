@@ -9,12 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from mtml.data.corrupt import corrupt_cells
+from mtml.data.text_blocks import text_blocks
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.methods import get_method
 from mtml.selection import PATH_PARAMETERS
 
 RESULTS_VERSION = 3
 Record = Mapping[str, Any]
+_SHARING_RULE = "judged by another rule whether the tasks share their classes"
 
 
 def results_version(record: Record) -> int:
@@ -36,6 +39,8 @@ def changes_since(stored: Record, new: Record) -> Iterator[str]:
             yield f"and {name} is other data now: it has changed, or is read or grouped otherwise"
         elif new["datasets"][name]["has_copies"]:
             yield f"whose splits let copies of a row of {name} fall on both sides"
+        elif new["datasets"][name]["is_scaled_otherwise"]:
+            yield f"which scaled the corrupt values or the embeddings in {name} otherwise"
     if new["settings"]["protocol"]["set_aside"]:
         yield "which set no rows aside to score the best setting"
     settings = [stored["settings"]["protocol"], *stored["settings"].get("by_dataset", {}).values()]
@@ -44,13 +49,14 @@ def changes_since(stored: Record, new: Record) -> Iterator[str]:
     is_tuned = stored["settings"]["protocol"]["tuning"] != "none"
     for name, rules in stored["settings"]["methods"].items():
         if "estimator" in rules:  # Its record names the code and the versions that it rests on.
-            continue
-        if name == "auto":
+            if rules["estimator"]["tasks"] in ("pooled", "indicator"):
+                yield f"in which {name} {_SHARING_RULE}"
+        elif name == "auto":
             yield "which had another default classifier (the method auto)"
         elif "rule" in {*rules["fixed"], *rules["grid"], *rules["random"]}:
             yield f"in which the rule of {name} weighed its members otherwise"
         elif get_method(name).pooled:
-            yield f"in which {name} judged by another rule whether the tasks share their classes"
+            yield f"in which {name} {_SHARING_RULE}"
         elif defaults := _weights_at_their_defaults(name, rules, is_tuned):
             yield f"in which {name} had other defaults for {' and '.join(defaults)}"
 
@@ -59,6 +65,11 @@ def has_copies(dataset: Dataset) -> bool:
     """Whether copies of a row join groups that the data itself keeps apart."""
     own = len(dataset.X) if dataset.groups is None else len(np.unique(dataset.groups))
     return dataset.layout.n_groups < own
+
+
+def is_scaled_otherwise(dataset: Dataset) -> bool:
+    """Whether it has corrupt values, or an embedding beside other columns."""
+    return bool(corrupt_cells(dataset.X).any() or text_blocks(dataset.X))
 
 
 def _weights_at_their_defaults(name: str, rules: Record, is_tuned: bool) -> list[str]:
