@@ -10,6 +10,7 @@ from sklearn.utils import check_consistent_length, check_random_state, column_or
 
 from mtml.data.copies import groups_with_copies
 from mtml.data.examples import Examples, codes, count_rows, joint_codes, positions_by, share_labels
+from mtml.data.frames import as_table
 from mtml.data.tasks import TaskColumn, read_tasks, task_position
 from mtml.exceptions import InputError
 from mtml.numerics.linalg import Array
@@ -260,7 +261,7 @@ def _comparable_features(X: Any, task_column: TaskColumn) -> Array:
     cells = np.asarray(X) if hasattr(X, "shape") else np.asarray(X, dtype=object)
     cells = cells.reshape(len(cells), -1)
     if task_column is not None and cells.shape[1] > 1:
-        cells = np.delete(cells, task_position(X, task_column), axis=1)
+        cells = np.delete(cells, task_position(as_table(X), task_column), axis=1)
     if cells.dtype.kind not in "biuf":
         cells = np.column_stack([codes(np.frompyfunc(str, 1, 1)(column)) for column in cells.T])
     return cells.astype(float, copy=False)

@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -230,7 +231,9 @@ def test_an_export_embeds_alike_and_holds_no_row(mtml, visits):
     def leaks(name):
         arrays = read_store(name, "model").arrays.values()
         text = " ".join(str(array.tolist()) for array in arrays if array.dtype == object)
-        has_values = any(np.isin(a, private).any() for a in arrays if a.dtype.kind == "f")
+        in_json = np.array(re.findall(r"-?\d+\.\d{3,}(?:e-?\d+)?", text), dtype=float)
+        numbers = [in_json, *(array for array in arrays if array.dtype.kind == "f")]
+        has_values = any(np.isin(array, private).any() for array in numbers)
         return [has_values, "secret" in text, "train.csv" in text]
 
     assert (leaks("model.zarr"), leaks("shared.zarr")) == ([True] * 3, [False] * 3)
