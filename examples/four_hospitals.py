@@ -1,7 +1,8 @@
 """Four hospitals with few diagnosed patients each: does learning together help?
 
 Run `python four_hospitals.py [DATA_DIR]`. Without a folder, the data is downloaded. It writes
-heart.csv, the run hospitals.zarr and two pictures into the current folder.
+heart.csv, the run hospitals.zarr and two pictures into the current folder. Then it turns one
+model's probabilities into decisions, and splits the table into heart_known.csv and heart_new.csv.
 """
 
 import sys
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from mtml import MultiTaskClassifier, Preprocessor
 from mtml_flows.experiment import Experiment
 from mtml_flows.sweep import run_experiment
 from mtml_storage import open_run
@@ -103,6 +105,36 @@ def draw_hospitals(by_hospital: pd.DataFrame) -> None:
     figure.savefig("hospitals_each.png", dpi=130)
 
 
+def decide(patients: pd.DataFrame) -> pd.Series:
+    """Fit on 50 patients of each hospital, and count how the decisions do on the others, in %."""
+    known = patients.groupby("hospital").sample(50, random_state=0)
+    new = patients.drop(index=known.index)
+    known.to_csv("heart_known.csv", index=False)
+    new.to_csv("heart_new.csv", index=False)
+
+    columns = [*COLUMNS, "hospital"]
+    gaps = Preprocessor(task_column="hospital").fit(known[columns])
+    model = MultiTaskClassifier(task_column=-1).fit(
+        gaps.transform(known[columns]), known["disease"]
+    )
+    X, truth = gaps.transform(new[columns]), new["disease"].to_numpy(str)
+
+    sets = model.predict_set(X, coverage=0.9)
+    is_referred, is_wrong = sets.sum(axis=1) != 1, model.predict(X) != truth
+    chances = model.predict_proba(X)[:, model.classes_.tolist().index("present")]
+    is_flagged = chances >= model.sensitivity_threshold(0.9, positive="present")
+    shares = {
+        "error": is_wrong.mean(),
+        "sets that hold the diagnosis": sets[model.classes_ == truth[:, None]].mean(),
+        "referred": is_referred.mean(),
+        "error on those not referred": is_wrong[~is_referred].mean(),
+        "ill patients flagged": is_flagged[truth == "present"].mean(),
+        "healthy patients flagged": is_flagged[truth != "present"].mean(),
+        "rejected as unlike the others": np.mean(model.typicality(X) < 0.05),
+    }
+    return 100 * pd.Series(shares)
+
+
 if __name__ == "__main__":
     plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False})
     patients = write_table(sys.argv[1] if len(sys.argv) > 1 else None)
@@ -111,4 +143,5 @@ if __name__ == "__main__":
     by_hospital = summarise(errors.xs(12, level="rows_per_task"), by=["method", "task"])
     draw_overview(patients, by_size)
     draw_hospitals(by_hospital)
-    print(by_size.round(1), by_hospital.round(1), credit("heart"), sep="\n\n")
+    rates = decide(patients)
+    print(by_size.round(1), by_hospital.round(1), rates.round(1), credit("heart"), sep="\n\n")

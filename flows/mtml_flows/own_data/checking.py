@@ -152,14 +152,16 @@ def _findings(
     model: TableModel, task: int, drift: Drift, training: Sample, new: Sample
 ) -> Iterator[str]:
     columns = [column for column in model.schema.columns for _ in column.feature_names]
-    before, after = (_as_written(model, task, own.rows.mean(axis=0)) for own in (training, new))
+    before, after = (
+        _as_written(model, task, np.median(own.rows, axis=0)) for own in (training, new)
+    )
     first_features: dict[str, int] = {}
     for at in drift.moved.tolist():
         first_features.setdefault(columns[at].name, at)
     for name, at in list(first_features.items())[:MOST_NAMED]:
         is_amount = columns[at].feature_names == [name] and not model.preprocessor.l2_normalize
-        means = f", its mean from {before[at]:.4g} to {after[at]:.4g}" if is_amount else ""
-        yield f"{quote(name)} moved{means}"
+        medians = f", its median from {before[at]:.4g} to {after[at]:.4g}"
+        yield f"{quote(name)} moved{medians if is_amount and before[at] != after[at] else ''}"
     if others := list(first_features)[MOST_NAMED:]:
         yield f"and {count(len(others), 'more column')}: {listing(others)}"
     if drift.is_farther:

@@ -89,9 +89,7 @@ def _rejection(typicality: Typicality) -> list[Block]:
         return []
 
     def draw(canvas: Canvas) -> None:
-        axes = _axes(
-            canvas, "--reject", "usual rows rejected, %", "distance that is rejected (usual: 1)"
-        )
+        axes = _axes(canvas, "--reject", "usual rows rejected, %", "distance (usual: 1)")
         axes.plot(100 * shares[is_shown], distances[is_shown], color=PALETTE[0])
 
     caption = (

@@ -118,7 +118,7 @@ def test_check_names_the_task_and_the_column_that_moved(mtml, new, monkeypatch):
     monkeypatch.setattr(checking, "MOST_ROWS", 40)
     moved = mtml("check default.zarr mmol.csv")
     assert moved.code == 1 and "error" not in moved.out
-    assert re.search(r"south: 'cholesterol' moved, its mean from 2\d\d\S* to 6\.", moved.out)
+    assert re.search(r"south: 'cholesterol' moved, its median from 2\d\d\S* to 6\.", moved.out)
     assert "marker" not in moved.out and "north:" not in moved.out
     assert line(moved.out, "north").split()[1] == "100"
 

@@ -79,6 +79,14 @@ def test_the_tutorial_on_a_study(mtml, more):
     assert shared < euclidean < alone
 
 
+@pytest.mark.slow
+def test_the_guide_to_regression(mtml):
+    quicker = {"evaluate": "--methods mixed_model task_mean --folds 2"}
+    outputs = follow("docs/regression.md", mtml, quicker)
+    assert "prediction,lower,upper" in outputs["predict"]
+    assert "RMSE" in outputs["check"] and "RMSE" in outputs["compare"]
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial-study.md", "docs/example-vowel.md"])
 def test_a_quoted_experiment_file_is_one_of_the_examples(page):
     files = {path.read_text(encoding="utf-8") for path in ROOT.glob("examples/*.toml")}
