@@ -18,7 +18,11 @@ GOALS = {"search": ("map", "map@r", "recall@1"), "verify": ("pair_roc_auc", "neg
 REGRESSION, REGRESSION_SCORING = "regression", "neg_root_mean_squared_error"
 #: The errors that every regression records, by the scorers that are their negatives.
 ERRORS_OF_SCORERS = {REGRESSION_SCORING: "rmse", "neg_mean_absolute_error": "mae"}
-_OF_NUMBERS = re.compile(r"rmse|mae|r2|explained_variance|.*_(error|error_score|deviance)")
+# The ending alone does not tell: "balanced_error" is a measure of classes.
+_OF_NUMBERS = re.compile(
+    r"rmse|mae|r2|explained_variance|d2_absolute_error_score"
+    r"|(neg_)?(root_)?(mean|median|max)_(\w+_)?(error|deviance)"
+)
 #: Ends the name of a score whose rows are matched with those of the other tasks.
 ACROSS = "_across"
 _OF_SEARCH = re.compile(
