@@ -75,4 +75,4 @@ def _often_conflict(kinds: Array, labels: Array, tasks: Array) -> bool:
     sets = joint_codes(kinds, codes(tasks))
     one_of_each_label = np.unique(joint_codes(sets, codes(labels)), return_index=True)[1]
     n_labels = np.bincount(sets[one_of_each_label])[np.bincount(sets) > 1]
-    return np.count_nonzero(n_labels > 1) > max(MOST_CONFLICTS * len(n_labels), 2)
+    return int(np.count_nonzero(n_labels > 1)) > max(MOST_CONFLICTS * len(n_labels), 2)

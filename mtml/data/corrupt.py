@@ -94,7 +94,7 @@ def _describe(rows: Array, is_corrupt: Array, names: Sequence[Any]) -> str:
     """Names the first rows with such values. Rows count from 0."""
     places = []
     for row in np.flatnonzero(is_corrupt.any(axis=1))[:_NAMED]:
-        first, *others = np.flatnonzero(is_corrupt[row])
+        first, *others = np.flatnonzero(is_corrupt[row]).tolist()
         place = f"row {row}, column {names[first]!r}"
         more = f", and {len(others)} more in that row" if others else ""
         places.append(f"{place} ({rows[row, first]:.10g}{more})")

@@ -30,7 +30,7 @@ def cutoff(values: Array, share: float, weights: Array | None = None) -> float:
     order = np.argsort(values)
     counts = np.ones(len(values)) if weights is None else weights[order] / weights.mean()
     rank = np.searchsorted(counts.cumsum(), (len(values) + 1) * (1 - share) + _ROUNDING)
-    return float(values[order[max(rank, 1) - 1]])
+    return float(values[order[max(int(rank), 1) - 1]])
 
 
 def in_set(probabilities: Array, cutoffs: Array | float) -> Array:

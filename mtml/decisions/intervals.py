@@ -111,8 +111,8 @@ class _Spreads:
     def __init__(self, sizes: Array, keys: Array, groups: Array, n_keys: int = 0) -> None:
         units = joint_codes(keys, groups)
         unit_sizes, unit_keys = means_by(sizes, units), keys[np.unique(units, return_index=True)[1]]
-        totals = np.bincount(unit_keys, unit_sizes, n_keys)
-        counts = np.bincount(unit_keys, minlength=n_keys)
+        totals: Array = np.bincount(unit_keys, unit_sizes, n_keys)
+        counts: Array = np.bincount(unit_keys, minlength=n_keys)
         present = counts[counts > 0]
         logs = np.log(totals[counts > 0] / present)
         centre = np.average(logs, weights=present)

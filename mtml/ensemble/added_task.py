@@ -74,7 +74,7 @@ class AddedTask:
         """`before` is p for the task's rows, which may also be of `old_classes`."""
         own = gallery.examples[gallery.own_rows(task)]
         classes = np.union1d(own.labels, old_classes)
-        is_new = ~before.any(axis=0)[own.labels]
+        is_new = ~np.any(before, axis=0)[own.labels]
         labels = np.searchsorted(classes, own.labels)
         own = Examples(
             own.rows,

@@ -261,7 +261,7 @@ def _splits(examples: Examples, seed: int) -> list[Split]:
     splits = []
     for train, test in stratified_splits(examples, FOLDS, seed):
         allowed = examples[train].allowed_classes
-        can_be_learned = allowed.any(axis=0)[examples.labels] & allowed.any(axis=1)[examples.tasks]
+        can_be_learned = np.any(allowed, 0)[examples.labels] & np.any(allowed, 1)[examples.tasks]
         if can_be_learned[test].any():
             splits.append(Split(train, test[can_be_learned[test]]))
     return splits

@@ -134,7 +134,7 @@ class SolvedClassifier(MetricClassifier):
             # The work is done on a copy, so that an error or Ctrl-C leaves the model whole.
             merged = copy(self)
             merged._merge(new, classes, names, added)
-        vars(self).update(vars(merged))
+        self.__dict__.update(vars(merged))
         return self
 
     @contextmanager

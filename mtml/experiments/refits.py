@@ -156,7 +156,7 @@ class _Shuffler(NamedTuple):
         copies = np.tile(table[positions], (len(columns), len(self.donors), 1))
         for rows, column in zip(copies, columns, strict=True):
             rows[:, column] = table[donors, column]
-        return self.table.preprocessor.transform(np.vstack(copies))
+        return self.table.preprocessor.transform(copies.reshape(-1, table.shape[1]))
 
 
 @dataclass(frozen=True)

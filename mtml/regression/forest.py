@@ -58,7 +58,7 @@ def _levels(examples: Examples) -> Array:
     masses = np.bincount(examples.tasks, examples.row_weights, examples.n_tasks)
     totals = np.bincount(examples.tasks, examples.row_weights * examples.labels, examples.n_tasks)
     between = np.mean(np.square(totals[masses > 0] / masses[masses > 0]))
-    return totals / (masses + 1 / max(between, 0.5))
+    return totals / (masses + 1 / max(float(between), 0.5))
 
 
 def _columns(rows: Array, levels: Array) -> Array:

@@ -240,6 +240,7 @@ class TaskStratifiedKFold(BaseCrossValidator):
         given = Layout.of(read_tasks(X, self.task_column), y, groups)
         features = _comparable_features(X, self.task_column)
         merged = groups_with_copies(features, given.classes, given.tasks, given.groups)
+        assert merged is not None
         layout = given._replace(groups=merged)
         if layout.n_groups < self.n_splits:
             raise InputError(

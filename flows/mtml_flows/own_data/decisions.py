@@ -51,6 +51,7 @@ class Decisions:
         # The task that came last can fall back on the most held-out rows.
         task = int(getattr(model, "train_tasks_", [UNKNOWN])[-1])
         if self._gives_sets:
+            assert options.coverage is not None
             model.classifier()._set_cutoffs(np.array([task]), options.coverage)
         if options.positive is not None:
             self._positive = model.class_code(options.positive)
@@ -82,7 +83,7 @@ class Decisions:
             columns["lower"] = np.ma.masked_array(lower, is_rejected)
             columns["upper"] = np.ma.masked_array(upper, is_rejected)
         if self._gives_sets:
-            assert probabilities is not None
+            assert probabilities is not None and options.coverage is not None
             cutoffs = model.classifier()._set_cutoffs(tasks, options.coverage)
             sets = in_set(probabilities, cutoffs) & ~is_rejected[:, None]
             columns["prediction_set"] = _set_texts(sets, probabilities, model.text_classes)
@@ -116,6 +117,7 @@ class Decisions:
         return notes
 
     def _threshold(self, task: int) -> float:
+        assert self._options.sensitivity is not None
         classifier = self._model.classifier()
         return classifier._sensitivity_cutoff(task, self._options.sensitivity, self._positive)
 

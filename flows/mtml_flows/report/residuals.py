@@ -1,6 +1,7 @@
 """What predictions of a number show: predicted against observed, and the residuals."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -71,13 +72,13 @@ def _figures(name: str, lead: str, parts: dict[str, HeldOut]) -> list[Figure]:
 def _scatter(axes: Axes, held: HeldOut, *, of_residuals: bool) -> None:
     rows = np.random.default_rng(0).permutation(len(held.labels))[:MOST_POINTS]
     observed, predicted = held.labels[rows], held.predicted[rows]
-    look = {"color": drawing.PALETTE[0], "markersize": 3, "markeredgewidth": 0, "alpha": 0.5}
+    dots = partial(axes.plot, color=drawing.PALETTE[0], markersize=3, markeredgewidth=0, alpha=0.5)
     if of_residuals:
-        axes.plot(predicted, observed - predicted, "o", **look)
+        dots(predicted, observed - predicted, "o")
         axes.axhline(0, color=drawing.SOFT, linewidth=1)
         axes.set(xlabel="predicted", ylabel="residual")
     else:
-        axes.plot(observed, predicted, "o", **look)
+        dots(observed, predicted, "o")
         ends = [observed.min(), observed.max()]
         axes.plot(ends, ends, color=drawing.SOFT, linewidth=1)
         axes.set(xlabel="observed", ylabel="predicted")

@@ -61,7 +61,7 @@ def _sensitivity(held_out: HeldOutProbabilities, classes: list[str]) -> list[Blo
     for positive in np.argsort(-sizes, kind="stable")[:MOST_CLASSES].tolist():
         # The rows of a task that cannot have the class would flatter the specificity.
         rows = held_out[held_out.probability_of(positive) > 0]
-        if len(shares := _allowed_shares(np.count_nonzero(rows.labels == positive))) > 1:
+        if len(shares := _allowed_shares(int(np.sum(rows.labels == positive)))) > 1:
             thresholds = [sensitivity_cutoff([rows], s, positive, positive) for s in shares]
             rates = [flag_rates(rows, positive, threshold) for threshold in thresholds]
             curves[classes[positive]] = 100 * shares, [100 * r.specificity.share for r in rates]

@@ -168,7 +168,7 @@ def _stress(model: Any, rows: np.ndarray | None) -> np.ndarray | None:
         axes, spread = model.preprocessor.axes_, model.spread
         maps = maps if axes is None else map(np.matmul, maps, repeat(axes))
     else:
-        spread = 1.0 if rows is None else rows.std(axis=0)
+        spread = np.ones(1) if rows is None else rows.std(axis=0)
     weights = np.array([(own**2).sum(axis=0) for own in maps]) * spread**2
     return weights / np.maximum(weights.sum(axis=1, keepdims=True), np.finfo(float).tiny)
 

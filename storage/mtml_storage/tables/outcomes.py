@@ -72,7 +72,7 @@ def check_outcomes(data: TableData, where: object) -> None:
         return
     some = np.unique(ranks, return_index=True)[1][:200]
     steps = np.diff(data.X[some], axis=0)
-    is_monotone = (steps > 0).all(axis=0) | (steps < 0).all(axis=0)
+    is_monotone = np.all(steps > 0, axis=0) | np.all(steps < 0, axis=0)
     for column, start in zip(data.schema.columns, data.schema.starts, strict=True):
         if not is_monotone[start] or column.name in data.schema.as_is:
             continue
