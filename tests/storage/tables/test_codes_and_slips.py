@@ -111,7 +111,7 @@ def test_a_far_value_of_nines_may_be_a_ceiling(kind, value):
     assert read(frame, as_is="x").X[1, 0] == value
 
 
-def test_skewed_and_sparse_columns_hold_no_code_and_stop_nothing():
+def test_skewed_and_sparse_columns_are_read_as_they_are():
     rng = np.random.default_rng(0)
     for rows in (12, 40, 400):
         shape = rows, 100
@@ -120,7 +120,8 @@ def test_skewed_and_sparse_columns_hold_no_code_and_stop_nothing():
         kinds += [(sparse - sparse.mean()).round(3), rng.standard_t(2, shape).round(2)]
         X = np.hstack(kinds)
         data = read(pd.DataFrame(X).add_prefix("x").assign(y=np.arange(rows) % 2))
-        assert data.X.shape == X.shape and not data.schema.codes and data.groups is None
+        np.testing.assert_array_equal(data.X, X)
+        assert not data.schema.codes and data.groups is None
 
 
 @pytest.mark.parametrize(
