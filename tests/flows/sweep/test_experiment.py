@@ -185,7 +185,7 @@ def test_a_damaged_file_gives_what_it_says_or_one_line(tmp_path, out, capsys):
 def test_the_resolved_config_describes_the_same_experiment():
     experiment = Experiment(
         data={"name": "digits"},
-        methods="LMNN",
+        methods="Single-Task",
         protocol={"folds": 4},
         random={"draws": 2, "mu": {"low": 0.1, "high": 0.9}},
         limits={"memory": "2GB"},
