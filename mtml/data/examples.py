@@ -123,20 +123,31 @@ class Examples:
             return np.tile(is_present.any(axis=0), (self.n_tasks, 1))
         return is_present
 
-    def sample(self, most: int) -> Array:
+    @cached_property
+    def class_columns(self) -> Array:
+        """The codes (T, K) of those classes. A task with fewer than K has others to fill up."""
+        return columns_of(self.allowed_classes)
+
+    def sample(self, most: int, *, keep_tasks: bool = False) -> Array:
         """The positions of `most` rows, or of all if they are fewer. They are always the same.
 
         Tasks give equal numbers of rows, and what small tasks cannot give comes from the large
-        ones. Rather than give fewer than a twentieth of `most` each, whole tasks are left out.
+        ones. Rather than give fewer than a twentieth of `most` each, whole tasks are left out,
+        unless `keep_tasks` is set.
         """
         if len(self) <= most:
             return np.arange(len(self))
         rng, tasks = np.random.default_rng(0), [own for _, own in positions_by(self.tasks)]
         sizes = np.array([len(own) for own in tasks])
         enough = bisect_left(range(most), most, key=lambda cap: np.minimum(sizes, cap).sum())
-        per_task = max(enough, most // 20)
+        per_task = enough if keep_tasks else max(enough, most // 20)
         chosen = [rng.permutation(tasks[task])[:per_task] for task in rng.permutation(len(tasks))]
         return np.sort(np.concatenate(chosen)[:most])
+
+
+def columns_of(allowed: Array) -> Array:
+    """For each line of a mask, the positions that are set, and then others to fill up."""
+    return np.argsort(~allowed, axis=1, kind="stable")[:, : allowed.sum(axis=1).max()]
 
 
 def codes(values: Any) -> Array:

@@ -50,6 +50,13 @@ def fit_inverse_temperature(
     return float(np.exp(minimize_scalar(loss, bounds=np.log(bounds)).x))
 
 
+def fit_scaled_inverse_temperature(scores: Array, labels: Array, weights: Array | None = None) -> float:
+    """Rules score on scales of their own, so the search is made in units of the usual margin."""
+    behind = scores.max(axis=1, keepdims=True) - scores
+    unit = np.sqrt(np.mean(np.square(behind[np.isfinite(behind)]))) or 1.0
+    return (fit_inverse_temperature(-behind / unit, labels, (0.01, 100.0), weights) or 1.0) / unit
+
+
 def class_distances(model: Any, X: Any) -> Array:
     """Each row's distance (n, n_classes) to its nearest training row of each of `classes_`.
 

@@ -33,6 +33,8 @@ class Choices:
     weights: MemberWeights
     #: TIGHT or LOOSE, for the von Neumann metric.
     prior_tie: float
+    #: Of the folds.
+    seed: int
 
 
 def choose(examples: Examples, seed: int) -> Choices:
@@ -47,7 +49,7 @@ def choose(examples: Examples, seed: int) -> Choices:
         loose = cross_fit_members(by_metric(members)[LEARNED], learners, examples, seed)
         if _is_clearly_better(loose.members, than=judged[LEARNED]):
             answers, prior_tie = answers.with_members_of(loose), LOOSE
-    return Choices(scales, weigh_members(answers), prior_tie)
+    return Choices(scales, weigh_members(answers), prior_tie, seed)
 
 
 def column_scales(examples: Examples, seed: int) -> Array:

@@ -70,6 +70,10 @@ class EmbeddedRows:
         return self._seen[common]
 
 
+#: Fits the rules of one metric, as `fit_rules` does. It must be picklable too.
+RuleFitter = Callable[[Sequence[Rule], Examples, EmbeddedRows], list[Rule]]
+
+
 def fit_rules(rules: Sequence[Rule], examples: Examples, embedded: EmbeddedRows) -> list[Rule]:
     return [rule.fit(examples.with_rows(embedded.seen_by(rule))) for rule in rules]
 

@@ -13,8 +13,9 @@ A last inverse temperature calibrates the weighted average. For that, and for th
 each fold is averaged with the weights that the other folds give, so that no row picks its own.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Self
 
@@ -23,14 +24,15 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import nnls
 from scipy.special import softmax
 
-from mtml.data.examples import Examples
-from mtml.ensemble.calibration import fit_inverse_temperature
+from mtml.data.examples import Examples, columns_of
+from mtml.ensemble.calibration import fit_inverse_temperature, fit_scaled_inverse_temperature
 from mtml.ensemble.held_out import HeldOutProbabilities
 from mtml.ensemble.member import (
     EmbeddedRows,
     Member,
     MetricLearner,
     Rule,
+    RuleFitter,
     by_metric,
     fit_rules,
 )
@@ -43,6 +45,8 @@ FOLDS = 5
 MOST_HELD_OUT, MOST_CLASSES = 3000, 500
 #: The 30 of the formula above.
 PENALTY = 30.0
+#: Members that are stacked beside a finished average are drawn to this share, by this penalty.
+LATER_SHARE, LATER_PENALTY = 0.5, 0.7
 #: A member with a smaller weight is dropped.
 LEAST_WEIGHT = 0.01
 _POWER_RANGE = (0.5, 3.0)
@@ -95,21 +99,24 @@ class MemberWeights:
 
 
 def cross_fit_members(
-    members: Sequence[Member], learners: Mapping[str, MetricLearner], examples: Examples, seed: int
+    members: Sequence[Member],
+    learners: Mapping[str, MetricLearner],
+    examples: Examples,
+    seed: int,
+    fit: RuleFitter = fit_rules,
 ) -> HeldOutAnswers:
     """Cross-fit and calibrate the members, each on the metric that `learners` has for its name."""
     allowed, sample = _sample(examples)
     has_all_classes = np.array_equal(allowed, examples.allowed_classes)
     examples = replace(examples, shared_classes=examples.shares_labels)[sample]
-    columns = np.argsort(~allowed, axis=1, kind="stable")[:, : allowed.sum(axis=1).max()]
-    grouped = by_metric(members)
+    columns, grouped = columns_of(allowed), by_metric(members)
     members = [member for own in grouped.values() for member in own]
     if not (splits := _splits(examples, seed)):
         nothing = np.empty((len(members), 0, columns.shape[1]))
         return HeldOutAnswers(members, examples[sample[:0]], [], columns, nothing)
 
     candidates = [
-        _RulesOnMetric(learners[name], [member.rule for member in own], allowed, columns)
+        _RulesOnMetric(learners[name], [member.rule for member in own], fit, allowed, columns)
         for name, own in grouped.items()
     ]
     found = cross_fit(examples, candidates, splits, stage="members", on_threads=True)
@@ -119,7 +126,7 @@ def cross_fit_members(
     answers = HeldOutAnswers(members, held_out, folds, columns, scores, has_all_classes)
 
     truth, row_weights = answers.truth, held_out.row_weights
-    factors = np.array([_inverse_temperature(own, truth, row_weights) for own in scores])
+    factors = np.array([fit_scaled_inverse_temperature(own, truth, row_weights) for own in scores])
     probabilities = softmax(factors[:, None, None] * scores, axis=2)
     losses = mean_brier_losses(probabilities, truth, row_weights)
     calibrated = [
@@ -131,34 +138,60 @@ def cross_fit_members(
 
 def weigh_members(answers: HeldOutAnswers) -> MemberWeights:
     """Without any held-out row, the weights are equal."""
-    truth, row_weights = answers.truth, answers.held_out.row_weights
     products_by_fold = _error_products(answers)
     products = products_by_fold.sum(axis=0)
     pooled = np.flatnonzero([not member.rule.per_task for member in answers.members])
     unknown_task_weights = np.zeros(len(products))
     unknown_task_weights[pooled] = stacked_weights(products[np.ix_(pooled, pooled)])
-    members = [
-        replace(member, weight=float(weight))
-        for member, weight in zip(answers.members, stacked_weights(products), strict=True)
-    ]
-    if not len(truth):
-        return MemberWeights(members, unknown_task_weights)
+    members = _with_weights(answers.members, stacked_weights(products))
+    found = MemberWeights(members, unknown_task_weights)
+    return _scored(found, answers, products_by_fold, stacked_weights) if answers.folds else found
 
+
+def weigh_beside(first: MemberWeights, answers: HeldOutAnswers) -> MemberWeights:
+    """Stack more members with the average of the `first`, which answered on the same rows."""
+    assert first.held_out is not None
+    average = first.held_out.probabilities ** (1 / first.inverse_temperature)
+    average /= average.sum(axis=1, keepdims=True)
+    joined = replace(answers, probabilities=np.concatenate([[average], answers.probabilities]))
+    count, products_by_fold = len(answers.members), _error_products(joined)
+    shares = np.array([1 - LATER_SHARE, *[LATER_SHARE / count] * count])
+    stack = partial(stacked_weights, penalties=LATER_PENALTY / shares)
+    kept, *added = stack(products_by_fold.sum(axis=0))
+    weights = [kept * member.weight for member in first.members] + added
+    found = MemberWeights(
+        _with_weights(first.members + answers.members, weights),
+        np.pad(first.unknown_task_weights, (0, count)),
+    )
+    return _scored(found, joined, products_by_fold, stack)
+
+
+def _with_weights(members: list[Member], weights: Iterable[float]) -> list[Member]:
+    return [replace(m, weight=float(weight)) for m, weight in zip(members, weights, strict=True)]
+
+
+def _scored(
+    weights: MemberWeights,
+    answers: HeldOutAnswers,
+    products_by_fold: Array,
+    stack: Callable[[Array], Array],
+) -> MemberWeights:
+    """With what the average does on each fold, when the other folds give the weights."""
+    truth, row_weights = answers.truth, answers.held_out.row_weights
+    products = products_by_fold.sum(axis=0)
     average = np.concatenate(
         [
-            np.tensordot(stacked_weights(products - own), answers.probabilities[:, fold], axes=1)
+            np.tensordot(stack(products - own), answers.probabilities[:, fold], axes=1)
             for fold, own in zip(answers.folds, products_by_fold, strict=True)
         ]
     )
     with np.errstate(divide="ignore"):
-        power = fit_inverse_temperature(np.log(average), truth, _POWER_RANGE, row_weights)
-    accuracy = np.average(average.argmax(axis=1) == truth, weights=row_weights)
-    return MemberWeights(
-        members,
-        unknown_task_weights,
-        inverse_temperature=power or 1.0,
-        accuracy=float(accuracy),
-        held_out=_held_out_probabilities(answers, average ** (power or 1.0)),
+        power = fit_inverse_temperature(np.log(average), truth, _POWER_RANGE, row_weights) or 1.0
+    return replace(
+        weights,
+        inverse_temperature=power,
+        accuracy=float(np.average(average.argmax(axis=1) == truth, weights=row_weights)),
+        held_out=_held_out_probabilities(answers, average**power),
     )
 
 
@@ -176,15 +209,15 @@ def _held_out_probabilities(answers: HeldOutAnswers, odds: Array) -> HeldOutProb
     )
 
 
-def stacked_weights(products: Array) -> Array:
-    """The w that minimises w'(products + penalty I)w, among weights that add up to 1.
+def stacked_weights(products: Array, penalties: Array | float = PENALTY) -> Array:
+    """The w that minimises w'(products + diag(penalties))w, among weights that add up to 1.
 
     With A = R'R for that matrix, w is proportional to the v >= 0 that minimises v'Av / 2 - sum(v),
     and that is a non-negative least-squares problem in R.
     """
     # Where one member makes next to no error, there is little noise to guard against.
-    penalty = min(PENALTY, 3 + 10 * products.diagonal().min())
-    root = cholesky(products + penalty * np.eye(len(products)))
+    noise = min(1, 0.1 + products.diagonal().min() / 3)
+    root = cholesky(products + noise * penalties * np.eye(len(products)))
     weights, _ = nnls(root, solve_triangular(root, np.ones(len(root)), trans="T"))
     weights[weights < LEAST_WEIGHT * weights.sum()] = 0
     return weights / weights.sum()
@@ -210,7 +243,7 @@ def effective_count(examples: Examples) -> float:
 
 def _error_products(answers: HeldOutAnswers) -> Array:
     """For each fold, the P such that w'Pw is its summed Brier loss under the weights w."""
-    held_out, n_members = answers.held_out, len(answers.members)
+    held_out, n_members = answers.held_out, len(answers.probabilities)
     if not len(held_out):
         return np.zeros((0, n_members, n_members))
     errors = answers.probabilities - np.eye(answers.columns.shape[1])[answers.truth]
@@ -225,6 +258,7 @@ class _RulesOnMetric:
 
     learn_metric: MetricLearner
     rules: list[Rule]
+    fit: RuleFitter
     allowed: Array
     columns: Array
 
@@ -235,7 +269,7 @@ class _RulesOnMetric:
         # A held-out label must not tell which classes its task has.
         is_possible = (self.allowed & training.allowed_classes)[held_out.tasks]
         found = []
-        for rule in fit_rules(self.rules, training, known):
+        for rule in self.fit(self.rules, training, known):
             lookup = known.seen_by(rule).__getitem__
             scores = rule.scores(asked.seen_by(rule), held_out.tasks, lookup)
             scores = np.where(is_possible, scores, -np.inf)
@@ -265,10 +299,3 @@ def _splits(examples: Examples, seed: int) -> list[Split]:
         if can_be_learned[test].any():
             splits.append(Split(train, test[can_be_learned[test]]))
     return splits
-
-
-def _inverse_temperature(scores: Array, truth: Array, weights: Array) -> float:
-    """Rules score on scales of their own, so the search is made in units of the usual margin."""
-    behind = scores.max(axis=1, keepdims=True) - scores
-    unit = np.sqrt(np.mean(np.square(behind[np.isfinite(behind)]))) or 1.0
-    return (fit_inverse_temperature(-behind / unit, truth, (0.01, 100.0), weights) or 1.0) / unit

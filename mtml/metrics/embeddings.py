@@ -18,6 +18,7 @@ from mtml.metrics.closed_forms import principal_axes, task_offsets, within_class
 from mtml.numerics.linalg import Array, gram
 
 MOST_GRADIENTS = 2000
+MOST_PRINCIPAL_AXES = 100
 
 
 class Embedding(Protocol):
@@ -68,6 +69,31 @@ class ClosedFormEmbedding:
         if self.unit_length:
             rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-150)
         return rows
+
+
+@dataclass(frozen=True, eq=False)
+class PrincipalEmbedding:
+    """Centred rows, squashed to about their columns' `limits`, on some `axes` (d, r)."""
+
+    centre: Array
+    limits: Array
+    axes: Array
+
+    def __call__(self, rows: Array, tasks: Array, *, common: bool = False) -> Array:
+        return self.limits * np.tanh((rows - self.centre) / self.limits) @ self.axes
+
+
+def principal(rows: Array, more_rows: Array) -> PrincipalEmbedding:
+    """The leading axes of all the rows. It needs no labels, and `rows` alone set the limits."""
+    spreads = rows.std(axis=0)
+    # Standardised columns may have long tails. Columns of one unit, such as pixels, keep theirs.
+    is_standardised = np.allclose(spreads[spreads > 1e-6], 1, atol=0.01)
+    limits = np.full_like(spreads, 1.5 if is_standardised else 30 * (spreads.max() or 1.0))
+    centre = rows.mean(axis=0)
+    squashed = limits * np.tanh((np.vstack([rows, more_rows]) - centre) / limits)
+    _, axes = principal_axes(squashed - squashed.mean(axis=0))
+    axes = axes[:, :MOST_PRINCIPAL_AXES] if axes.size else np.eye(len(centre), 1)
+    return PrincipalEmbedding(centre, limits, np.ascontiguousarray(axes))
 
 
 def euclidean(
