@@ -77,12 +77,18 @@ def corrupt_outcomes(outcomes: Array, tasks: Array) -> Array:
     return np.where(is_alone, corrupt_cells(outcomes[:, None])[:, 0], is_far & is_unusual)
 
 
-def without_corrupt_values(rows: Array, names: Sequence[Any]) -> Array:
-    """The rows with their column's median in place of each corrupt value, and a warning if any."""
+def without_corrupt_values(
+    rows: Array, names: Sequence[Any], numbers: Array | None = None
+) -> Array:
+    """The rows with their column's median in place of each corrupt value, and a warning if any.
+
+    The warning gives the rows these `numbers`, or counts them from 0.
+    """
     is_corrupt = corrupt_cells(rows)
     if not is_corrupt.any():
         return rows
-    warnings.warn(_describe(rows, is_corrupt, names), CorruptValueWarning, stacklevel=4)
+    numbers = np.arange(len(rows)) if numbers is None else numbers
+    warnings.warn(_describe(rows, is_corrupt, names, numbers), CorruptValueWarning, stacklevel=4)
     return np.where(is_corrupt, np.nanmedian(rows, axis=0), rows)
 
 
@@ -90,12 +96,12 @@ class CorruptValueWarning(UserWarning):
     """A training value was taken for corrupt, and not used."""
 
 
-def _describe(rows: Array, is_corrupt: Array, names: Sequence[Any]) -> str:
-    """Names the first rows with such values. Rows count from 0."""
+def _describe(rows: Array, is_corrupt: Array, names: Sequence[Any], numbers: Array) -> str:
+    """Names the first rows with such values."""
     places = []
     for row in np.flatnonzero(is_corrupt.any(axis=1))[:_NAMED]:
         first, *others = np.flatnonzero(is_corrupt[row]).tolist()
-        place = f"row {row}, column {names[first]!r}"
+        place = f"row {numbers[row]}, column {names[first]!r}"
         more = f", and {len(others)} more in that row" if others else ""
         places.append(f"{place} ({rows[row, first]:.10g}{more})")
     return (

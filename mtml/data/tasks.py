@@ -146,7 +146,7 @@ def task_positions(tasks: Array, known: Array) -> Array:
     if len(tasks) == 1:
         return np.array([positions.get(str(tasks.item()), UNKNOWN)])
     names, inverse = np.unique(tasks, return_inverse=True)
-    return np.array([positions.get(str(name), UNKNOWN) for name in names.tolist()])[inverse]
+    return np.array([positions.get(str(name), UNKNOWN) for name in names.tolist()], int)[inverse]
 
 
 def with_tasks(features: Array, tasks: Array, *, first: bool = False) -> Array:

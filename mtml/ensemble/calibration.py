@@ -50,7 +50,9 @@ def fit_inverse_temperature(
     return float(np.exp(minimize_scalar(loss, bounds=np.log(bounds)).x))
 
 
-def fit_scaled_inverse_temperature(scores: Array, labels: Array, weights: Array | None = None) -> float:
+def fit_scaled_inverse_temperature(
+    scores: Array, labels: Array, weights: Array | None = None
+) -> float:
     """Rules score on scales of their own, so the search is made in units of the usual margin."""
     behind = scores.max(axis=1, keepdims=True) - scores
     unit = np.sqrt(np.mean(np.square(behind[np.isfinite(behind)]))) or 1.0

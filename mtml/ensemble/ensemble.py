@@ -30,6 +30,7 @@ from mtml.ensemble.member import (
     fit_rules,
 )
 from mtml.ensemble.prototypes import Prototypes
+from mtml.ensemble.unlabelled_task import UnlabelledTask
 from mtml.ensemble.weighting import MemberWeights, cross_fit_members, weigh_members
 from mtml.metrics.embeddings import Embedding, TaskEmbedding
 from mtml.numerics.caching import Caching
@@ -72,6 +73,7 @@ class Ensemble(Caching):
     tasks: Array
     added_tasks: tuple[AddedTask, ...] = ()
     replaced_tasks: tuple[ReplacedTasks, ...] = ()
+    unlabelled_tasks: tuple[UnlabelledTask, ...] = ()
     #: In the gallery's codes. None unless the metrics too were learned without the held-out rows.
     held_out: HeldOutProbabilities | None = None
 
@@ -148,6 +150,9 @@ class Ensemble(Caching):
         for added in self.added_tasks:
             if len(asked := np.flatnonzero(tasks == added.task)):
                 found[asked] = added.probabilities(gallery, queries[asked], found[asked])
+        for own in self.unlabelled_tasks:
+            if len(asked := np.flatnonzero(tasks == own.task)):
+                found[asked] = own.probabilities(queries[asked], found[asked])
         for replaced in self.replaced_tasks:
             if len(asked := np.flatnonzero(np.isin(tasks, replaced.tasks))):
                 found[asked] = replaced.ensemble.probabilities(
@@ -173,7 +178,7 @@ class Ensemble(Caching):
         """For a gallery with new tasks, in which the old classes and tasks have these codes."""
         base = self._recoded(classes, tasks)
         added = list(base.added_tasks)
-        for task in np.setdiff1d(np.arange(gallery.examples.n_tasks), tasks).tolist():
+        for task in np.setdiff1d(gallery.examples.tasks, tasks).tolist():
             own = gallery.examples[gallery.own_rows(task)]
             before = base.probabilities(gallery, own.rows, own.tasks)
             old_classes = base.classes if base._shares_with(own.labels) else base.classes[:0]
@@ -190,6 +195,7 @@ class Ensemble(Caching):
         return replace(
             self,
             added_tasks=tuple(added for added in self.added_tasks if added.task not in tasks),
+            unlabelled_tasks=tuple(own for own in self.unlabelled_tasks if own.task not in tasks),
             replaced_tasks=(*earlier, ReplacedTasks(tasks, ensemble)),
         )
 
@@ -201,12 +207,13 @@ class Ensemble(Caching):
         rest on the old rows of a replaced task.
         """
         remains = classes[self.classes]
+        is_stale = any(np.isin(own.tasks, self.tasks).any() for own in self.replaced_tasks)
         members = [replace(member, rule=member.rule.unfitted()) for member in self.members]
         weights = np.zeros(len(members))
         for at, member in enumerate(self.members):
             rule = member.rule
             has_means = _is_fallback(member) and isinstance(rule, Prototypes) and rule.pooled.size
-            if has_means and remains.all() and features.any() and not self.replaced_tasks:
+            if has_means and remains.all() and features.any() and not is_stale:
                 summary = cast(Prototypes, rule).summary()
                 if gallery is not None and len(self.rows) and not features.all():
                     summary = replace(summary, pooled=self._class_means(gallery, features))
@@ -223,6 +230,7 @@ class Ensemble(Caching):
             classes=(np.cumsum(classes) - 1)[self.classes[remains]],
             added_tasks=(),
             replaced_tasks=(),
+            unlabelled_tasks=(),
             held_out=None,
         )
 
@@ -238,6 +246,7 @@ class Ensemble(Caching):
                 ReplacedTasks(tasks[replaced.tasks], replaced.ensemble._recoded(classes, tasks))
                 for replaced in self.replaced_tasks
             ),
+            unlabelled_tasks=tuple(own.recoded(classes, tasks) for own in self.unlabelled_tasks),
             held_out=self.held_out and self.held_out.recoded(classes, tasks),
         )
 

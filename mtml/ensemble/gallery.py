@@ -1,6 +1,6 @@
 """The training rows that a model keeps, and the search for the nearest of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from mtml.data.examples import Examples, positions_by
@@ -18,11 +18,17 @@ class Gallery:
     #: Whether the rows of other tasks count like the task's own.
     pooled: bool = False
     n_votes: int = 1
+    #: These have no labelled row, and use those of all tasks.
+    unlabelled_tasks: Sequence[int] = ()
 
     def voters(self, task: int) -> Array:
         """The positions of the rows that may decide on a row of this task."""
         examples = self.examples
-        if task == UNKNOWN or (self.pooled and examples.shares_labels):
+        if (
+            task == UNKNOWN
+            or task in self.unlabelled_tasks
+            or (self.pooled and examples.shares_labels)
+        ):
             return examples.counted
         if self.pooled:
             has_class = examples.class_sizes[task] > 0

@@ -16,30 +16,45 @@ from typing import cast
 import numpy as np
 from scipy.special import softmax
 
-from mtml.data.examples import Examples
+from mtml.data.examples import UNLABELLED, Examples
 from mtml.ensemble.choices import Choices
-from mtml.ensemble.ensemble import Ensemble
+from mtml.ensemble.ensemble import Ensemble, canonical_order
 from mtml.ensemble.gallery import Gallery
 from mtml.ensemble.gaussian_classes import GaussianClasses
 from mtml.ensemble.guesses import Pool, normalised
 from mtml.ensemble.kernel_ridge import KernelRidge
 from mtml.ensemble.member import EmbeddedRows, Member, Rule
 from mtml.ensemble.prototypes import Prototypes
-from mtml.ensemble.weighting import MemberWeights, cross_fit_members, weigh_beside
+from mtml.ensemble.weighting import cross_fit_members, weigh_beside
 from mtml.metrics.embeddings import Embedding, euclidean, principal, whitened
 from mtml.numerics.linalg import Array
 
 #: The name of the members' metric, which is learned without labels.
 ALL_ROWS = "principal axes"
 MEMBERS = [Member(ALL_ROWS, GaussianClasses(matched)) for matched in (False, True)]
+#: Their weight together, with many unlabelled rows, until held-out rows say otherwise.
+PRIOR_SHARE = 0.55
 #: The quick classifier's kernel is expanded over at most so many rows.
 LANDMARKS = 500
+#: Of more unlabelled rows, or of more rows times classes, a sample is used.
+MOST_ROWS, MOST_CELLS = 10_000, 1 << 22
+
+
+def sampled(rows: Array, tasks: Array, like: Examples) -> Examples:
+    """Enough of these unlabelled rows, whatever order they came in, with the codes of `like`."""
+    labels = np.full(len(rows), UNLABELLED)
+    found = Examples(
+        rows, labels, tasks, like.n_classes, like.n_tasks, shared_classes=like.shares_labels
+    )
+    order = canonical_order(found)
+    most = min(MOST_ROWS, MOST_CELLS // like.n_classes + 1)
+    return found[order[found[order].sample(most, keep_tasks=True)]]
 
 
 def self_trained(
     ensemble: Ensemble, gallery: Gallery, choices: Choices, unlabelled: Examples
-) -> tuple[Ensemble, MemberWeights]:
-    """The ensemble with the new members, and all members' weights."""
+) -> tuple[Ensemble, float]:
+    """The ensemble with the new members, and its held-out accuracy."""
     examples = gallery.examples[ensemble.rows].scaled(ensemble.scales)
     rows = unlabelled.rows / ensemble.scales
     space = principal(examples.rows, rows)
@@ -51,7 +66,9 @@ def self_trained(
         choices.seed,
         fit=partial(_fit_in_fold, pool),
     )
-    weights = weigh_beside(choices.weights, answers)
+    # A few unlabelled rows beside many labels should change little.
+    share = PRIOR_SHARE * len(rows) / (len(rows) + len(examples) / 2)
+    weights = weigh_beside(choices.weights, answers, share)
     embedded = examples.with_rows(space(examples.rows, examples.tasks))
     guesses = ensemble.probabilities(gallery, unlabelled.rows, unlabelled.tasks)
     new = weights.members[len(ensemble.members) :]
@@ -59,12 +76,14 @@ def self_trained(
     rules = [member.rule for member in ensemble.members] + rules
     return replace(
         ensemble,
-        members=tuple(replace(m, rule=rule) for m, rule in zip(weights.members, rules, strict=True)),
+        members=tuple(
+            replace(m, rule=rule) for m, rule in zip(weights.members, rules, strict=True)
+        ),
         unknown_task_weights=weights.unknown_task_weights,
         embeddings=ensemble.embeddings | {ALL_ROWS: space},
         inverse_temperature=weights.inverse_temperature,
         held_out=weights.held_out,
-    ), weights
+    ), weights.accuracy
 
 
 def _as_it_is(embedding: Embedding, examples: Examples) -> Embedding:
@@ -78,7 +97,9 @@ def _fit_in_fold(
     return _fit_to_guesses(rules, training, pool, _quick_guesses(training, pool.examples))
 
 
-def _fit_to_guesses(rules: Sequence[Rule], examples: Examples, pool: Pool, odds: Array) -> list[Rule]:
+def _fit_to_guesses(
+    rules: Sequence[Rule], examples: Examples, pool: Pool, odds: Array
+) -> list[Rule]:
     """`odds` (n, n_classes) are those of the pool's rows."""
     classes, tasks = examples.class_columns, pool.examples.tasks
     is_allowed = np.take_along_axis(examples.allowed_classes, classes, axis=1)

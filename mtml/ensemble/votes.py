@@ -1,7 +1,7 @@
 """The nearest training rows vote."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from mtml.numerics.linalg import Array
 @dataclass(frozen=True)
 class Votes:
     """The rule with nothing to learn. An estimator holds either this or an `Ensemble`."""
+
+    unlabelled_tasks: ClassVar[tuple[()]] = ()
 
     def probabilities(self, gallery: Gallery, queries: Array, tasks: Array) -> Array:
         """Each class's share of the votes, in which a row counts by its weight."""

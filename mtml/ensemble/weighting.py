@@ -45,8 +45,8 @@ FOLDS = 5
 MOST_HELD_OUT, MOST_CLASSES = 3000, 500
 #: The 30 of the formula above.
 PENALTY = 30.0
-#: Members that are stacked beside a finished average are drawn to this share, by this penalty.
-LATER_SHARE, LATER_PENALTY = 0.5, 0.7
+#: The penalty in `weigh_beside`, which has few weights to find.
+LATER_PENALTY = 0.7
 #: A member with a smaller weight is dropped.
 LEAST_WEIGHT = 0.01
 _POWER_RANGE = (0.5, 3.0)
@@ -148,14 +148,17 @@ def weigh_members(answers: HeldOutAnswers) -> MemberWeights:
     return _scored(found, answers, products_by_fold, stacked_weights) if answers.folds else found
 
 
-def weigh_beside(first: MemberWeights, answers: HeldOutAnswers) -> MemberWeights:
-    """Stack more members with the average of the `first`, which answered on the same rows."""
+def weigh_beside(first: MemberWeights, answers: HeldOutAnswers, share: float) -> MemberWeights:
+    """Stack more members with the average of the `first`, which answered on the same rows.
+
+    The penalty pulls their weights towards this `share` in all.
+    """
     assert first.held_out is not None
     average = first.held_out.probabilities ** (1 / first.inverse_temperature)
     average /= average.sum(axis=1, keepdims=True)
     joined = replace(answers, probabilities=np.concatenate([[average], answers.probabilities]))
     count, products_by_fold = len(answers.members), _error_products(joined)
-    shares = np.array([1 - LATER_SHARE, *[LATER_SHARE / count] * count])
+    shares = np.array([1 - share, *[share / count] * count])
     stack = partial(stacked_weights, penalties=LATER_PENALTY / shares)
     kept, *added = stack(products_by_fold.sum(axis=0))
     weights = [kept * member.weight for member in first.members] + added

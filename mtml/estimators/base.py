@@ -21,13 +21,13 @@ from mtml.data.tasks import (
     task_column_in,
     task_positions,
 )
+from mtml.data.unlabelled import Given, is_missing
 from mtml.estimators.parameters import Allowed, check_parameters
 from mtml.exceptions import InputError
 from mtml.numerics.linalg import Array
 from mtml.selection import PREDICTION_PARAMETERS
 from mtml.solver.certificate import Certificate
 
-_NOT_LABELS = frozenset({"nan", "inf", "-inf", "None", "<NA>"})
 # So many distinct numbers, with so few rows each, are more likely measurements than classes.
 _MANY_CLASSES, _FEW_ROWS = 50, 2
 
@@ -49,6 +49,8 @@ class Estimator(BaseEstimator):
     _read_when_predicting: ClassVar[frozenset[str]] = PREDICTION_PARAMETERS
     #: Parameters that may take other values than `mtml.estimators.parameters` says.
     _allowed: ClassVar[Mapping[str, Allowed]] = {}
+    #: Whether `fit` takes rows whose label is missing.
+    learns_from_unlabelled: ClassVar[bool] = False
 
     certificate_: Certificate
     objective_ = _proven("objective")
@@ -97,7 +99,10 @@ class Estimator(BaseEstimator):
 
     def _read_examples(self, X: Any, y: Any) -> Examples:
         """Begin a fit: check everything, and set `classes_` and `tasks_`."""
-        rows, tasks = self._read(X, reset=True)
+        return self._examples_of(Given(*self._read(X, reset=True), y))
+
+    def _examples_of(self, given: Given) -> Examples:
+        rows, tasks, y, *_ = given
         self.classes_, labels = np.unique(self._read_labels(rows, y), return_inverse=True)
         self.tasks_, tasks = np.unique(tasks, return_inverse=True)
         return Examples(rows, labels, tasks, len(self.classes_), len(self.tasks_))
@@ -111,9 +116,10 @@ class Estimator(BaseEstimator):
         check_consistent_length(rows, labels)
         if labels.dtype.kind in "Of":
             for row, label in enumerate(labels.tolist()):
-                if not isinstance(label, str) and str(label) in _NOT_LABELS:
+                if is_missing(label) or label in (np.inf, -np.inf):
                     raise InputError(
-                        f"y has no label in row {row} (NaN, None or infinity). Drop such rows."
+                        f"y has no label in row {row} (NaN, None or infinity). Drop such rows. "
+                        "Only MultiTaskClassifier learns from rows whose label is NaN or None."
                     )
         with warnings.catch_warnings():
             # Few rows per class are the usual case here.

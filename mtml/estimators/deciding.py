@@ -1,4 +1,4 @@
-"""A classifier's decisions: sets of classes, and a threshold for a sensitivity."""
+"""A classifier's decisions: sets of classes, a threshold for a sensitivity, and what to label."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 from mtml.data.examples import positions_by
 from mtml.data.tasks import UNKNOWN, listing
 from mtml.decisions.cutoffs import in_set, sensitivity_cutoff, set_cutoff
+from mtml.decisions.suggestions import typical_rows, uncertainty
 from mtml.ensemble.ensemble import Ensemble
 from mtml.ensemble.held_out import HeldOutProbabilities
 from mtml.ensemble.votes import Votes
@@ -70,6 +71,26 @@ class Decider(Searcher):
         check_is_fitted(self)
         code = UNKNOWN if task is None else int(self._task_codes(np.array([task]))[0])
         return self._sensitivity_cutoff(code, sensitivity, self._class_code(positive))
+
+    def suggest(self, X: Any, n: int) -> Array:
+        """Choose the rows that are most worth labelling: uncertain ones, unlike each other.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_rows, n_columns)
+            The rows to choose from, with their task column if the model has one.
+        n : int
+            How many rows to choose.
+
+        Returns
+        -------
+        ndarray of int of shape (min(n, n_rows),)
+            Their positions in X. The first stands for the most uncertainty.
+        """
+        features, tasks = self._read_queries(X)
+        gallery = self._gallery(tasks)
+        weights = uncertainty(self.rule_.probabilities(gallery, features, tasks))
+        return typical_rows(gallery.embed(features, UNKNOWN), n, weights)
 
     def _set_cutoffs(self, tasks: Array, coverage: float) -> Array:
         """For each row of these tasks."""

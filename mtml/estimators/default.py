@@ -7,13 +7,14 @@ from sklearn.utils import check_random_state
 
 from mtml.data.examples import Examples
 from mtml.data.tasks import TaskColumn
+from mtml.data.unlabelled import Given, split_off_unlabelled
 from mtml.decisions.typicality import Typicality
 from mtml.ensemble.choices import ROUGH, Choices, choose
 from mtml.ensemble.ensemble import Ensemble, canonical_order
 from mtml.ensemble.member import LEARNED
 from mtml.ensemble.plans import DEFAULT_METRICS
 from mtml.estimators.parameters import with_parameters
-from mtml.estimators.solved import SolvedClassifier
+from mtml.estimators.semi_supervised import MOST_OTHER_ROWS, SemiSupervisedClassifier
 from mtml.exceptions import InputError, NothingToLearnError
 from mtml.metrics import Metrics, ProjectedMetrics
 from mtml.metrics.learners.base import Learner
@@ -21,12 +22,9 @@ from mtml.metrics.learners.reduced import learn_reduced, reduced_learner
 from mtml.numerics.limits import check_size
 from mtml.numerics.linalg import Array
 
-#: A replaced task is learned beside at most so many rows of the other tasks.
-MOST_OTHER_ROWS = 2000
-
 
 @with_parameters
-class MultiTaskClassifier(SolvedClassifier):
+class MultiTaskClassifier(SemiSupervisedClassifier):
     """A classifier for related tasks with few rows each, with nothing to tune.
 
     It learns several metrics, and puts class prototypes, multi-task kernel ridges and extra trees
@@ -63,6 +61,10 @@ class MultiTaskClassifier(SolvedClassifier):
         Each member's `metric`, `rule`, `held_out_loss` (Brier) and `weight`, the heaviest first.
     best_score_ : float
         The average's held-out accuracy. Each fold is scored with weights from the other folds.
+    supervised_score_ : float
+        That accuracy without the members that learn from unlabelled rows.
+    n_unlabelled_ : int
+        How many unlabelled rows were used.
     shared_classes_ : bool
         Whether the tasks were taken to share their classes.
     gamma_, gamma0_ : float
@@ -101,7 +103,8 @@ class MultiTaskClassifier(SolvedClassifier):
         X : array or DataFrame of shape (n, d)
             The rows, with their task column.
         y : array of shape (n,)
-            Each row's class.
+            Each row's class. None, NaN or `pd.NA` marks an unlabelled row, from which more members
+            learn. -1 is a class like any other.
         groups : array of shape (n,), optional
             Rows with the same value, such as one patient's, are held out together.
         sample_weight : array of shape (n,), optional
@@ -111,9 +114,11 @@ class MultiTaskClassifier(SolvedClassifier):
         -------
         self
         """
-        given = self._remember(X, y, sample_weight, groups)
-        order = canonical_order(given)
-        examples = given[order]
+        given, unlabelled = split_off_unlabelled(Given(*self._begin(X), y, sample_weight, groups))
+        if not len(given.rows):
+            raise InputError("y has no label at all (it is NaN or None in every row). Label some.")
+        order = canonical_order(self._remember_given(given))
+        examples = self._examples[order]
         _check_learnable(examples)
         with self._solving():
             choices = self._choices = self._choose(examples)
@@ -123,7 +128,10 @@ class MultiTaskClassifier(SolvedClassifier):
             self._keep_metrics(learned)
             self.rule_ = self._fit_ensemble(choices, order)
             self.typicality_ = Typicality.of(examples, choices.scales)
-        self.best_score_ = choices.weights.accuracy
+            self.best_score_ = self.supervised_score_ = choices.weights.accuracy
+            self.n_unlabelled_ = 0
+            if len(unlabelled.rows):
+                self._learn_from_unlabelled(unlabelled, choices)
         self._keep_certificate(learned)
         return self
 
@@ -146,8 +154,7 @@ class MultiTaskClassifier(SolvedClassifier):
     @property
     def members_(self) -> dict[str, Array]:
         """Each member's `metric`, `rule`, `held_out_loss` and `weight`, the heaviest first."""
-        assert isinstance(self.rule_, Ensemble)
-        ranked = sorted(self.rule_.members, key=lambda member: (-member.weight, member.loss))
+        ranked = sorted(self._ensemble.members, key=lambda member: (-member.weight, member.loss))
         return {
             "metric": np.array(
                 ["von Neumann" if m.metric == LEARNED else m.metric for m in ranked]
@@ -170,7 +177,7 @@ class MultiTaskClassifier(SolvedClassifier):
             shared_classes=None if self.shared_classes == "auto" else self.shared_classes_,
         )
 
-    def _ensemble_for(self, tasks: Array) -> Ensemble:
+    def _ensemble_for(self, tasks: Array, pool: Examples | None = None) -> Ensemble:
         examples = self._examples
         order = canonical_order(examples)
         is_used = np.isin(examples.tasks[order], tasks)
@@ -178,7 +185,9 @@ class MultiTaskClassifier(SolvedClassifier):
         is_used[others[examples[order[others]].sample(MOST_OTHER_ROWS)]] = True
         rows = order[is_used]
         _check_learnable(examples[rows])
-        return self._fit_ensemble(self._choose(examples[rows]), rows)
+        choices = self._choose(examples[rows])
+        ensemble = self._fit_ensemble(choices, rows)
+        return ensemble if pool is None else self._self_trained(ensemble, choices, pool)[0]
 
     def _merge(self, new: Examples, classes: Array, tasks: Array, added: list[Metrics]) -> None:
         is_export = not len(getattr(self, "train_rows_", ()))
@@ -210,6 +219,12 @@ class SameChoices(MultiTaskClassifier):
 
     def _choose(self, examples: Examples) -> Choices:
         return self.choices
+
+    def _self_trained(
+        self, ensemble: Ensemble, choices: Choices, pool: Examples
+    ) -> tuple[Ensemble, float]:
+        """Without folds, it cannot weigh what unlabelled rows would add."""
+        return ensemble, choices.weights.accuracy
 
 
 def _check_learnable(examples: Examples) -> None:

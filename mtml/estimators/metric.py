@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from mtml.data.corrupt import without_corrupt_values
 from mtml.data.examples import Examples, group_codes
 from mtml.data.tasks import UNKNOWN, feature_labels
+from mtml.data.unlabelled import Given
 from mtml.data.weights import row_weights
 from mtml.ensemble.ensemble import Ensemble
 from mtml.ensemble.gallery import Gallery
@@ -151,26 +152,32 @@ class MetricClassifier(ClassifierMixin, Decider):
 
     def _remember(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Examples:
         """Begin a fit, and keep its rows."""
+        return self._remember_given(Given(*self._begin(X), y, sample_weight, groups))
+
+    def _begin(self, X: Any) -> tuple[Array, Array]:
         # If this fit fails, the last one's metrics must not pass for these rows'.
         self.__dict__.pop("metric_set_", None)
-        examples = self._read_examples(X, y)
+        return self._read(X, reset=True)
+
+    def _remember_given(self, given: Given) -> Examples:
+        examples = self._examples_of(given)
         if (self.n_components or 0) > examples.rows.shape[1]:
             raise InputError(
                 f"n_components={self.n_components} exceeds the {examples.rows.shape[1]} features "
                 "of X. Lower it, or leave it None."
             )
-        weights = row_weights(examples, self.classes_, sample_weight, self.class_weight)
-        groups = group_codes(groups, examples.rows)
+        weights = row_weights(examples, self.classes_, given.sample_weight, self.class_weight)
+        groups = group_codes(given.groups, examples.rows)
         shared = None if self.shared_classes == "auto" else bool(self.shared_classes)
         examples = replace(examples, weights=weights, groups=groups, shared_classes=shared)
-        self._keep_rows(self._without_corrupt_values(examples))
+        self._keep_rows(self._without_corrupt_values(examples, given.positions))
         return self._examples
 
-    def _without_corrupt_values(self, examples: Examples) -> Examples:
+    def _without_corrupt_values(self, examples: Examples, positions: Array | None) -> Examples:
         if not self._mends_corrupt_values:
             return examples
         names = feature_labels(self)
-        return examples.with_rows(without_corrupt_values(examples.rows, names))
+        return examples.with_rows(without_corrupt_values(examples.rows, names, positions))
 
     def _keep_rows(self, examples: Examples) -> None:
         self.shared_classes_ = examples.shares_labels
@@ -220,7 +227,8 @@ class MetricClassifier(ClassifierMixin, Decider):
                 "This model holds no training rows, only metrics, so it cannot classify. "
                 "Use transform, or give it labelled rows with add_task."
             )
-        gallery = Gallery(self._examples, self._embed, self.pooled, self.n_votes)
+        unlabelled = [own.task for own in self.rule_.unlabelled_tasks]
+        gallery = Gallery(self._examples, self._embed, self.pooled, self.n_votes, unlabelled)
         with_rows = np.flatnonzero(np.bincount(self.train_tasks_)).tolist()
         for task in [] if asked is None else sorted(set(asked.tolist()).difference(with_rows)):
             if not len(gallery.voters(task)):

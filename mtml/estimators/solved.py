@@ -1,6 +1,5 @@
 """The estimators whose metrics come from the solver: warm starts, fresh targets and new tasks."""
 
-import dataclasses
 import sys
 import time
 from abc import abstractmethod
@@ -15,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mtml.data.examples import Examples, codes, concatenated, group_codes, positions_by
 from mtml.data.tasks import UNKNOWN, TaskColumn, listing, task_positions
+from mtml.data.unlabelled import Given
 from mtml.data.weights import row_weights
 from mtml.ensemble.ensemble import Ensemble
 from mtml.ensemble.plans import RULES
@@ -103,7 +103,8 @@ class SolvedClassifier(MetricClassifier):
         X : array or DataFrame of shape (n, d)
             The rows of one or more new tasks, with their task column.
         y : array of shape (n,)
-            Each row's class. It may be one that the model has not seen.
+            Each row's class. It may be one that the model has not seen. `MultiTaskClassifier`
+            also takes rows whose class is missing, and a task that has only such rows.
         groups : array of shape (n,), optional
             Rows with the same value, such as one patient's, are held out together when the model
             decides how far to trust the new labels.
@@ -115,27 +116,31 @@ class SolvedClassifier(MetricClassifier):
         -------
         self
         """
-        rows, labels, tasks = self._read_new_tasks(X, y, may_replace=replace)
-        classes, names = np.union1d(self.classes_, labels), np.unique(tasks)
+        given = Given(*self._read_new_tasks(X, may_replace=replace), y, groups=groups)
+        # The work is done on a copy, so that an error or Ctrl-C leaves the model whole.
+        merged = copy(self)
+        with self._solving():
+            merged._add_tasks(given)
+        vars(self).update(vars(merged))
+        return self
+
+    def _add_tasks(self, given: Given) -> None:
+        labels = self._read_new_labels(given.rows, given.y)
+        classes, names = np.union1d(self.classes_, labels), np.unique(given.tasks)
         new = Examples(
-            rows,
+            given.rows,
             labels=np.searchsorted(classes, labels),
-            tasks=codes(tasks),
+            tasks=codes(given.tasks),
             n_classes=len(classes),
             n_tasks=len(names),
-            groups=group_codes(groups, rows),
+            groups=group_codes(given.groups, given.rows),
         )
-        new = dataclasses.replace(new, weights=row_weights(new, classes, None, self.class_weight))
-        new = self._without_corrupt_values(new)
-        with self._solving():
-            counted = new[new.counted]
-            parts = (counted[own] for _, own in positions_by(counted.tasks))
-            added = [self._learn_new_task(part, self.metric_set_) for part in parts]
-            # The work is done on a copy, so that an error or Ctrl-C leaves the model whole.
-            merged = copy(self)
-            merged._merge(new, classes, names, added)
-        self.__dict__.update(vars(merged))
-        return self
+        new = replace(new, weights=row_weights(new, classes, None, self.class_weight))
+        new = self._without_corrupt_values(new, given.positions)
+        counted = new[new.counted]
+        parts = (counted[own] for _, own in positions_by(counted.tasks))
+        added = [self._learn_new_task(part, self.metric_set_) for part in parts]
+        self._merge(new, classes, names, added)
 
     @contextmanager
     def _solving(self) -> Iterator[None]:
@@ -168,13 +173,12 @@ class SolvedClassifier(MetricClassifier):
                 learned = learner.learn(tasks, examples)
         return learned
 
-    def _read_new_tasks(self, X: Any, y: Any, *, may_replace: bool) -> tuple[Array, Array, Array]:
+    def _read_new_tasks(self, X: Any, *, may_replace: bool) -> tuple[Array, Array]:
         check_is_fitted(self)
         self._check_parameters()
         if self.task_column is None:
             raise InputError("add_task needs a model that was fitted with a task_column.")
         rows, tasks = self._read(X, reset=False)
-        labels = self._read_labels(rows, y)
         known = np.unique(tasks[task_positions(tasks, self.tasks_) != UNKNOWN])
         if len(known) and not may_replace:
             raise InputError(
@@ -186,13 +190,17 @@ class SolvedClassifier(MetricClassifier):
                 "With pooled=True every task's rows vote on the others', so no task can be "
                 "replaced alone. Fit again on all rows."
             )
+        return rows, tasks
+
+    def _read_new_labels(self, rows: Array, y: Any) -> Array:
+        labels = self._read_labels(rows, y)
         # An export may have no classes left.
         if any(isinstance(labels[0], str) != isinstance(old, str) for old in self.classes_[:1]):
             raise InputError(
                 f"The model's classes are {listing(self.classes_)}, and y holds "
                 f"{listing(np.unique(labels))}. Use text for both, or numbers for both."
             )
-        return rows, labels, tasks
+        return labels
 
     def _learn_new_task(self, new: Examples, fitted: Metrics) -> Metrics:
         task = self._learner().supervision.task(new.rows, codes(new.labels), weights=new.weights)

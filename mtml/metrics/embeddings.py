@@ -79,18 +79,20 @@ class PrincipalEmbedding:
     limits: Array
     axes: Array
 
-    def __call__(self, rows: Array, tasks: Array, *, common: bool = False) -> Array:
+    def __call__(self, rows: Array, tasks: Array | None = None, *, common: bool = False) -> Array:
         return self.limits * np.tanh((rows - self.centre) / self.limits) @ self.axes
 
 
-def principal(rows: Array, more_rows: Array) -> PrincipalEmbedding:
+def principal(rows: Array, *more_rows: Array) -> PrincipalEmbedding:
     """The leading axes of all the rows. It needs no labels, and `rows` alone set the limits."""
-    spreads = rows.std(axis=0)
+    centre, spreads = rows.mean(axis=0), rows.std(axis=0)
     # Standardised columns may have long tails. Columns of one unit, such as pixels, keep theirs.
     is_standardised = np.allclose(spreads[spreads > 1e-6], 1, atol=0.01)
     limits = np.full_like(spreads, 1.5 if is_standardised else 30 * (spreads.max() or 1.0))
-    centre = rows.mean(axis=0)
-    squashed = limits * np.tanh((np.vstack([rows, more_rows]) - centre) / limits)
+    rows = np.vstack([rows, *more_rows])
+    # The decomposition is cubic in the smaller of the rows and the columns.
+    rows = rows[:: len(rows) // (20_000 if len(centre) <= 1000 else 1500) + 1]
+    squashed = limits * np.tanh((rows - centre) / limits)
     _, axes = principal_axes(squashed - squashed.mean(axis=0))
     axes = axes[:, :MOST_PRINCIPAL_AXES] if axes.size else np.eye(len(centre), 1)
     return PrincipalEmbedding(centre, limits, np.ascontiguousarray(axes))

@@ -63,7 +63,9 @@ FORMS = {
     "LMNN": _estimator("mtml:LMNN", _METRIC),
     "MixedModel": _estimator("mtml.baselines.regressors:MixedModel", "columns_ process_"),
     "MMC": _estimator("mtml:MMC", _METRIC),
-    "MultiTaskClassifier": _estimator("mtml:MultiTaskClassifier", _TIED, "best_score_ typicality_"),
+    "MultiTaskClassifier": _estimator(
+        "mtml:MultiTaskClassifier", _TIED, "best_score_ supervised_score_ n_unlabelled_ typicality_"
+    ),
     "MultiTaskLMNN": _estimator("mtml:MultiTaskLMNN", _TIED),
     "MultiTaskLMNNCV": _estimator("mtml:MultiTaskLMNNCV", _TIED, "best_score_ cv_results_"),
     "MultiTaskRegressor": _estimator(
@@ -114,6 +116,7 @@ FORMS = {
     ),
     "DenseMetrics": _form("mtml.metrics:DenseMetrics", "maps common"),
     "LowRankMetrics": _form("mtml.metrics:LowRankMetrics", "root sizes directions starts"),
+    "PrincipalEmbedding": _form("mtml.metrics.embeddings:PrincipalEmbedding", "centre limits axes"),
     "ProjectedMetrics": _form("mtml.metrics:ProjectedMetrics", "scales axes inner outside"),
     "RankEmbedding": _form(
         "mtml.metrics.ranks:RankEmbedding", "knots normal_scores column_weights then"
@@ -125,13 +128,17 @@ FORMS = {
     "Ensemble": _form(
         "mtml.ensemble.ensemble:Ensemble",
         "members unknown_task_weights embeddings scales inverse_temperature allowed_classes",
-        "shared_classes rows classes tasks added_tasks replaced_tasks held_out",
+        "shared_classes rows classes tasks added_tasks replaced_tasks unlabelled_tasks held_out",
     ),
     "Expansion": _form(
         "mtml.ensemble.kernel_ridge:Expansion",
         "positions tasks classes coefficients intercepts floor",
     ),
     "ExtraTrees": _form("mtml.ensemble.extra_trees:ExtraTrees", "forest classes n_classes"),
+    "GaussianClasses": _form(
+        "mtml.ensemble.gaussian_classes:GaussianClasses",
+        "matched classes means whitening precisions constants",
+    ),
     "HeldOutProbabilities": _form(
         "mtml.ensemble.held_out:HeldOutProbabilities", "tasks labels groups classes probabilities"
     ),
@@ -149,6 +156,10 @@ FORMS = {
     "ReplacedTasks": _form("mtml.ensemble.ensemble:ReplacedTasks", "tasks ensemble"),
     "Typicality": _form(
         "mtml.decisions.typicality:Typicality", "scales distances tasks pooled usual spread added"
+    ),
+    "UnlabelledTask": _form(
+        "mtml.ensemble.unlabelled_task:UnlabelledTask",
+        "task classes scales space rule inverse_temperature",
     ),
     "Votes": _form("mtml.ensemble.votes:Votes"),
     # The regressor's parts.
