@@ -1,6 +1,15 @@
+import os
 from pathlib import Path
 
 import pytest
+
+
+def pytest_configure(config):
+    """Gives each worker one thread. With a worker on every core, BLAS and OpenMP threads spin
+    while they wait for each other, and a small fit takes over ten times the processor time.
+    """
+    if config.getoption("numprocesses", None):
+        os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
 
 
 def pytest_make_parametrize_id(val, argname):
