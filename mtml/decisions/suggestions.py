@@ -5,12 +5,9 @@ rows are clustered by k-means, each weighted by its uncertainty, and the row nea
 is taken (Zhdanov, 2019).
 """
 
-import warnings
-
 import numpy as np
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 
+from mtml.data.clusters import k_means
 from mtml.data.neighbors import Points
 from mtml.exceptions import InputError
 from mtml.metrics.embeddings import principal
@@ -44,12 +41,10 @@ def typical_rows(rows: Array, n: int, weights: Array | None = None) -> Array:
         firsts = np.random.default_rng(0).choice(firsts, most, replace=False, p=shares)
         weights = np.ones(most)
     rows = principal(rows[firsts])(rows[firsts])
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # Some clusters may coincide.
-        clusters = KMeans(n, n_init=1, max_iter=30, random_state=0).fit(rows, sample_weight=weights)
-    heaviest_first = np.argsort(-np.bincount(clusters.labels_, weights, n), kind="stable")
+    centres, clusters = k_means(rows, n, weights)
+    heaviest_first = np.argsort(-np.bincount(clusters, weights, n), kind="stable")
     points, chosen = Points(rows), np.zeros(0, int)
-    for centre in clusters.cluster_centers_[heaviest_first]:
+    for centre in centres[heaviest_first]:
         distances = points.squared_distances(centre[None])[0]
         distances[chosen] = np.inf
         chosen = np.append(chosen, distances.argmin())

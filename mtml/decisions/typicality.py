@@ -29,8 +29,6 @@ MOST_HELD_OUT = 3000
 ENOUGH_OWN_ROWS = 40
 #: A difference of scales is ignored up to this many standard deviations of a row's distance.
 IGNORED_DIFFERENCE = 1 / 3
-#: An unlabelled row of a lower typicality may be noise.
-LEAST_PLAUSIBLE = 0.01
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -89,14 +87,6 @@ class Typicality:
             rows, scaled = training.rows[own] / self.scales, queries[asked] / self.scales
             distances[asked] = _from_mean(scaled, rows, nearest(scaled, rows, NEIGHBORS)[1])
         return distances
-
-    def is_plausible(self, training: Examples, rows: Array, tasks: Array) -> Array:
-        """Which rows are near enough to their task's training rows to be learned from.
-
-        Where most rows of a task are not, the rest are taken to be near by chance.
-        """
-        is_near = self.shares(self.measure(training, rows, tasks), tasks) >= LEAST_PLAUSIBLE
-        return is_near & (2 * np.bincount(tasks, is_near) >= np.bincount(tasks))[tasks]
 
     def shares(self, distances: Array, tasks: Array) -> Array:
         """For each distance, the share of the held-out ones that are no smaller."""

@@ -16,9 +16,9 @@ from typing import cast
 import numpy as np
 from scipy.special import softmax
 
-from mtml.data.examples import UNLABELLED, Examples
+from mtml.data.examples import Examples
 from mtml.ensemble.choices import Choices
-from mtml.ensemble.ensemble import Ensemble, canonical_order
+from mtml.ensemble.ensemble import Ensemble
 from mtml.ensemble.gallery import Gallery
 from mtml.ensemble.gaussian_classes import GaussianClasses
 from mtml.ensemble.guesses import Pool, normalised
@@ -36,19 +36,6 @@ MEMBERS = [Member(ALL_ROWS, GaussianClasses(matched)) for matched in (False, Tru
 PRIOR_SHARE = 0.55
 #: The quick classifier's kernel is expanded over at most so many rows.
 LANDMARKS = 500
-#: Of more unlabelled rows, or of more rows times classes, a sample is used.
-MOST_ROWS, MOST_CELLS = 10_000, 1 << 22
-
-
-def sampled(rows: Array, tasks: Array, like: Examples) -> Examples:
-    """Enough of these unlabelled rows, whatever order they came in, with the codes of `like`."""
-    labels = np.full(len(rows), UNLABELLED)
-    found = Examples(
-        rows, labels, tasks, like.n_classes, like.n_tasks, shared_classes=like.shares_labels
-    )
-    order = canonical_order(found)
-    most = min(MOST_ROWS, MOST_CELLS // like.n_classes + 1)
-    return found[order[found[order].sample(most, keep_tasks=True)]]
 
 
 def self_trained(

@@ -15,7 +15,8 @@ from mtml.data.tasks import UNKNOWN, listing, task_positions
 from mtml.data.unlabelled import Given, split_off_unlabelled
 from mtml.ensemble.choices import Choices
 from mtml.ensemble.ensemble import Ensemble, canonical_order
-from mtml.ensemble.self_training import sampled, self_trained
+from mtml.ensemble.screening import sampled, screened
+from mtml.ensemble.self_training import self_trained
 from mtml.ensemble.unlabelled_task import UnlabelledTask
 from mtml.estimators.solved import SolvedClassifier
 from mtml.exceptions import InputError
@@ -50,7 +51,7 @@ class SemiSupervisedClassifier(SolvedClassifier):
         tasks = task_positions(unlabelled.tasks, self.tasks_)
         is_known = tasks != UNKNOWN
         pool = sampled(unlabelled.rows[is_known], tasks[is_known], self._examples)
-        return pool[self.typicality_.is_plausible(self._examples, pool.rows, pool.tasks)]
+        return screened(pool, self._examples, self.typicality_)
 
     def _self_trained(
         self, ensemble: Ensemble, choices: Choices, pool: Examples

@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 from mtml import MultiTaskClassifier, MultiTaskLMNN
 from mtml.data.unlabelled import Given, split_off_unlabelled
-from mtml.ensemble import self_training
+from mtml.ensemble import screening, self_training
 from mtml.exceptions import InputError
 from mtml_storage import load_model, save_model
 from mtml_storage.models import metric_only
@@ -159,9 +159,9 @@ def test_rows_of_no_known_class_do_no_harm(alone, kind):
 
 
 def test_too_many_are_sampled_from_every_task(alone, monkeypatch):
-    monkeypatch.setattr(self_training, "MOST_ROWS", 100)
+    monkeypatch.setattr(screening, "MOST_ROWS", 100)
     tasks = np.repeat(np.arange(50), 10)
-    found = self_training.sampled(np.arange(500.0)[:, None], tasks, alone._examples)
+    found = screening.sampled(np.arange(500.0)[:, None], tasks, alone._examples)
     assert np.bincount(found.tasks).tolist() == [2] * 50
 
 
