@@ -45,7 +45,14 @@ def test_docstring_examples(module):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/python.md", "docs/splines.md", "docs/geometry.md", "docs/explaining.md"],
+    [
+        "README.md",
+        "docs/python.md",
+        "docs/splines.md",
+        "docs/geometry.md",
+        "docs/explaining.md",
+        "docs/unlabelled.md",
+    ],
 )
 def test_a_pages_python_runs(page, capsys):
     text = (ROOT / page).read_text(encoding="utf-8")
