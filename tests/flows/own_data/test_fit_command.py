@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sklearn.preprocessing import StandardScaler
 
-from mtml import MultiTaskClassifier, MultiTaskLMNN, TaskStratifiedKFold
+from mtml import MultiTaskClassifier, MultiTaskLMNN, MultiTaskLMNNCV, TaskStratifiedKFold
 from mtml.experiments.methods import method_names
 from mtml_flows.cli import fit
 from mtml_flows.own_data import training
@@ -210,11 +210,17 @@ assert not {{"prefect", "dask", "distributed"}} & sys.modules.keys()
 def test_a_cluster_fit_gets_the_groups_and_a_checkpoint_beside_the_output(mtml, monkeypatch):
     asked = {}
 
-    def fit_here(estimator, X, y, *, groups, **cluster):
-        asked.update(cluster, groups=len(set(groups)))
-        return estimator.fit(X, y, groups=groups)
+    def fit_here(work, parameters, **cluster):
+        asked.update(cluster)
+        return work()
 
-    monkeypatch.setattr("mtml_flows.fit.fit_on_cluster", fit_here)
+    def watched(self, X, y, groups, original=MultiTaskLMNNCV.fit):
+        if asked:
+            asked.setdefault("groups", len(set(groups)))
+        return original(self, X, y, groups=groups)
+
+    monkeypatch.setattr("mtml_flows.fit.flow.run_on_cluster", fit_here)
+    monkeypatch.setattr(MultiTaskLMNNCV, "fit", watched)
     assert mtml(f"{FIT}/ --gamma 1 --group id --workers 2").code == 0
     assert (asked["workers"], asked["groups"], asked["checkpoint"]) == (2, 54, "m.zarr.checkpoint")
 
