@@ -8,7 +8,7 @@ The metric, the five variances and the noise maximise the marginal likelihood un
 prior. That problem is not convex, so the result is a local optimum without a certificate.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple, Self
 
@@ -35,6 +35,7 @@ class Form(Enum):
     FULL = "all"
     MIXED = "a linear mixed model, with an intercept and slopes for each task"
     RIDGE = "ridge regression, with an intercept for each task"
+    POOLED = "ridge regression that ignores the tasks"
 
 
 class Variances(NamedTuple):
@@ -66,6 +67,9 @@ class Kernel:
     @property
     def variances(self) -> Variances:
         return Variances(*self.sizes.tolist())
+
+    def with_intercept(self, variance: float) -> Self:
+        return replace(self, sizes=np.array(self.variances._replace(intercept=variance)))
 
     def shared(self, first: Array, second: Array) -> Array:
         """The covariance of the function that all tasks share."""
@@ -99,13 +103,15 @@ class LogPosterior:
 
     def __init__(self, examples: Examples, form: Form) -> None:
         width, factors = examples.rows.shape[1], variance_factors(examples)
-        most = MOST_RIDGE_ROWS if form is Form.RIDGE else MOST_ROWS
+        most = MOST_RIDGE_ROWS if form in (Form.RIDGE, Form.POOLED) else MOST_ROWS
         self.blocks = [_Block(part, factors[part.tasks]) for part in _blocks(examples, most)]
         variances = _prior_variances(examples, factors)
         if form is not Form.FULL:
             variances = variances._replace(smooth=0.0, own_smooth=0.0)
         if form is Form.RIDGE:
             variances = variances._replace(own_linear=0.0)
+        if form is Form.POOLED:
+            variances = variances._replace(own_linear=0.0, intercept=0.0)
         self.start = np.concatenate([variances, [0.5], np.ones(width)])
         column_doubt = COLUMN_DOUBT if width < WIDE else WIDE_COLUMN_DOUBT
         self.doubts = np.repeat([VARIANCE_DOUBT, column_doubt], [N_VARIANCES + 1, width])

@@ -12,10 +12,16 @@ from mtml.regression.kernel import Form, Kernel, learn_kernel
 from mtml.regression.outcome import OutcomeScale
 from mtml.regression.process import GaussianProcess
 from mtml.selection.cross_fit import Outputs
+from mtml.selection.folds import Layout
 
 #: A fit that is only scored is smaller than the final one.
 FOLD_TREES, FINAL_TREES = 12, 50
 FOLD_LANDMARKS, FINAL_LANDMARKS = 300, 900
+#: With no more groups than this, what looks like a task's level may be an accident of its groups.
+FEW_GROUPS = 100
+#: The variance of an added task's intercept in the member that gives the first tasks none.
+#: Held-out rows may have shown that those are on one level, but they say nothing of a later one.
+ADDED_INTERCEPT = 1.0
 
 
 class Predictor(Protocol):
@@ -62,7 +68,10 @@ class ProcessRecipe:
         kernel = self.kernel or learn_kernel(standard, self.form)
         if self.form is not Form.FULL:  # So many span a linear kernel.
             landmarks = min(2 * examples.rows.shape[1] + 100, FINAL_LANDMARKS)
-        return GaussianProcess.fit(examples, kernel, self.scale, landmarks)
+        if self.form is not Form.POOLED:
+            return GaussianProcess.fit(examples, kernel, self.scale, landmarks)
+        model = GaussianProcess.fit(examples, kernel.with_intercept(0.0), self.scale, landmarks)
+        return replace(model, kernel=kernel.with_intercept(ADDED_INTERCEPT))
 
 
 @dataclass(frozen=True)
@@ -88,6 +97,8 @@ def default_recipes(examples: Examples, seed: int) -> list[Recipe]:
         ProcessRecipe("ridge with task intercepts", Form.RIDGE),
         ForestRecipe("extra trees", seed),
     ]
+    if np.ptp(examples.tasks) and Layout.of_examples(examples).n_groups <= FEW_GROUPS:
+        recipes.append(ProcessRecipe("ridge without tasks", Form.POOLED))
     if logarithm := OutcomeScale.logarithmic(examples):
         recipes.append(ProcessRecipe("Gaussian process of the logarithm", scale=logarithm))
     return recipes
