@@ -291,7 +291,7 @@ class Ensemble(Caching):
         total, weights = np.where(allowed, 1e-300, 0.0), np.asarray(weights)
         used = np.flatnonzero(weights)
         # For a few rows, one softmax serves all the members.
-        for block in blocks(len(used), STACKED_CELLS // allowed.size + 1):
+        for block in blocks(len(used), STACKED_CELLS // max(allowed.size, 1) + 1):
             logits = np.where(allowed, [logits_of(self.members[at]) for at in used[block]], -np.inf)
             total += (weights[used[block], None, None] * softmax(logits, axis=2)).sum(axis=0)
         total = (total / total.max(axis=1, keepdims=True, initial=0)) ** self.inverse_temperature
