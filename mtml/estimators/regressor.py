@@ -36,7 +36,8 @@ class MultiTaskRegressor(RegressorMixin, Searcher):
 
     It averages three members by their error on held-out rows: a multi-task Gaussian process with
     a learned metric, a ridge regression with an intercept for each task, and extra trees. A skewed
-    outcome adds a Gaussian process of its logarithm. The same held-out errors give the intervals.
+    outcome adds a Gaussian process of its logarithm, and a table of few groups a ridge regression
+    that ignores the tasks. The same held-out errors give the intervals.
 
     The metric is one scale for each column, common to all tasks. It maximises a likelihood that is
     not concave, so there is no duality gap.
