@@ -32,7 +32,7 @@ def scores(out, title):
 
 
 def test_the_answer_the_report_and_the_run(mtml, visits, monkeypatch):
-    monkeypatch.setitem(methods._BY_NAME, "von_neumann", UNTUNED)
+    monkeypatch.setitem(methods._CLASSIFIERS_BY_NAME, "von_neumann", UNTUNED)
     rows = visits(0, sites=["north", "west"]).replace({"west": "<script>alert(1)</script>"})
     rows.to_csv("t.csv", index=False)
     command = f"{EVALUATE} --folds 2 --methods euclidean,single_task von_neumann --out run.zarr"
@@ -174,7 +174,9 @@ def test_a_rare_class_is_pooled_over_the_folds(tmp_path):
 def test_groups_take_away_the_flattery_of_repeated_visits():
     rng = np.random.default_rng(0)
     patient = np.repeat(np.arange(60), 4)
-    rows = pd.DataFrame(rng.normal(size=(60, 3))[patient], columns=list("abc"))
+    # Exact copies would stay on one side of a split even without groups.
+    visits = rng.normal(size=(60, 3))[patient] + 0.01 * rng.normal(size=(240, 3))
+    rows = pd.DataFrame(visits, columns=list("abc"))
     rows = rows.assign(patient=patient, site=patient // 30, dx=patient % 2)
     settings = {"task": "site", "methods": "euclidean", "folds": 3, "features": [*"abc"]}
     assert means(rows, **settings, as_is="patient")[0][0] > 0.95
