@@ -29,7 +29,7 @@ from pydantic import (
 from mtml.exceptions import InputError, suggestion
 from mtml.experiments.method import Method
 from mtml.experiments.methods import get_method
-from mtml.experiments.protocol import PER_CLASS, SHARE, UNITS, USUAL_SET_ASIDE, Protocol
+from mtml.experiments.protocol import GIVEN, PER_CLASS, SHARE, UNITS, USUAL_SET_ASIDE, Protocol
 from mtml.selection import ERRORS_OF_SCORERS, REGRESSION, REGRESSION_SCORING
 from mtml.selection.scores import ACCURACIES, check_kind
 from mtml_flows.own_estimators import Estimator, OwnMethod, default_name, load_estimator
@@ -49,6 +49,8 @@ from mtml_storage.options import TableOptions
 MAX_CHARACTERS = 1_000_000
 MAX_DEPTH = 20
 LEFT_OUT_ROWS = [0, 1, 2, 5]
+#: The keys of [data] that name tables.
+TABLE_KEYS = ("table", "labels", "unlabelled")
 _DEEP_KEY = re.compile(r"(?:\.[^.,=\n]++){200}")  # on which tomllib takes quadratic time and memory
 
 
@@ -373,6 +375,12 @@ class Experiment(Sizes):
         return self
 
     @model_validator(mode="after")
+    def _unlabelled_tables_are_used(self) -> Self:
+        if self.data and self.data.unlabelled and self.protocol.unlabelled is None:
+            object.__setattr__(self, "protocol", replace(self.protocol, unlabelled=GIVEN))
+        return self
+
+    @model_validator(mode="after")
     def _parameters_exist(self) -> Self:
         self._own = {
             name: load_estimator(name, keys, self.code_dir, is_numeric=self.protocol.is_regression)
@@ -493,7 +501,7 @@ def _with_file_defaults(keys: dict[str, Any], folder: Path) -> dict[str, Any]:
         data["dir"] = beside_the_file(data["dir"])
     if isinstance(data.get("encoder"), str) and (folder / data["encoder"]).is_dir():
         data["encoder"] = str((folder / data["encoder"]).resolve())  # Else it names a repository.
-    for key in data.keys() & {"table", "labels"}:
+    for key in data.keys() & TABLE_KEYS:
         data[key] = [beside_the_file(name) for name in as_list(data[key])]
     if "table" in data:
         protocol = {"standardize": True, **protocol}  # As `mtml fit` does.

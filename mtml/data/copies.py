@@ -53,6 +53,16 @@ def count_copies(rows: Array, labels: Array, tasks: Array) -> int:
     return int(np.count_nonzero(originals(rows, labels, tasks) != np.arange(len(rows))))
 
 
+def are_copies_of(others: Array, rows: Array, labels: Array, tasks: Array) -> Array:
+    """Which of the `others`, which have no labels, are copies of one of these labelled rows."""
+    if not (len(rows) and len(others)):
+        return np.zeros(len(others), bool)
+    # As a task of their own, they cannot conflict with any label.
+    apart = np.full(len(others), -1)
+    labels, tasks = (np.concatenate([codes(column), apart]) for column in (labels, tasks))
+    return originals(np.vstack([rows, others]), labels, tasks)[len(rows) :] < len(rows)
+
+
 def groups_with_copies(
     rows: Array, labels: Array, tasks: Array, groups: Array | None
 ) -> Array | None:

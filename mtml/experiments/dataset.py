@@ -10,6 +10,7 @@ import numpy as np
 from mtml.data.copies import count_copies, groups_with_copies
 from mtml.data.examples import Examples, codes, count_rows, share_labels
 from mtml.data.outcomes import read_outcomes
+from mtml.data.unlabelled_rows import UnlabelledRows
 from mtml.exceptions import InputError
 from mtml.selection.folds import Layout
 
@@ -35,6 +36,9 @@ class Dataset:
         What reports show in place of the name.
     is_numeric : bool, default=False
         Whether y is a numeric outcome, for regression. The lines then have no classes.
+    unlabelled : UnlabelledRows, optional
+        Further rows without a label, as `read_table` gives them. They are never tested on, and are
+        learned from only if the protocol's `unlabelled` is set.
     """
 
     name: str
@@ -46,6 +50,7 @@ class Dataset:
     feature_names: Sequence[str] | None = None
     title: str | None = None
     is_numeric: bool = False
+    unlabelled: UnlabelledRows | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "X", np.ascontiguousarray(self.X, dtype=np.float64))
@@ -142,6 +147,9 @@ class Dataset:
         digest.update(self.X.astype("<f8", copy=False).data)
         for column in (self.y, self.task, self.groups, self.is_test):
             digest.update(repr(None if column is None else column.tolist()).encode())
+        if rows := self.unlabelled:
+            digest.update(np.ascontiguousarray(rows.X, "<f8").data)
+            digest.update(repr([rows.tasks.tolist(), rows.ties.tolist()]).encode())
         return digest.hexdigest()
 
 

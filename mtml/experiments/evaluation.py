@@ -16,6 +16,7 @@ from mtml.experiments.preparation import estimator_input, leaves_scales_to, prep
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.splits import Split, make_split, reporting_rows
 from mtml.experiments.training import Fitted, Training
+from mtml.experiments.unlabelled import lent_rows
 from mtml.geometry import geometry_preserving_probability
 from mtml.selection.held_out import HeldOut, by_class
 from mtml.selection.retrieval_scores import first_results
@@ -84,9 +85,10 @@ class Trial:
         if set_aside is None:
             set_aside = reporting_rows(dataset, protocol, self.split)
         self.set_aside = set_aside
-        self._training = Training(dataset, protocol, self.split.train, ratio, repeat)
+        train, lent = self.split.train, lent_rows(dataset, protocol, self.split)
+        self._training = Training(dataset, protocol, train, ratio, repeat, lent)
         unscaled = replace(protocol, standardize=False)
-        self._unscaled_training = Training(dataset, unscaled, self.split.train, ratio, repeat)
+        self._unscaled_training = Training(dataset, unscaled, train, ratio, repeat, lent)
 
     def evaluate(self, method: str | Method, params: Mapping[str, Any] | None = None) -> Outcome:
         """Tune what `params` leaves open, fit on the training rows, and test."""

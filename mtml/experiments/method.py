@@ -92,8 +92,19 @@ class Method:
     @property
     def scales_columns(self) -> bool:
         """Whether the estimator has a rule of its own for the columns' scales."""
-        estimator = pkgutil.resolve_name(self.estimator) if self.is_built_in else self.estimator
-        return bool(getattr(estimator, "_scales_columns", False))
+        return bool(getattr(self._class_or_estimator, "_scales_columns", False))
+
+    @property
+    def learns_from_unlabelled(self) -> bool:
+        """Whether `fit` takes None for the label of an unlabelled row."""
+        last = self._class_or_estimator
+        while isinstance(steps := getattr(last, "steps", None), list):  # A pipeline.
+            last = steps[-1][1]
+        return self.tasks in ("", "separate") and getattr(last, "learns_from_unlabelled", False)
+
+    @property
+    def _class_or_estimator(self) -> Any:
+        return pkgutil.resolve_name(self.estimator) if self.is_built_in else self.estimator
 
     @property
     def is_built_in(self) -> bool:

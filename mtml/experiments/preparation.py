@@ -1,5 +1,6 @@
 """A split's rows made ready for an estimator."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,20 @@ def prepare(
     """Both parts of a split, preprocessed by what the training rows alone show."""
     preprocessor = make_preprocessor(protocol).fit(training.with_task_column, training.labels)
     return prepared(training, preprocessor), prepared(held_out, preprocessor)
+
+
+def followed_by(labelled: Examples, unlabelled: Examples | None) -> Examples:
+    """The rows of both. Their codes go together already, so a group may span the two."""
+    if unlabelled is None:
+        return labelled
+    names = ["rows", "labels", "tasks", *["groups"] * (labelled.groups is not None)]
+    columns = {n: np.concatenate([getattr(labelled, n), getattr(unlabelled, n)]) for n in names}
+    return replace(labelled, **columns, n_tasks=unlabelled.n_tasks, source_positions=None)
+
+
+def prepared_beside(unlabelled: Examples, preprocessor: Preprocessor) -> Examples:
+    """Preprocess rows by what the labelled ones show. Only a task that has none adds its mean."""
+    return prepared(unlabelled, preprocessor.add_task(unlabelled.with_task_column))
 
 
 def estimator_input(examples: Examples, method: Method) -> np.ndarray:

@@ -10,6 +10,7 @@ from mtml.selection.scores import USUAL_FOR_NUMBERS, get_score
 TUNINGS = ("none", "cv", "holdout", "resplit", "fit")
 SHARE, PER_TASK, PER_CLASS = UNITS = ("ratios", "rows_per_task", "rows_per_class")
 LEAVE_OUT = ("task",)
+GIVEN, SPARE, UNTRAINED = UNLABELLED_SOURCES = ("given", "spare", "untrained")
 USUAL_SET_ASIDE, MOST_SET_ASIDE = 0.25, 0.5
 
 
@@ -38,6 +39,11 @@ class Protocol:
     unseen_classes : bool
         Each repeat trains without a third of the classes, and tests on their rows alone. It needs
         a `scoring` of search. A row's prediction is then the class of its first result.
+    unlabelled : {"given", "spare", "untrained"}, optional
+        Which rows the methods that can use them, such as `auto`, get without labels. "given" are
+        those that have no label in the data. "spare" adds the rows that a split neither trains nor
+        tests on. "untrained" also adds its test rows, so the scores are those of labelling rows
+        that are at hand. Only then does a method see a row of a tested group.
     tuning : {"none", "cv", "holdout", "resplit", "fit"}
         How parameters left open are chosen. "none" keeps the defaults. "cv" cross-validates
         inside each split's training rows. "holdout" chooses once per ratio, on other draws from
@@ -87,6 +93,7 @@ class Protocol:
     keep_predictions: bool = False
     unseen_classes: bool = False
     set_aside: float | None = None
+    unlabelled: str | None = None
 
     def __post_init__(self) -> None:
         _require_choice("tuning", self.tuning, TUNINGS)
@@ -125,6 +132,13 @@ class Protocol:
             key = "folds" if self.folds else "leave_out"
             raise InputError(f"with {key} every row is a test row: use 'cv', not {self.tuning!r}")
         self._check_search()
+        if self.unlabelled is not None:
+            _require_choice("unlabelled", self.unlabelled, UNLABELLED_SOURCES)
+            if self.is_regression or is_search_score(self.scoring):
+                raise InputError(
+                    "only classifiers learn from unlabelled rows, and this is regression or "
+                    "search: leave `unlabelled` out"
+                )
 
     @property
     def is_regression(self) -> bool:

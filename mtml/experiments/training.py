@@ -9,13 +9,21 @@ from typing import Any
 import numpy as np
 
 from mtml.data.examples import Examples
+from mtml.data.unlabelled_rows import UnlabelledRows, with_blanks
 from mtml.estimators.preprocessing import Preprocessor
 from mtml.estimators.regressor import MultiTaskRegressor
 from mtml.estimators.solved import SolvedClassifier
 from mtml.exceptions import NothingToLearnError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.method import Method
-from mtml.experiments.preparation import estimator_input, fit_arguments, make_preprocessor, prepared
+from mtml.experiments.preparation import (
+    estimator_input,
+    fit_arguments,
+    followed_by,
+    make_preprocessor,
+    prepared,
+    prepared_beside,
+)
 from mtml.experiments.protocol import Protocol
 from mtml.experiments.refits import Refits
 from mtml.experiments.splits import estimator_seed, tuning_draws, tuning_splits
@@ -54,12 +62,20 @@ class Training:
     """Lines of a data set, on which methods are fitted one after another.
 
     A method and its pooled variant share their fits. When only `gamma` and `gamma0` differ from
-    the previous call, the fit starts from the previous one.
+    the previous call, the fit starts from the previous one. The final fit of a method that can use
+    them also gets the `unlabelled` rows.
     """
 
     def __init__(
-        self, dataset: Dataset, protocol: Protocol, lines: np.ndarray, ratio: float, repeat: int
+        self,
+        dataset: Dataset,
+        protocol: Protocol,
+        lines: np.ndarray,
+        ratio: float,
+        repeat: int,
+        unlabelled: UnlabelledRows | None = None,
     ) -> None:
+        self._unlabelled = unlabelled
         self.dataset, self.protocol, self.lines = dataset, protocol, lines
         self._ratio, self._seed = ratio, estimator_seed(protocol, ratio, repeat)
         self._refitter = Refitter()
@@ -83,10 +99,15 @@ class Training:
                 choice = self._validation.choose(method, given)
                 fresh = recipe.build(choice.params)
             # A tuned fit starts cold, so that it does not depend on which other methods are run.
-            warm, extra = not (choice.params or as_fit), fit_arguments(fresh, examples.groups)
-            estimator = self._refitter.fit(
-                fresh, estimator_input(examples, method), examples.labels, warm=warm, **extra
-            )
+            warm, preprocessor, rows = not (choice.params or as_fit), self._preprocessor, examples
+            if self._unlabelled and method.learns_from_unlabelled:
+                preprocessor = deepcopy(preprocessor)  # The other methods must not see its means.
+                rows = followed_by(
+                    examples, prepared_beside(self._coded(self._unlabelled), preprocessor)
+                )
+            X, y = estimator_input(rows, method), with_blanks(examples.labels, len(rows))
+            extra = fit_arguments(fresh, rows.groups)
+            estimator = self._refitter.fit(fresh, X, y, warm=warm, **extra)
         if method.tunes_itself and hasattr(estimator, "cv_results_"):
             choice = _own_choice(method, estimator, protocol.scoring)
         if method.tunes_for_search and hasattr(estimator, "cv_results_"):
@@ -95,12 +116,12 @@ class Training:
         has_votes = as_fit and method.is_built_in and not method.is_numeric
         refits = recipe.refits(estimator, examples) if has_votes else None
         seconds = self._refitter.seconds
-        return Fitted(estimator, self._preprocessor, choice, seconds, recipe.seed, refits)
+        return Fitted(estimator, preprocessor, choice, seconds, recipe.seed, refits)
 
     def fit_alone(self, method: Method, given: dict[str, Any], task: int) -> Fitted | None:
         """On one task's rows, preprocessed with all, if there are enough of them."""
         own = self.lines[self.dataset.task_codes[self.lines] == task]
-        alone = Training(self.dataset, self.protocol, own, self._ratio, 0)
+        alone = Training(self.dataset, self.protocol, own, self._ratio, 0, self._parted(task)[0])
         alone._preprocessor = self._preprocessor
         try:
             return alone.fit(method, given) if len(own) else None
@@ -111,20 +132,33 @@ class Training:
         """Fit without the rows of one task, and then give those to `add_task`."""
         data, is_new = self.dataset, self.dataset.task_codes[self.lines] == task
         others, new = self.lines[~is_new], self.lines[is_new]
-        key = digest(data.checksum, self.protocol, others, method.name, given)
-        without_task = Training(data, self.protocol, others, self._ratio, 0)
+        own, theirs = self._parted(task) if method.learns_from_unlabelled else (None, None)
+        ties = theirs.ties if theirs else None  # They tell which of the data's rows these are.
+        key = digest(data.checksum, self.protocol, others, ties, method.name, given)
+        without_task = Training(data, self.protocol, others, self._ratio, 0, theirs)
         base = _bases.get(key, lambda: without_task.fit(method, given))
-        if not len(new):
+        if not (len(new) or (own and getattr(base.estimator, "shared_classes_", False))):
             return base
-        raw = data.examples[new]
-        preprocessor = deepcopy(base.preprocessor).add_task(raw.with_task_column, raw.labels)
+        raw = followed_by(data.examples[new], self._coded(own) if own else None)
+        labels = with_blanks(data.targets[new], len(raw))
+        preprocessor = deepcopy(base.preprocessor).add_task(raw.with_task_column, labels)
         added, estimator = prepared(raw, preprocessor), deepcopy(base.estimator)
         started = perf_counter()
         is_ours = isinstance(estimator, SolvedClassifier | MultiTaskRegressor)
         extra = {"groups": added.groups} if is_ours else {}
-        estimator.add_task(added.with_task_column, added.labels, **extra)
+        estimator.add_task(added.with_task_column, labels, **extra)
         seconds = perf_counter() - started
         return replace(base, estimator=estimator, preprocessor=preprocessor, seconds=seconds)
+
+    def _coded(self, unlabelled: UnlabelledRows) -> Examples:
+        return unlabelled.beside(self.dataset.examples, self.dataset.tasks)
+
+    def _parted(self, task: int) -> tuple[UnlabelledRows | None, UnlabelledRows | None]:
+        """The unlabelled rows of this task, and those of the others."""
+        if (rows := self._unlabelled) is None:
+            return None, None
+        is_own = rows.tasks == self.dataset.tasks[task]
+        return rows[is_own] or None, rows[~is_own] or None
 
     @cached_property
     def _preprocessor(self) -> Preprocessor:

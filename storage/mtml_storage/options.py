@@ -63,7 +63,8 @@ class Options:
 def _as_tuple(value: Any) -> tuple[Any, ...]:
     if value is None:
         return ()
-    is_single = isinstance(value, str) or hasattr(value, "fit") or not isinstance(value, Iterable)
+    is_whole = hasattr(value, "fit") or hasattr(value, "columns")  # A pipeline, or a data frame.
+    is_single = isinstance(value, str) or is_whole or not isinstance(value, Iterable)
     return (value,) if is_single else tuple(value)
 
 
@@ -151,6 +152,8 @@ class TableOptions(ReadOptions):
         With "regression", the label is a number to predict, and not a class.
     task : str, optional
         The column of tasks. Without it, each of several files is one task.
+    task_name : str, optional
+        The task of all rows, so that several files are one task.
     group : str, optional
         The column whose rows no split may part. Without it, an id that repeats is used.
     features, ignore : list of str
@@ -159,6 +162,8 @@ class TableOptions(ReadOptions):
         Columns whose numbers are codes, not amounts.
     text : list of str
         Columns of free text, to embed with a sentence encoder. It needs the extra `text`.
+    unlabelled : list of paths
+        Further tables, whose rows are learned from without labels. They need no label column.
     """
 
     label: str | None = option(
@@ -171,6 +176,9 @@ class TableOptions(ReadOptions):
         choices=(REGRESSION, *GOALS),
     )
     task: str | None = option(None, "each row's task, such as its site", metavar="COL")
+    task_name: str | None = option(
+        None, "the task of all rows, in place of a task column", metavar="NAME"
+    )
     group: str | None = option(
         None, "rows that no split may part (default: those of an id that repeats)", metavar="COL"
     )
@@ -183,4 +191,9 @@ class TableOptions(ReadOptions):
     )
     text: Sequence[str] = option(
         (), "columns of free text, to embed with a sentence encoder", metavar="COLS"
+    )
+    unlabelled: Sequence[Any] = option(
+        (),
+        "a further table, whose rows are learned from without labels; repeatable",
+        metavar="TABLE",
     )

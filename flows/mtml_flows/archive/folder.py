@@ -9,7 +9,7 @@ import tomlkit
 from mtml.exceptions import InputError
 from mtml_flows.archive.readme import Part, readme
 from mtml_flows.archive.setups import Execution, Setup, experiment_of, find_setups
-from mtml_flows.experiment import Data
+from mtml_flows.experiment import TABLE_KEYS, Data
 from mtml_flows.provenance.bundles import stays_inside, unbundle, wheel_name
 from mtml_flows.provenance.experiment_file import (
     ARCHIVE_FOLDER,
@@ -128,9 +128,7 @@ def _from_config(run: Run) -> str:
     """An experiment's file for a run that has not kept one."""
     config = dict(run.config)
     if data := config["data"]:
-        names = {
-            key: [Path(path).name for path in data.get(key, ())] for key in ("table", "labels")
-        }
+        names = {key: [Path(path).name for path in data.get(key, ())] for key in TABLE_KEYS}
         config["data"] = data | names | {"dir": None}
     return document_of(config).as_string()
 
@@ -146,8 +144,7 @@ def _find_tables(
     described = Data(**document.unwrap()["data"])
     # An archive that was unzipped has them in its own folder.
     home = location.path / folder if isinstance(location, Folder) else Path()
-    keys = ("table", "labels")
-    there = {key: [str(home / path) for path in getattr(described, key)] for key in keys}
+    there = {key: [str(home / path) for path in getattr(described, key)] for key in TABLE_KEYS}
     described = described.model_copy(update=there)
     (name, *_) = (name for name in setup.datasets if name not in dataset_names())
     is_there = all(Path(path).exists() for path in described.table)

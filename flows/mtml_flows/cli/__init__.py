@@ -13,7 +13,7 @@ from mtml_flows.runtime.signals import Interruption, handling
 # These write a file even without --out.
 _ALWAYS_WRITING = ("evaluate", "pack", "report")
 # The arguments that name a command's inputs.
-_FILES = ("tables", "labels", "experiment")
+_FILES = ("tables", "labels", "unlabelled", "experiment")
 _STORES = ("model", "store", "baseline", "run", "runs")
 EXIT_MISTAKE = 2
 EXIT_SIGNALLED = 128  # Plus the signal's number, as shells report it.

@@ -3,6 +3,7 @@
 import argparse
 import time
 from collections import Counter
+from collections.abc import Sequence
 
 from mtml_flows.cli import table_options
 from mtml_storage.options import ReadOptions
@@ -23,6 +24,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     table_options.add_force(parser)
     table_options.add_task_name(parser)
     parser.add_argument(
+        "--unlabelled",
+        action="append",
+        default=[],
+        metavar="TABLE",
+        help="a further table, whose rows are learned from without labels; repeatable",
+    )
+    parser.add_argument(
+        "--labelled-only", action="store_true", help="leave out the rows whose label is empty"
+    )
+    parser.add_argument(
         "--replace",
         action="store_true",
         help="learn a task that the model has again, from these rows in place of its old ones",
@@ -31,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mtml_flows.own_data.training import solver_progress
+    from mtml_flows.own_data.unlabelled import keeps_unlabelled, without_label_free_tasks
     from mtml_storage.models import save_model
     from mtml_storage.models.view import format_facts, model_facts
     from mtml_storage.store.whole import check_target
@@ -38,8 +50,14 @@ def run(args: argparse.Namespace) -> int:
 
     out = check_target(args.out, "model", force=args.force)
     model = table_options.load_table_model(args.model)
+    unable = "a regressor" if model.schema.is_numeric else f"a {model.method} model"
+    is_able = getattr(model.estimator, "learns_from_unlabelled", False)
+    keeps = keeps_unlabelled(args.unlabelled, args.labelled_only, "" if is_able else unable)
     with solver_progress():
-        data = model.read_new_tasks(args.tables, ReadOptions.pick(vars(args)), args.task_name)
+        options, further = ReadOptions.pick(vars(args)), args.unlabelled if keeps else None
+        data = model.read_new_tasks(args.tables, options, args.task_name, further)
+    if len(data.X) and data.unlabelled and not model.shared_classes_:
+        data = without_label_free_tasks(data, "the model's tasks do not share their classes")
     table_options.print_notes(data.notes)
     known = set(model.text_classes.tolist() or data.labels.tolist())
     if new_classes := sorted(set(data.labels.tolist()) - known):
@@ -51,10 +69,17 @@ def run(args: argparse.Namespace) -> int:
         seconds = time.perf_counter() - started
         save_model(grown, out, force=args.force)
     sizes = Counter(grown.task_codes(data.tasks).tolist())
-    replaced = sorted(code for code in sizes if code < len(model.tasks))
+    blanks = Counter(grown.task_codes(data.unlabelled.tasks).tolist() if data.unlabelled else ())
+    replaced = sorted(code for code in sizes | blanks if code < len(model.tasks))
+
+    def rows_of(codes: Sequence[int]) -> str:
+        labelled, unlabelled = (sum(own[code] for code in codes) for own in (sizes, blanks))
+        if not unlabelled:
+            return count(labelled, "row")
+        return f"{count(labelled, 'labelled row')} and {count(unlabelled, 'unlabelled row')}"
+
     changes = {
-        verb: f"{listing([grown.tasks[code] for code in codes])}, from "
-        f"{count(sum(sizes[code] for code in codes), 'row')}"
+        verb: f"{listing([grown.tasks[code] for code in codes])}, from {rows_of(codes)}"
         for verb, codes in (
             ("added", range(len(model.tasks), len(grown.tasks))),
             ("replaced", replaced),

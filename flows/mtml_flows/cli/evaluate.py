@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mtml_flows.own_data.evaluation import data_section, evaluating
+    from mtml_flows.own_data.evaluation import data_section, evaluating, reads_unlabelled
     from mtml_flows.own_data.evaluation_page import evaluation_page
     from mtml_flows.report.summary import HOLDS_LABELS, plain_evaluation
     from mtml_flows.sweep.data import title_of
@@ -46,8 +46,10 @@ def run(args: argparse.Namespace) -> int:
     report = _report_path(args, Path(args.tables[0]).resolve().name.partition(".")[0] or "table")
     lists = {"methods": _names(args.methods), "scoring": _names(args.scoring)}
     request = EvaluationOptions.pick(vars(args) | lists)
-    data, title = table_options.read_labelled(args, request.folds), title_of(args.tables)
-    source = data_section(args.tables, TableOptions.pick(vars(args)))
+    options = TableOptions.pick(vars(args))
+    keeps = reads_unlabelled(options, request)
+    data = table_options.read_labelled(args, request.folds, keep_unlabelled=keeps)
+    title, source = title_of(args.tables), data_section(args.tables, options)
     places = {"out": args.out, "workers": args.workers, "scheduler": args.scheduler}
     with (
         table_options.plain_output(),
@@ -85,5 +87,7 @@ def _report_path(args: argparse.Namespace, name: str) -> str:
         path = next(path for path in numbered if args.force or not output_exists(path))
     if Path(path).is_dir():
         raise InputError(f"{path} is a folder; give --report the name of a file")
-    check_output(path, force=args.force, inputs=list_files(args.tables))
+    check_output(
+        path, force=args.force, inputs=[*list_files(args.tables), *list_files(args.unlabelled)]
+    )
     return path

@@ -90,6 +90,7 @@ def run(args: argparse.Namespace) -> int:
     from mtml.selection.folds import Layout
     from mtml.selection.retrieval_scores import goal_scores
     from mtml_flows.own_data.training import Cluster, fit_table, solver_progress
+    from mtml_flows.own_data.unlabelled import keeps_unlabelled
     from mtml_storage.models import save_model
     from mtml_storage.models.view import format_facts, model_facts
     from mtml_storage.store.whole import check_target
@@ -102,7 +103,8 @@ def run(args: argparse.Namespace) -> int:
         pca=args.pca,
     )
     check_target(args.out, "model", force=args.force)
-    data = table_options.read_labelled(args)
+    keeps = keeps_unlabelled(args.unlabelled, args.labelled_only, _needs_labels(args, recipe))
+    data = table_options.read_labelled(args, keep_unlabelled=keeps)
     if args.goal in GOALS and recipe.scoring is None:
         layout = Layout.of(data.tasks, data.labels, data.groups)
         recipe = replace(recipe, scoring=goal_scores(args.goal, layout)[0])
@@ -120,9 +122,17 @@ def run(args: argparse.Namespace) -> int:
             raise
         seconds = time.perf_counter() - started
         save_model(fitted.model, args.out, force=args.force)
+    table_options.print_notes(fitted.model.notes[len(data.notes) :])
     facts = model_facts(fitted.model) | fitted.facts
     print(format_facts(facts | {"time": f"{seconds:.1f} s", "saved to": args.out}))
     return 0
+
+
+def _needs_labels(args: argparse.Namespace, recipe: "Recipe") -> str:
+    """What is to be fitted, if it cannot learn from unlabelled rows."""
+    if args.goal or is_search_score(recipe.scoring):
+        return "a regressor" if args.goal == REGRESSION else "a model for search"
+    return "" if recipe.method.learns_from_unlabelled else f"the method {recipe.method.name}"
 
 
 @contextmanager

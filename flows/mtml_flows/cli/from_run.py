@@ -50,7 +50,9 @@ def winning_recipe(args: argparse.Namespace, model_flags: list[str]) -> "Recipe"
     from mtml_flows.sweep.winner import find_winner
     from mtml_storage import read_run
 
-    settled = (each for each in fields(LearningOptions) if each.name != "seed")
+    settled = (
+        each for each in fields(LearningOptions) if each.name not in ("seed", "labelled_only")
+    )
     changed = [each.name for each in settled if vars(args)[each.name] != each.default]
     for name in (*model_flags, *changed):
         raise InputError(

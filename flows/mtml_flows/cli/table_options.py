@@ -80,12 +80,17 @@ def file_or_stdout(text: str) -> str | None:
     return None if text == "-" else text
 
 
-def read_labelled(args: argparse.Namespace, folds: int | None = None) -> "TableData":
+def read_labelled(
+    args: argparse.Namespace, folds: int | None = None, *, keep_unlabelled: bool
+) -> "TableData":
     from mtml_flows.own_data.training import solver_progress
     from mtml_storage.tables import read_table
 
     with solver_progress():
-        data = read_table(args.tables, options=TableOptions.pick(vars(args)), folds=folds)
+        options = TableOptions.pick(vars(args))
+        data = read_table(
+            args.tables, options=options, folds=folds, keep_unlabelled=keep_unlabelled
+        )
     data = data.with_copies_noted()
     print_notes(data.notes)
     return data

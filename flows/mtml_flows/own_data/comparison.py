@@ -10,7 +10,7 @@ from mtml.estimators.one_against_one import MOST_CLASSES
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
 from mtml.experiments.methods import get_method
-from mtml.experiments.protocol import PER_CLASS, PER_TASK, Protocol
+from mtml.experiments.protocol import GIVEN, PER_CLASS, PER_TASK, Protocol
 from mtml.experiments.splits import LEFT_OUT_TEST_SHARE, left_out_tasks, make_split
 from mtml.selection import GOALS, REGRESSION_SCORING, check_goal
 from mtml.selection.retrieval_folds import FOLDS
@@ -54,12 +54,13 @@ def comparison(dataset: Dataset, request: EvaluationOptions) -> Experiment:
     keeps = request.keep_predictions and can_keep_predictions(dataset)
     keeps &= not request.searches
     usual = SEARCH_METHODS if request.searches else METHODS
-    return Experiment(
+    experiment = Experiment(
         name=EVALUATION,
         **_methods(dataset, request, REGRESSION_METHODS if dataset.is_numeric else usual),
         repeats=folds * (request.repeats or choose_repeats(dataset, folds)),
         protocol=_protocol(request, folds=folds, keep_predictions=keeps),
     )
+    return _with_unlabelled(experiment, dataset)
 
 
 def new_task(dataset: Dataset, request: EvaluationOptions) -> Experiment:
@@ -73,7 +74,7 @@ def new_task(dataset: Dataset, request: EvaluationOptions) -> Experiment:
     usual = np.median(dataset.class_sizes[dataset.class_sizes > 0])
     sizes = [n for n in LABELS_PER_CLASS if n <= max(int(usual * (1 - LEFT_OUT_TEST_SHARE)), 1)]
     draws = request.repeats or -(-_NEW_TASK_SPLITS // tasks)
-    return Experiment(
+    experiment = Experiment(
         name="new task",
         **_methods(
             dataset,
@@ -83,6 +84,22 @@ def new_task(dataset: Dataset, request: EvaluationOptions) -> Experiment:
         **{PER_TASK if dataset.is_numeric else PER_CLASS: [0] * dataset.label_compatible + sizes},
         repeats=tasks * draws if tasks <= _MOST_NEW_TASKS else _MOST_NEW_TASKS * draws,
         protocol=protocol,
+    )
+    return _with_unlabelled(experiment, dataset)
+
+
+def any_learns_from_unlabelled(request: EvaluationOptions) -> bool:
+    """Of the methods that were asked for."""
+    experiment = Experiment(**_asked_methods(request), protocol=Protocol(folds=2))
+    return any(experiment.method(name).learns_from_unlabelled for name in experiment.methods)
+
+
+def _with_unlabelled(experiment: Experiment, dataset: Dataset) -> Experiment:
+    """Without such rows the key stays unset, so that the runs of earlier releases resume."""
+    if not dataset.unlabelled:
+        return experiment
+    return experiment.model_copy(
+        update={"protocol": replace(experiment.protocol, unlabelled=GIVEN)}
     )
 
 
@@ -128,13 +145,8 @@ def _chosen_methods(
     dataset: Dataset, request: EvaluationOptions, usual: Sequence[str]
 ) -> dict[str, Any]:
     """Those asked for must give every score. Of the usual ones, any that can decide will do."""
-    if isinstance(request.methods, Mapping) and request.methods:
-        built_in = [n for n, m in request.methods.items() if isinstance(m, str) and ":" not in m]
-        own = {name: m for name, m in request.methods.items() if name not in built_in}
-        names = [request.methods[name] if name in built_in else name for name in request.methods]
-        return {"methods": names, "estimators": own}
     if request.methods:
-        return {"methods": request.methods}
+        return _asked_methods(request)
     methods = choose_methods(dataset, usual)
     for score in map(get_score, request.scoring[:1]):
         methods = [
@@ -143,6 +155,15 @@ def _chosen_methods(
             if score.suits(get_method(name, is_numeric=dataset.is_numeric).build())
         ]
     return {"methods": methods, "partly_scored": methods}
+
+
+def _asked_methods(request: EvaluationOptions) -> dict[str, Any]:
+    if not isinstance(request.methods, Mapping):
+        return {"methods": request.methods}
+    built_in = [n for n, m in request.methods.items() if isinstance(m, str) and ":" not in m]
+    own = {name: m for name, m in request.methods.items() if name not in built_in}
+    names = [request.methods[name] if name in built_in else name for name in request.methods]
+    return {"methods": names, "estimators": own}
 
 
 def choose_methods(dataset: Dataset, usual: Sequence[str] = METHODS) -> list[str]:

@@ -14,6 +14,7 @@ from mtml_flows.experiment import Data
 from mtml_flows.own_data import comparison
 from mtml_flows.own_data.classes import one_class_fact
 from mtml_flows.own_data.options import EvaluationOptions
+from mtml_flows.own_data.unlabelled import keeps_unlabelled
 from mtml_flows.report import verdict
 from mtml_flows.report.results import Results, read_results
 from mtml_flows.report.summary import UNSEEN_CLASSES
@@ -37,6 +38,15 @@ class Findings:
     notes: list[str]
     failures: list[str]
     stores: list[str]
+
+
+def reads_unlabelled(options: TableOptions, request: EvaluationOptions) -> bool:
+    unable = ""
+    if request.is_regression or request.searches:
+        unable = "a regressor" if request.is_regression else "a model for search"
+    elif request.methods and not comparison.any_learns_from_unlabelled(request):
+        unable = "the methods that were named"
+    return keeps_unlabelled(options.unlabelled, request.labelled_only, unable)
 
 
 def data_section(tables: Sequence[str], options: TableOptions) -> Data:
@@ -73,7 +83,10 @@ def evaluating(
         data.groups,
         title=title,
         is_numeric=data.schema.is_numeric,
+        unlabelled=data.unlabelled,
     )
+    if source is not None and not data.unlabelled:  # None of those tables' rows could be used.
+        source = source.model_copy(update={"unlabelled": []})
     plans = [comparison.comparison, *[comparison.new_task] * request.leave_one_task_out]
     experiments = [plan(dataset, request).model_copy(update={"data": source}) for plan in plans]
     sweeps = [Sweep(experiment, [dataset], progress) for experiment in experiments]
@@ -131,6 +144,11 @@ def _facts(run: Any, dataset: Dataset, data: TableData) -> dict[str, str]:
         "Data": ", ".join(count(size, noun) for noun, size in sizes.items()),
         "Splits": f"{splits}; preprocessing and tuning see training rows only",
     }
+    if data.unlabelled:
+        facts["Unlabelled rows"] = (
+            f"{len(data.unlabelled):,}, which are never scored; the default classifier learns from "
+            "those outside the tested groups"
+        )
     if len(dataset.classes) == 2 and len(dataset.tasks) > 1:
         facts["Positive class"] = quote(dataset.classes[positive_class(dataset.classes)])
     one_class = {} if dataset.is_numeric else one_class_fact(data.tasks, data.labels)

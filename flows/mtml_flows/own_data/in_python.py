@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from mtml.exceptions import suggestion
-from mtml_flows.own_data.evaluation import Findings, evaluating
+from mtml_flows.own_data.evaluation import Findings, evaluating, reads_unlabelled
 from mtml_flows.own_data.options import EvaluationOptions
 from mtml_flows.report import verdict
 from mtml_flows.report.findings import missing_scores
@@ -62,7 +62,7 @@ def evaluate(
     Parameters
     ----------
     table : DataFrame, path or list of paths
-        The labelled rows.
+        The rows. Those without a label are never scored.
     out : path, optional
         A run store that keeps every result, and resumes.
     report : path, optional
@@ -91,7 +91,9 @@ def evaluate(
     if report is not None:
         check_output(report, force=force)
     request = EvaluationOptions.pick(options)
-    data = read_table(table, options=TableOptions.pick(options), folds=request.folds)
+    reading = TableOptions.pick(options)
+    keeps = reads_unlabelled(reading, request)
+    data = read_table(table, options=reading, folds=request.folds, keep_unlabelled=keeps)
     data = data.with_copies_noted()
     title = title_of([os.fspath(table)]) if isinstance(table, str | Path) else "the table"
     cluster: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "progress": progress}

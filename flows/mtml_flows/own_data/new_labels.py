@@ -10,7 +10,7 @@ from mtml.data.examples import codes
 from mtml.selection.scores import row_weights
 from mtml_storage.models import TableModel
 from mtml_storage.tables.cells import read_numbers
-from mtml_storage.tables.labelled import may_mean_no_label
+from mtml_storage.tables.labelled import are_labels
 from mtml_storage.tables.names import match_value
 from mtml_storage.tables.new_rows import Rows, RowStream
 
@@ -44,7 +44,7 @@ class NewRows:
 def read_batches(model: TableModel, stream: RowStream) -> Iterator[NewRows]:
     """The model must accept unknown tasks. Their rows get the code UNKNOWN."""
     for rows in stream:
-        labels, has_label = _labels(model, rows)
+        labels, has_label = read_labels(model, rows)
         yield NewRows(
             prepared=model.prepare(rows.X, rows.tasks),
             tasks=_respelled(rows.tasks, model.tasks),
@@ -78,7 +78,7 @@ def group_codes(groups: np.ndarray) -> np.ndarray:
     return codes(np.where(groups == "", -1 - np.arange(len(groups)), codes(groups)))
 
 
-def _labels(model: TableModel, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+def read_labels(model: TableModel, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """The labels, and which rows have one."""
     schema = model.schema
     if schema.label not in rows.positions:
@@ -88,8 +88,7 @@ def _labels(model: TableModel, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         return outcomes, ~np.isnan(outcomes)
     classes = model.text_classes.tolist()
     labels = _respelled(rows.values(schema.label), classes)
-    blanks = [text for text in set(labels) - set(classes) if not text or may_mean_no_label(text)]
-    return labels, ~np.isin(labels, blanks)
+    return labels, are_labels(labels, classes)
 
 
 def _respelled(texts: np.ndarray, known: Sequence[str]) -> np.ndarray:

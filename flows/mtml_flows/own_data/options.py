@@ -51,6 +51,9 @@ class LearningOptions(Options):
         metavar="{auto,yes,no}",
         parse=_yes_no_or_auto,
     )
+    labelled_only: bool = option(
+        False, "leave out the rows whose label is empty, which the default method learns from"
+    )
     standardize: bool = option(
         True, "keep the columns' scales, in place of giving each mean 0 and deviation 1"
     )

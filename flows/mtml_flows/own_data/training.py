@@ -10,14 +10,23 @@ import numpy as np
 from sklearn.base import clone
 
 from mtml.data.examples import Examples, group_codes
+from mtml.data.unlabelled_rows import with_blanks
 from mtml.estimators.preprocessing import Preprocessor
-from mtml.experiments.preparation import estimator_input, fit_arguments, leaves_scales_to, prepared
+from mtml.experiments.preparation import (
+    estimator_input,
+    fit_arguments,
+    followed_by,
+    leaves_scales_to,
+    prepared,
+    prepared_beside,
+)
 from mtml.experiments.refits import RawTable, Refits
 from mtml.experiments.tuning import Recipe
 from mtml.selection import is_search_score
 from mtml.solver import solving
 from mtml.solver.progress import Progress
 from mtml_flows.own_data.classes import are_uneven, one_class_fact, recall_text
+from mtml_flows.own_data.unlabelled import without_label_free_tasks
 from mtml_flows.runtime.progress import Bar, progress_bar
 from mtml_storage.models import TableModel
 from mtml_storage.models.support import Support
@@ -64,15 +73,23 @@ def fit_table(
         preprocessor.set_params(standardize=False)
     examples = prepared(raw, preprocessor.fit(raw.with_task_column, labels))
     recipe.check_scoring(examples)
+    if reason := _why_tasks_need_labels(recipe, examples):
+        data = without_label_free_tasks(data, reason)
+    names, all_rows = tasks.tolist(), examples
+    if unlabelled := data.unlabelled:
+        all_rows = followed_by(
+            examples, prepared_beside(unlabelled.beside(raw, names), preprocessor)
+        )
+        names += unlabelled.other_tasks(names)
 
     def fit() -> FittedTable:
         estimator, _ = recipe.configure(examples)
-        extra = fit_arguments(estimator, examples.groups)
-        estimator.fit(estimator_input(examples, recipe.method), data.labels, **extra)
+        X, y = estimator_input(all_rows, recipe.method), with_blanks(data.labels, len(all_rows))
+        estimator.fit(X, y, **fit_arguments(estimator, all_rows.groups))
         model = TableModel(
             method=recipe.method.name,
             schema=data.schema,
-            tasks=tasks.tolist(),
+            tasks=names,
             preprocessor=preprocessor,
             estimator=estimator,
             spread=_spread(preprocessor, raw, examples),
@@ -85,6 +102,7 @@ def fit_table(
         refits = recipe.refits(estimator, examples, RawTable(raw.with_task_column, preprocessor))
         model.distance_power, model.importance = refits.distance_power, refits.importance
         model.support = Support.of_table(data)
+        model.describe_label_free_tasks(data)
         facts = one_class_fact(data.tasks, data.labels)
         if are_uneven(np.bincount(labels)) and not is_search_score(recipe.scoring):
             facts |= _recall_fact(refits, data.labels, classes)
@@ -96,6 +114,15 @@ def fit_table(
 
     parameters = {"estimator": recipe.method.name, "rows": len(examples)}
     return run_on_cluster(fit, parameters, **vars(cluster))
+
+
+def _why_tasks_need_labels(recipe: Recipe, examples: Examples) -> str:
+    if recipe.method.learns_alone:
+        return f"{recipe.method.name} learns each task alone"
+    shared = recipe.params.get("shared_classes", "auto")
+    if examples.shares_labels if shared == "auto" else shared:
+        return ""
+    return "the tasks do not share their classes (else pass --shared-classes yes)"
 
 
 def _recall_fact(refits: Refits, labels: np.ndarray, classes: np.ndarray) -> dict[str, str]:

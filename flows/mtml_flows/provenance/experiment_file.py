@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tomlkit
 
-from mtml_flows.experiment import Experiment
+from mtml_flows.experiment import TABLE_KEYS, Experiment
 from mtml_flows.own_code import GENERATED_MODULE
 from mtml_flows.provenance.tables import PlacedTables, place_tables
 
@@ -65,13 +65,13 @@ def document_of(config: Mapping[str, Any]) -> tomlkit.TOMLDocument:
 
 
 def written_tables(document: Mapping[str, Any]) -> list[str]:
-    """The paths of the tables, and then those of the label files."""
-    keys = (_as_list(document["data"].get(key, [])) for key in ("table", "labels"))
+    """The paths of the tables, of the label files and of the unlabelled tables."""
+    keys = (_as_list(document["data"].get(key, [])) for key in TABLE_KEYS)
     return [path for paths in keys for path in paths]
 
 
 def point_at(document: Mapping[str, Any], placed: PlacedTables) -> None:
-    for key, places in {"table": placed.table, "labels": placed.labels}.items():
+    for key, places in placed.keys.items():
         if _as_list(document["data"].get(key, [])) != places:
             document["data"][key] = places
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from mtml_flows.experiment import Data
+from mtml_flows.experiment import TABLE_KEYS, Data
 from mtml_flows.provenance.bundles import stays_inside
 from mtml_storage.store.downloads import local_path
 from mtml_storage.tables import ReadOptions
@@ -16,10 +16,9 @@ from mtml_storage.tables.source import path_text
 
 @dataclass(frozen=True)
 class PlacedTables:
-    """`table` and `labels` are the experiment's keys, and `files` has each file by its place."""
+    """`keys` are the experiment's that name tables, and `files` has each file by its place."""
 
-    table: list[str]
-    labels: list[str]
+    keys: dict[str, list[str]]
     files: dict[str, Path]
 
     def checksums(self) -> dict[str, str]:
@@ -31,7 +30,7 @@ def place_tables(data: Data, written: Sequence[str]) -> PlacedTables:
 
     They stay as they are if they lead nowhere outside its folder.
     """
-    given = [local_path(path) for path in (*data.table, *data.labels)]
+    given = [local_path(path) for key in TABLE_KEYS for path in getattr(data, key)]
     places = _places(given, written)
     files: dict[str, Path] = {}
     for place, path in zip(places, given, strict=True):
@@ -40,8 +39,9 @@ def place_tables(data: Data, written: Sequence[str]) -> PlacedTables:
             files |= {f"{place}/{path_text(f.relative_to(path).as_posix())}": f for f in inside}
         else:
             (files[place],) = list_files([path])
-    tables = len(data.table)
-    return PlacedTables(table=places[:tables], labels=places[tables:], files=files)
+    in_turn = iter(places)
+    keys = {key: [next(in_turn) for _ in getattr(data, key)] for key in TABLE_KEYS}
+    return PlacedTables(keys=keys, files=files)
 
 
 def _places(paths: list[Path], written: Sequence[str]) -> list[str]:
@@ -61,6 +61,8 @@ def _files_read(data: Data) -> list[Path]:
     options = ReadOptions.pick(dict(data))
     wanted = [name for name in (data.label, data.task, data.group) if name]
     sources = open_sources(data.table, wanted, options)
+    if data.unlabelled:
+        sources += open_sources(data.unlabelled, sources[0].header, options)
     return list(dict.fromkeys(file for each in sources for file in each.parts or [each.path]))
 
 

@@ -48,6 +48,11 @@ _GEOMETRY = (
 _CONVERGENCE = (
     "The duality gap is a proof: the objective is at most this share above the global optimum."
 )
+_UNLABELLED = {
+    "given": "the data's rows that have no label, outside the tested groups",
+    "spare": "all rows outside a split's training rows and tested groups",
+    "untrained": "all rows outside a split's training rows, including its test rows",
+}
 _TUNING = {
     "none": "none",
     "cv": "{n}-fold cross-validation inside each split's training rows",
@@ -233,6 +238,8 @@ def _protocol(run: Any) -> list[Block]:
         "Preprocessing, from training rows": ", ".join(s for s in steps if steps[s]) or "none",
         "Tuning": _TUNING[protocol["tuning"]].format(n=protocol["tuning_folds"]),
     }
+    if source := protocol.get("unlabelled"):
+        facts["Unlabelled rows"] = f"{_UNLABELLED[source]}, for the methods that can use them"
     if protocol["tuning"] not in ("none", "fit"):
         facts["Grids"] = f"{'reduced' if protocol['quick'] else 'full'}, by {protocol['scoring']}"
     for name, keys in (run.config.get("by_dataset") or {}).items():

@@ -16,6 +16,7 @@ from mtml.experiments.limits import check_limits, prepared_width
 from mtml.experiments.method import Method
 from mtml.experiments.protocol import PER_CLASS, SHARE, Protocol
 from mtml.experiments.splits import make_split, reporting_rows, tuning_draws
+from mtml.experiments.unlabelled import lent_rows
 from mtml.selection import is_search_score
 from mtml.selection.scores import check_kind, get_score
 from mtml_flows.experiment import Experiment
@@ -44,12 +45,18 @@ def check_experiment(experiment: Experiment, datasets: Sequence[Dataset]) -> Non
     for method in methods:
         for parameters in _values_to_try(experiment, method):
             _check_method(experiment, method, parameters)
+    if experiment.protocol.unlabelled and not any(m.learns_from_unlabelled for m in methods):
+        raise InputError(
+            "none of the methods learns from unlabelled rows; add auto to them, or leave "
+            "`unlabelled` out"
+        )
     for dataset in datasets:
         protocol = experiment.protocol_for(dataset.name)
         _check_labels(dataset, protocol, methods)
         for size in experiment.sizes_for(dataset.name):
             _check_split(dataset, protocol, size)
             _check_limits(experiment, methods, dataset, size)
+        _check_unlabelled(dataset, protocol, min(experiment.sizes_for(dataset.name)))
 
 
 def can_keep_predictions(dataset: Dataset) -> bool:
@@ -118,6 +125,17 @@ def _check_split(dataset: Dataset, protocol: Protocol, size: float) -> None:
                 f"{protocol.unit} is {size:g}, but {dataset.name} can spare at most {most:g} for "
                 "training; give fewer"
             )
+
+
+def _check_unlabelled(dataset: Dataset, protocol: Protocol, smallest_size: float) -> None:
+    if protocol.unlabelled is None or dataset.unlabelled:
+        return
+    if not lent_rows(dataset, protocol, make_split(dataset, protocol, smallest_size, 0)):
+        raise InputError(
+            f'unlabelled = "{protocol.unlabelled}" finds no row in {dataset.name}; name a table '
+            'as `unlabelled` under [data], use "spare" with a test_share that leaves rows over, '
+            'or use "untrained"'
+        )
 
 
 def _check_limits(

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from mtml.experiments.dataset import Dataset
-from mtml_flows.experiment import Data, Experiment
+from mtml.experiments.protocol import Protocol
+from mtml_flows.experiment import TABLE_KEYS, Data, Experiment
 from mtml_storage.datasets import load_dataset
 from mtml_storage.options import TableOptions
 from mtml_storage.runs.reader import files_title
@@ -16,16 +17,18 @@ from mtml_storage.tables import read_table
 from mtml_storage.tables.source import path_text
 
 
-def load_data(data: Data, note: Callable[[str], None], folds: int | None = None) -> list[Dataset]:
+def load_data(data: Data, note: Callable[[str], None], protocol: Protocol) -> list[Dataset]:
     if data.names:
         return [load_dataset(name, data.dir) for name in data.names]
-    table = read_table(data.table, options=TableOptions.pick(dict(data)), folds=folds)
+    options, keeps = TableOptions.pick(dict(data)), protocol.unlabelled is not None
+    table = read_table(data.table, options=options, folds=protocol.folds, keep_unlabelled=keeps)
     for text in table.with_copies_noted().notes:
         note(text)
     # One name for every table, so that a file may be renamed or moved between two runs.
     columns = (table.X, table.labels, table.tasks, table.groups)
     about: dict[str, Any] = {"feature_names": table.feature_names, "title": title_of(data.table)}
-    return [Dataset("table", *columns, **about, is_numeric=table.schema.is_numeric)]
+    about |= {"is_numeric": table.schema.is_numeric, "unlabelled": table.unlabelled}
+    return [Dataset("table", *columns, **about)]
 
 
 def title_of(tables: Sequence[str]) -> str:
@@ -59,7 +62,7 @@ def moved_config(config: dict[str, Any], source: Location, target: Location) -> 
 
 
 def _with_paths(data: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
-    files = {key: [change(path) for path in data.get(key, [])] for key in ("table", "labels")}
+    files = {key: [change(path) for path in data.get(key, [])] for key in TABLE_KEYS}
     return data | files | {"dir": data["dir"] and change(data["dir"])}
 
 

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from mtml.exceptions import InputError
 from mtml.experiments.dataset import Dataset
-from mtml_flows.experiment import Data
+from mtml_flows.experiment import TABLE_KEYS, Data
 from mtml_flows.provenance.bundles import stays_inside
 from mtml_flows.provenance.experiment_file import ARCHIVE_FOLDER, EXPERIMENT_FILE
 from mtml_flows.sweep.data import load_data, stored_data
+from mtml_flows.sweep.record import protocols_of
 from mtml_flows.sweep.releases import results_version
 from mtml_storage.datasets import dataset_names
 from mtml_storage.runs.reader import Run
@@ -35,10 +36,10 @@ def archived_tables(location: Location) -> Iterator[Data | None]:
         return
     with tempfile.TemporaryDirectory(prefix="mtml-") as scratch:
         copies = {}
-        for key in ("table", "labels"):
+        for key in TABLE_KEYS:
             places = [f"{ARCHIVE_FOLDER}/{path}" for path in getattr(data, key)]
             copies[key] = [_copy(location, place, Path(scratch)) for place in places]
-        paths = [*copies["table"], *copies["labels"]]
+        paths = [path for own in copies.values() for path in own]
         yield data.model_copy(update=copies) if paths and all(paths) else None
 
 
@@ -97,7 +98,7 @@ def find_dataset(
     problems = []
     for source in sources:
         try:
-            (dataset,) = load_data(source, lambda note: None, run.config["protocol"]["folds"])
+            (dataset,) = load_data(source, lambda note: None, protocols_of(run.attributes)[name])
         except (InputError, OSError) as error:
             problems.append(f"{error} (if the run's data has moved, give --data)")
             continue

@@ -116,7 +116,7 @@ class Sweep:
         if datasets is not None:  # A [data] section then only says where they were read from.
             found = datasets
         elif experiment.data:
-            found = load_data(experiment.data, self._note, experiment.protocol.folds)
+            found = load_data(experiment.data, self._note, experiment.protocol)
         else:
             raise InputError(_ONE_SOURCE)
         self.datasets = {dataset.name: dataset for dataset in found}

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from mtml.data.examples import codes, positions_by
+from mtml.data.unlabelled_rows import UnlabelledRows
 from mtml.estimators.preprocessing import Preprocessor
 from mtml_storage.tables.schema import Schema, TableData
 
@@ -49,6 +50,19 @@ class Support:
             tasks=data.tasks,
             groups=data.people,
         )
+
+    @classmethod
+    def of_unlabelled(cls, rows: UnlabelledRows) -> Self:
+        """Count in rows that bring their tasks' means, and no class."""
+        width, tasks = rows.X.shape[1], rows.tasks
+        counted = cls.of(
+            rows.X,
+            is_indicator=np.zeros(width, bool),
+            labels=tasks,
+            tasks=tasks,
+            groups=rows.people,
+        )
+        return replace(counted, common_classes=[])
 
     @classmethod
     def of_estimator(cls, estimator: Any, groups: np.ndarray | None) -> Self:

@@ -22,7 +22,8 @@ from mtml_storage.models.deciding import TableDecisions
 from mtml_storage.models.support import Support
 from mtml_storage.options import ReadOptions
 from mtml_storage.tables.names import listing, match_value, select_columns, suggestion
-from mtml_storage.tables.new_rows import RowStream, read_new_tasks
+from mtml_storage.tables.new_rows import RowStream
+from mtml_storage.tables.new_tasks import read_new_tasks
 from mtml_storage.tables.plain_rows import PlainRows
 from mtml_storage.tables.ranges import Ranges, TrainingRanges
 from mtml_storage.tables.schema import Origins, Schema, TableData
@@ -157,6 +158,23 @@ class TableModel(PairDecisions, TableDecisions, Caching):
         """
         return self._by_class(self.probabilities(self._prepared(table, task, options)))
 
+    def suggest(self, table: Any, n: int, *, task: str | None = None, **options: Any) -> np.ndarray:
+        """Choose the rows of a table that are most worth labelling.
+
+        Parameters
+        ----------
+        table, task, **options
+            As in `predict`. Any labels in the table are not looked at.
+        n : int
+            How many rows to choose.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The rows' positions, the most useful first. They are fewer if the table is shorter.
+        """
+        return self.suggestions(self._prepared(table, task, options), n)
+
     def transform(
         self, table: Any, *, task: str | None = None, common: bool = False, **options: Any
     ) -> np.ndarray:
@@ -262,7 +280,11 @@ class TableModel(PairDecisions, TableDecisions, Caching):
         )
 
     def read_new_tasks(
-        self, tables: Any, options: ReadOptions, task: str | None = None
+        self,
+        tables: Any,
+        options: ReadOptions,
+        task: str | None = None,
+        unlabelled: Sequence[Any] | None = None,
     ) -> TableData:
         return read_new_tasks(
             tables,
@@ -272,6 +294,7 @@ class TableModel(PairDecisions, TableDecisions, Caching):
             ranges=self._training_ranges(exempts_new_tasks=self.preprocessor.center_tasks),
             options=options,
             task_name=task,
+            unlabelled=unlabelled,
         )
 
     @property
@@ -310,6 +333,14 @@ class TableModel(PairDecisions, TableDecisions, Caching):
         distances = class_distances(self._able("kneighbors", "votes"), self._with_voters(prepared))
         return graded_votes(distances, self.distance_power)
 
+    def suggestions(self, prepared: np.ndarray, count: int) -> np.ndarray:
+        if not hasattr(self.estimator, "suggest"):
+            raise InputError(
+                f"a {self.method} model cannot tell which rows are worth labelling; give one of "
+                "the default classifier, or leave the model out for typical rows"
+            )
+        return self._able("suggest", "suggestions").suggest(self._with_voters(prepared), count)
+
     def intervals(self, prepared: np.ndarray, coverage: float) -> np.ndarray:
         if not hasattr(self.estimator, "predict_interval"):
             raise InputError(
@@ -346,6 +377,14 @@ class TableModel(PairDecisions, TableDecisions, Caching):
                 )
             )
         names = np.unique(data.tasks).tolist()
+        label_free = data.unlabelled.other_tasks(names) if data.unlabelled else []
+        if label_free and not self.estimator.shared_classes_:
+            raise InputError(
+                f"the task {listing(label_free)} has no label, and the model's tasks do not share "
+                "their classes, so nothing tells which it has; label some rows, which "
+                "`mtml suggest` picks"
+            )
+        names = sorted([*names, *label_free])
         present = [name for name in names if match_value(name, self.tasks) is not None]
         if present and not may_replace:
             raise InputError(
@@ -364,9 +403,10 @@ class TableModel(PairDecisions, TableDecisions, Caching):
 
     def _learn_tasks(self, data: TableData, fitted: Ranges, *, n_known: int) -> None:
         """`tasks` has their names already. Those among the first `n_known` are replaced."""
-        codes = self.task_codes(data.tasks)
-        coded = np.column_stack([data.X, codes])
-        self.preprocessor.add_task(coded, data.labels, replace=True)
+        X, labels, tasks, all_groups = data.with_unlabelled_rows()
+        codes, n_labelled = self.task_codes(tasks), len(data.X)
+        coded = np.column_stack([X, codes])
+        self.preprocessor.add_task(coded, labels, replace=True)
         prepared = np.asarray(self.preprocessor.transform(coded))
         if self.schema.is_numeric and self.origins is not None:  # A regressor drops the old rows.
             stays = ~np.isin(self.estimator.train_tasks_, codes)
@@ -374,16 +414,32 @@ class TableModel(PairDecisions, TableDecisions, Caching):
         # The replaced tasks go in together, since one refit serves them all.
         turns = np.where(codes < n_known, -1, codes)
         for turn, rows in positions_by(turns):
-            groups = None if data.groups is None else data.groups[rows]
+            groups = None if all_groups is None else all_groups[rows]
             extra = {"replace": True} if turn < 0 else {}
-            self.estimator.add_task(prepared[rows], data.labels[rows], groups=groups, **extra)
+            self.estimator.add_task(prepared[rows], labels[rows], groups=groups, **extra)
+        codes, turns = codes[:n_labelled], turns[:n_labelled]
         for code, rows in positions_by(codes):
             own = fitted.including(data.X[rows], recenter=self.preprocessor.center_tasks)
             self.added_ranges[self.tasks[code]] = np.array(own)
-        if self.support is not None:
+        if self.support is not None and n_labelled:
             added = Support.of_table(replace(data, tasks=codes))
             self.support = self.support.with_tasks(added, np.unique(codes))
-        self.origins = _joined(self.origins, data.origins, np.argsort(turns, kind="stable"))
+        self.describe_label_free_tasks(data)
+        if n_labelled:
+            self.origins = _joined(self.origins, data.origins, np.argsort(turns, kind="stable"))
+
+    def describe_label_free_tasks(self, data: TableData) -> None:
+        """Keep the ranges and the support of those tasks of `data` that have no labelled row."""
+        if not (rows := data.unlabelled) or not (names := rows.other_tasks(data.tasks.tolist())):
+            return
+        rows = rows[np.isin(rows.tasks, names)]
+        codes, fitted = self.task_codes(rows.tasks), self._training_ranges().fitted
+        for code, own in positions_by(codes):
+            ranges = fitted.including(rows.X[own], recenter=self.preprocessor.center_tasks)
+            self.added_ranges[self.tasks[code]] = np.array(ranges)
+        if self.support is not None:
+            added = Support.of_unlabelled(replace(rows, tasks=codes))
+            self.support = self.support.with_tasks(added, np.unique(codes))
 
     @property
     def _can_fall_back(self) -> bool:

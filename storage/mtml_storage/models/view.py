@@ -98,6 +98,7 @@ def model_facts(model: Any) -> dict[str, str]:
         "preprocessing": _preprocessing(model) if is_table else "",
         "members": _members(estimator),
         "held-out error": _held_out_error(estimator),
+        "unlabelled rows": _unlabelled_rows(estimator),
         "steps": getattr(estimator, "summary_", ""),
         "sharing": _sharing(estimator),
         "objective": _objective(estimator),
@@ -250,6 +251,17 @@ def _held_out_error(estimator: Any) -> str:
     tally = ErrorTally()
     tally.add(estimator.train_labels_ - estimator.held_out_predictions_)
     return str(tally)
+
+
+def _unlabelled_rows(estimator: Any) -> str:
+    if not (used := getattr(estimator, "n_unlabelled_", 0)):
+        return ""
+    if getattr(estimator, "supervised_score_", None) is None:
+        return f"{used:,} used"
+    return (
+        f"{used:,} used; held-out accuracy {estimator.best_score_:.1%} with them, "
+        f"{estimator.supervised_score_:.1%} without"
+    )
 
 
 def _sharing(estimator: Any) -> str:

@@ -11,6 +11,7 @@ from mtml.exceptions import InputError
 from mtml_storage.store.downloads import local_path
 from mtml_storage.tables.source import Source, path_text
 
+TASK_OF_FILES = "task"  # the column that can stand in where each training file was a task
 _COMPRESSED = re.compile(r"(?i)\.(gz|bz2|xz|zst)$")
 _PARQUET = re.compile(r"(?i)\.(parquet|parq|pq)")
 _TABLE = re.compile(r"(?i)\.(csv|tsv|tab|parquet|parq|pq|npz|mat|xls[xmb]?|ods)")

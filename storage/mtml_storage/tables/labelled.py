@@ -2,8 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -89,7 +89,7 @@ def joint_header(sources: Sequence[Source]) -> list[str]:
     return header
 
 
-def load(sources: Sequence[Source]) -> list[Part]:
+def load(sources: Sequence[Source], task_names: Sequence[str] = ()) -> list[Part]:
     """Read every row, refusing as early as possible what is past the size limit."""
     where = sources[0] if len(sources) == 1 else f"the set of {len(sources)} tables"
     width = len({name for source in sources for name in source.positions or source.header})
@@ -104,29 +104,50 @@ def load(sources: Sequence[Source]) -> list[Part]:
         if not batches:
             raise InputError(f"{source} has a header but no rows")
         parts.append(Part(source, join_batches(batches)))
+    for part, name in zip(parts, task_names, strict=False):
+        part.task_name = name
     return parts
 
 
-def load_labelled(
-    sources: Sequence[Source],
-    task_names: Sequence[str],
-    label: str,
-    classes: Collection[str] | None,
-) -> list[Part]:
-    """Read the rows that have a label.
+def split_by_label(
+    parts: list[Part], label: str, classes: Collection[str] | None, *, keep_unlabelled: bool
+) -> tuple[list[Part], list[Part]]:
+    """The rows that have a label, and the others. Unless those are kept, a note leaves them out.
 
     A label such as `NA` may mean none. It is a class if it is among the known `classes`, or if
     these are None, which takes the column as written.
     """
-    parts = load(sources)
-    for part, name in zip(parts, task_names, strict=True):
-        part.task_name = name
-        part.drop_rows(part.values(label) == "", f"without a label in {quote(label)}")
-    if classes is not None:
-        _settle_missing_words(parts, label, classes)
-    if not any(part.batch for part in parts):
-        raise InputError(f"the label column {label!r} is empty in every row; label some rows")
-    return [part for part in parts if part.batch]
+    blanks: list[Part] = []
+
+    def take_out(part: Part, is_blank: np.ndarray, reason: str) -> None:
+        if not keep_unlabelled:
+            part.drop_rows(is_blank, reason)
+        elif is_blank.any():
+            blanks.append(replace(part, batch=part.batch.filter(is_blank)))
+            part.batch = part.batch.filter(~is_blank)
+
+    for part in parts:
+        texts = part.values(label) if label in part.positions else part.texts(None)
+        take_out(part, texts == "", f"without a label in {quote(label)}")
+    parts = [part for part in parts if part.batch]
+    for word in [] if classes is None else _words_for_no_label(parts, label, classes):
+        reason = f"with {quote(word)} for a label, as the file writes missing numbers that way"
+        for part in parts:
+            is_blank = part.texts(label) == word
+            take_out(part, is_blank, reason)
+            if keep_unlabelled and is_blank.any():
+                part.source.note(f"took for unlabelled the rows {reason}")
+    return [part for part in parts if part.batch], blanks
+
+
+def no_label_error(label: str) -> InputError:
+    return InputError(f"the label column {label!r} is empty in every row; label some rows")
+
+
+def are_labels(texts: np.ndarray, classes: Collection[str]) -> np.ndarray:
+    """Which cells are neither empty, nor a word such as `NA` that is none of the classes."""
+    blanks = [text for text in set(texts) - set(classes) if not text or may_mean_no_label(text)]
+    return ~np.isin(texts, blanks)
 
 
 def may_mean_no_label(text: str) -> bool:
@@ -136,8 +157,8 @@ def may_mean_no_label(text: str) -> bool:
     return text.casefold() in MISSING_WORDS - _USUAL_ANSWERS and text not in _ELEMENTS_AND_NAMES
 
 
-def _settle_missing_words(parts: list[Part], label: str, classes: Collection[str]) -> None:
-    """Leave out the rows labelled `NA` if missing numbers are written so too, and else stop."""
+def _words_for_no_label(parts: list[Part], label: str, classes: Collection[str]) -> Iterator[str]:
+    """A label such as `NA` means none if missing numbers are written so too. Otherwise, stop."""
     found = {cell_text(value) for part in parts for value in part.cells(label).unique().to_pylist()}
     for word in sorted(found - {"", *classes}):
         is_answer = word.casefold() in _USUAL_ANSWERS
@@ -145,15 +166,13 @@ def _settle_missing_words(parts: list[Part], label: str, classes: Collection[str
             continue
         is_written_for_numbers = any(_marks_missing_numbers(part, word, label) for part in parts)
         if is_written_for_numbers and not is_answer:
-            reason = f"with {quote(word)} for a label, as the file writes missing numbers that way"
-            for part in parts:
-                part.drop_rows(part.texts(label) == word, reason)
+            yield word
         elif is_written_for_numbers or not is_answer:
             for part in parts:
                 for row in part.batch.rows[part.texts(label) == word][:1]:
                     raise InputError(
                         f"{part.source.cell(row, label)}: {quote(word)} may be a class or mean "
-                        f"'no label'. To leave its rows out, pass --missing={shlex.quote(word)}; "
+                        f"'no label'. If it means none, pass --missing={shlex.quote(word)}; "
                         f"to keep it as a class, pass --as-is {quote(label)}"
                     )
 

@@ -1,6 +1,6 @@
 """Reads further tables the way a model's training table was read."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,11 +8,10 @@ import numpy as np
 
 from mtml.exceptions import InputError
 from mtml_storage.options import ReadOptions
-from mtml_storage.tables.folders import task_names
+from mtml_storage.tables.folders import TASK_OF_FILES, task_names
 from mtml_storage.tables.formats import open_sources
-from mtml_storage.tables.groups import USUAL_FOLDS, GroupSearch
 from mtml_storage.tables.label_files import attach_labels
-from mtml_storage.tables.labelled import Part, load_labelled
+from mtml_storage.tables.labelled import Part
 from mtml_storage.tables.names import (
     column_key,
     listing,
@@ -21,17 +20,11 @@ from mtml_storage.tables.names import (
     select_columns,
     suggestion,
 )
-from mtml_storage.tables.outcomes import with_outcomes
 from mtml_storage.tables.ranges import TrainingRanges
-from mtml_storage.tables.reading import gather
-from mtml_storage.tables.schema import Encoder, Schema, TableData
+from mtml_storage.tables.schema import Encoder, Schema
 from mtml_storage.tables.source import Source
-from mtml_storage.tables.time_blocks import with_time_blocks
 from mtml_storage.tables.typed import spread_vectors
 from mtml_storage.tables.values import NewValues
-
-TASK_OF_FILES = "task"  # the column that can stand in where each training file was a task
-_FEWEST_NEW_GROUPS = 3  # A new task has few rows, and its folds shrink to fit them.
 
 
 @dataclass
@@ -70,10 +63,12 @@ class RowStream:
         ranges: TrainingRanges | None = None,
         task_name: str | None = None,
     ) -> None:
-        self.sources = _open(tables, schema, options)
+        self.sources = open_for(tables, schema, options)
         for source in self.sources:
-            _require(source, [column.name for column in schema.columns if not column.optional])
-        self._schema = _with_as_is(schema, options, self.sources)
+            require_columns(
+                source, [column.name for column in schema.columns if not column.optional]
+            )
+        self._schema = with_as_is(schema, options, self.sources)
         self._tasks, self._task_name = tasks, task_name
         self._encoder = Encoder(schema.columns, learning=False)
         self._values = NewValues(
@@ -111,7 +106,7 @@ class RowStream:
                 raise InputError(f"{source} has a header but no rows")
 
     def _tasks_of(self, part: Part, file_name: str) -> np.ndarray:
-        column = _task_column(self._schema)
+        column = task_column(self._schema)
         is_single = self._schema.task is None and len(self._tasks) == 1
         if self._task_name is not None:
             name = self._task_name
@@ -134,65 +129,7 @@ class RowStream:
         return part.texts(None, name)
 
 
-def read_new_tasks(
-    tables: Any,
-    *,
-    schema: Schema,
-    tasks: Sequence[str],
-    classes: Collection[str],
-    ranges: TrainingRanges,
-    options: ReadOptions,
-    task_name: str | None = None,
-) -> TableData:
-    """Labelled rows of further tasks, which may lack up to half of the model's columns.
-
-    The arguments are those of `RowStream`, and the model's `classes`. The rows are grouped by the
-    model's group column, or else by an id that repeats, and by time as in `read_table`.
-    """
-    schema = replace(schema, task=None if task_name else _task_column(schema))
-    sources = _open(tables, schema, options)
-    names = [column.name for column in schema.columns]
-    for source in sources:
-        has_few = 2 * len(source.positions.keys() & names) < len(names)
-        _require(source, [schema.label, *(names if has_few else ())])
-    schema = _with_as_is(schema, options, sources)
-    file_tasks = [task_name] * len(sources) if task_name else task_names(sources)
-    known_classes = None if schema.is_numeric or schema.label in schema.as_is else classes
-    parts = load_labelled(sources, file_tasks, schema.label, known_classes)
-    if schema.outcome:
-        parts = with_outcomes(parts, schema.outcome, schema.as_is)
-
-    notes: list[str] = []
-    unknown = [name for source in sources for name in _place_other_columns(source)]
-    settled = {*names, schema.label, schema.task, *schema.as_is}
-    others = [
-        name
-        for name in dict.fromkeys([schema.identifier, *unknown])
-        if name and name not in settled and any(name in part.positions for part in parts)
-    ]
-    if not all(schema.group in source.positions for source in sources):
-        ungrouped = replace(schema, group=None, group_within_task=False)
-        search = GroupSearch(parts, ungrouped, _FEWEST_NEW_GROUPS, notes)
-        schema = search.apply(dict.fromkeys(others))
-    data = gather(sources, parts, schema, notes, ranges.fitted)
-    data = with_time_blocks(data, parts, others, USUAL_FOLDS, keep_groups=True)
-    values = NewValues(data.schema, ranges, tasks)
-    values.count_far(data.X, data.tasks)
-    values.stop_if_far()
-    if not ranges.exempts_new_tasks:
-        data.notes.extend(values.notes())
-    return data
-
-
-def _place_other_columns(source: Source) -> list[str]:
-    """Add the columns that the model does not know to the table's positions, and name them."""
-    taken = set(source.positions.values())
-    others = {name: at for at, name in enumerate(source.header) if at not in taken}
-    source.positions = others | source.positions
-    return list(others)
-
-
-def _with_as_is(schema: Schema, options: ReadOptions, sources: Sequence[Source]) -> Schema:
+def with_as_is(schema: Schema, options: ReadOptions, sources: Sequence[Source]) -> Schema:
     """Add the columns that the options take as written, under the model's names for them."""
     header = list(dict.fromkeys(name for source in sources for name in source.header))
     given = select_columns(options.as_is, header, sources[0], "--as-is", header)
@@ -203,11 +140,12 @@ def _with_as_is(schema: Schema, options: ReadOptions, sources: Sequence[Source])
     return replace(schema, as_is=tuple(dict.fromkeys([*named, *given])))
 
 
-def _open(tables: Any, schema: Schema, options: ReadOptions) -> list[Source]:
+def open_for(tables: Any, schema: Schema, options: ReadOptions) -> list[Source]:
+    """Open the tables, and find the schema's columns in each."""
     options = replace(
         options, missing=(*schema.missing, *options.missing), as_is=(*schema.as_is, *options.as_is)
     )
-    roles = filter(None, [schema.label, _task_column(schema), schema.identifier])
+    roles = filter(None, [schema.label, task_column(schema), schema.identifier])
     names = list(dict.fromkeys([*(column.name for column in schema.columns), *roles]))
     wanted = [] if schema.numbered_columns else list(names)
     if schema.group and schema.group not in names:
@@ -228,7 +166,7 @@ def _open(tables: Any, schema: Schema, options: ReadOptions) -> list[Source]:
     return sources
 
 
-def _task_column(schema: Schema) -> str | None:
+def task_column(schema: Schema) -> str | None:
     used = {column_key(name) for name in [schema.label, *(c.name for c in schema.columns)]}
     return schema.task or (None if TASK_OF_FILES in used else TASK_OF_FILES)
 
@@ -252,7 +190,7 @@ def _renumber(source: Source, schema: Schema) -> None:
     source.header = names if len(source.header) >= len(names) else others
 
 
-def _require(source: Source, names: Sequence[str]) -> None:
+def require_columns(source: Source, names: Sequence[str]) -> None:
     absent = [name for name in names if name not in source.positions]
     if absent and source.numbered:
         raise InputError(f"{source} has no header; add a row that names {listing(absent)}")

@@ -14,14 +14,24 @@ from mtml.text import DEFAULT_ENCODER
 from mtml.text.network import EncoderWeights
 from mtml_storage.options import ReadOptions, TableOptions
 from mtml_storage.tables import slips
-from mtml_storage.tables.folders import task_names
+from mtml_storage.tables.folders import TASK_OF_FILES, task_names
 from mtml_storage.tables.formats import open_sources
 from mtml_storage.tables.groups import USUAL_FOLDS, GroupSearch, group_names, read_ids
 from mtml_storage.tables.label_files import attach_labels
-from mtml_storage.tables.labelled import Part, column_of_names, joint_header, load_labelled, locator
+from mtml_storage.tables.labelled import (
+    Part,
+    column_of_names,
+    joint_header,
+    load,
+    locator,
+    no_label_error,
+    split_by_label,
+)
 from mtml_storage.tables.names import (
     find_column,
     listing,
+    match_columns,
+    match_value,
     number_texts,
     quote,
     respellings,
@@ -39,9 +49,11 @@ from mtml_storage.tables.schema import Column, Encoder, Origins, Schema, TableDa
 from mtml_storage.tables.source import Source, check_size
 from mtml_storage.tables.time_blocks import with_time_blocks
 from mtml_storage.tables.typed import spread_vectors
+from mtml_storage.tables.unlabelled import with_unlabelled
 from mtml_storage.tables.values import clean_training_values
 
 ONE_TASK = "all"
+USUAL_LABEL = "label"
 SHOWN_CHARACTERS = 1000
 DETECT = ReadOptions()
 
@@ -50,6 +62,7 @@ DETECT = ReadOptions()
 class _Roles:
     """The columns that the options name, in the header's own spelling."""
 
+    header: list[str]
     label: str
     task: str | None
     group: str | None
@@ -61,7 +74,12 @@ class _Roles:
 
 
 def read_table(
-    paths: Any, *, options: ReadOptions = DETECT, folds: int | None = None, **keywords: Any
+    paths: Any,
+    *,
+    options: ReadOptions = DETECT,
+    folds: int | None = None,
+    keep_unlabelled: bool = False,
+    **keywords: Any,
 ) -> TableData:
     """Read a labelled table by the rules of the commands.
 
@@ -74,6 +92,9 @@ def read_table(
     folds : int, default=5
         Into how many folds the rows will be split. An id needs as many values to be grouped by,
         and it is the number of any blocks of time.
+    keep_unlabelled : bool, default=False
+        Whether the rows without a label are given apart, as `unlabelled`, or left out. They are
+        always given if the keyword `unlabelled` names further tables.
     **keywords
         Any field of `TableOptions`, such as `label`, `task`, `group`, `ignore` and `as_is`.
 
@@ -83,44 +104,23 @@ def read_table(
         The rows as arrays, with notes on the rules that were applied.
     """
     options, folds = TableOptions(**vars(options) | keywords), folds or USUAL_FOLDS
+    is_numeric, keeps = options.goal == REGRESSION, keep_unlabelled or bool(options.unlabelled)
+    if is_numeric and keeps:
+        raise InputError("a regressor cannot learn from unlabelled rows; leave --unlabelled out")
     sources, roles = _open_with_roles(paths, options)
-    label, first, header = roles.label, sources[0], joint_header(sources)
-    names = task_names(sources) if len(sources) > 1 else [ONE_TASK]
-    is_numeric = options.goal == REGRESSION
-    parts = load_labelled(sources, names, label, None if is_numeric or label in roles.as_is else ())
+    label, first = roles.label, sources[0]
+    parts, roles = _load_tasks(sources, roles, options.task_name)
+    classes = None if is_numeric or label in roles.as_is else ()
+    parts, blanks = split_by_label(parts, label, classes, keep_unlabelled=keeps)
+    if not parts:
+        raise no_label_error(label)
     if outcome := outcome_column(parts, label) if is_numeric else None:
         parts = with_outcomes(parts, outcome, list(roles.as_is))
-    task = roles.task
-    if task is None and len(parts) == len(sources) > 1:
-        task = column_of_names(parts, [name for name in header if name != label])
-    taken = {label, task, roles.group, first.roles.get("--task"), *roles.text}
-    others = [name for name in header if name not in taken]
-
-    verdicts: dict[str, Column | Reason] = {
-        name: classify(
-            name,
-            parts,
-            chosen=bool(roles.features),
-            categorical=name in roles.categorical,
-            as_is=name in roles.as_is,
-        )
-        for name in roles.features or others
-        if name not in taken and name not in roles.ignore
-    }
-    if roles.text:
-        encoder = EncoderWeights.find(options.encoder or DEFAULT_ENCODER)
-        verdicts |= {name: Column(name, encoder=encoder) for name in roles.text}
-    schema = Schema(
-        label=label,
-        task=task,
-        group=roles.group,
-        identifier=None,
-        columns=(),
-        missing=tuple(options.missing),
-        single_quotes=True,
-        as_is=tuple(roles.as_is),
-        outcome=outcome,
-    )
+    if not options.task_name:
+        roles = _with_column_of_names(roles, [*parts, *blanks], sources)
+    others = _other_columns(sources, roles)
+    verdicts = _verdicts(parts, roles, others, options)
+    schema = replace(_bare_schema(roles, options), outcome=outcome)
     group_notes: list[str] = []
     if roles.group is None:
         settled = {*roles.features, *roles.categorical, *roles.as_is}
@@ -138,7 +138,20 @@ def read_table(
         slips.check_columns_against_label(data, first)
     data.notes.extend(islice(slips.id_notes(data, [*roles.features, *roles.as_is]), 5))
     dated = [name for name in others if name not in roles.as_is]
-    return with_time_blocks(data, parts, dated, folds, keep_groups=roles.group is not None)
+    data = with_time_blocks(data, parts, dated, folds, keep_groups=roles.group is not None)
+    further = options.unlabelled
+    return with_unlabelled(data, parts, blanks, further, options, task_name=options.task_name)
+
+
+def read_before_labelling(paths: Any, options: TableOptions) -> tuple[TableData, list[Part]]:
+    """All rows of tables that need have no label, nor a column for it: as arrays, and as read."""
+    sources, roles = _open_with_roles(paths, options, needs_label=False)
+    parts, roles = _load_tasks(sources, roles, options.task_name)
+    if not options.task_name:
+        roles = _with_column_of_names(roles, parts, sources)
+    verdicts = _verdicts(parts, roles, _other_columns(sources, roles), options)
+    schema, notes = _with_columns(_bare_schema(roles, options), verdicts, sources)
+    return gather(sources, parts, schema, notes), parts
 
 
 def gather(
@@ -161,7 +174,7 @@ def gather(
     for part, own in zip(parts, np.split(is_blank, starts[1:-1]), strict=True):
         part.drop_rows(own, "without any measurement")
     if not len(X := X[~is_blank] if is_blank.any() else X):
-        raise InputError(f"{sources[0]}: no labelled row has a value in the model's columns")
+        raise InputError(f"{sources[0]}: no row to learn from has a value in the model's columns")
 
     tasks = np.concatenate([part.texts(schema.task, part.task_name, "task") for part in parts])
     tasks, groups = _unified(tasks, schema.task, notes) if schema.task else tasks, None
@@ -193,17 +206,24 @@ def _free_texts(parts: list[Part], schema: Schema) -> np.ndarray | None:
     return np.array([" | ".join(filter(None, row))[:SHOWN_CHARACTERS] for row in rows], object)
 
 
-def _open_with_roles(paths: Any, options: TableOptions) -> tuple[list[Source], _Roles]:
+def _open_with_roles(
+    paths: Any, options: TableOptions, *, needs_label: bool = True
+) -> tuple[list[Source], _Roles]:
     """Open the tables, and find the columns that the options name."""
     label = options.label
+    if options.task is not None and options.task_name:
+        raise InputError("--task and --task-name both tell the rows' tasks; give one of them")
     if options.labels and (label is None or str(label).isdecimal()):
-        label = "label"
+        label = USUAL_LABEL
     flags = {"--label": label, "--task": options.task, "--group": options.group}
     given = {flag: str(name) for flag, name in flags.items() if name is not None}
     sources = open_sources(paths, list(given.values()), options)
     attach_labels(sources, given.get("--label", ""))
     first, places = sources[0], joint_header(sources)
-    found = _find_roles(first.roles | given, places, sources)
+    named = ({} if needs_label else {"--label": USUAL_LABEL}) | first.roles | given
+    if options.task_name:
+        named.pop("--task", None)
+    found = _find_roles(named, places, sources, needs_label=needs_label)
     categorical = select_columns(options.categorical, places, first, "--categorical", places)
     text = select_columns(options.text, places, first, "--text", places)
     if options.encoder and not text:
@@ -214,6 +234,7 @@ def _open_with_roles(paths: Any, options: TableOptions) -> tuple[list[Source], _
         spread_vectors(source, source.positions.keys() - kept_whole, MAX_LEVELS)
     header = joint_header(sources)
     roles = _Roles(
+        header=header,
         label=found["--label"],
         task=found.get("--task"),
         group=found.get("--group"),
@@ -228,6 +249,73 @@ def _open_with_roles(paths: Any, options: TableOptions) -> tuple[list[Source], _
     for name in (name for name in text if name in others):
         raise InputError(f"--text and {others[name]} both name {name!r}; give it to one of them")
     return sources, roles
+
+
+def _load_tasks(
+    sources: list[Source], roles: _Roles, task_name: str | None
+) -> tuple[list[Part], _Roles]:
+    """Read every row, and name the task of those whose task no column tells."""
+    names = task_names(sources) if len(sources) > 1 else [ONE_TASK]
+    parts = load(sources, [task_name] * len(sources) if task_name else names)
+    # Rows that `suggest` took from several files, each a task, name their files in a column.
+    plain = [part.task_name for part in parts if TASK_OF_FILES not in part.positions]
+    if task_name or roles.task or not 0 < len(plain) < len(parts):
+        return parts, roles
+    dealt = []
+    for part in parts:
+        tasks = part.texts(TASK_OF_FILES, part.task_name)
+        for task in dict.fromkeys(tasks.tolist()):
+            if (at := match_value(task, plain)) is None:
+                return parts, roles
+            dealt.append(replace(part, batch=part.batch.filter(tasks == task), task_name=plain[at]))
+    return dealt, replace(roles, ignore={*roles.ignore, TASK_OF_FILES})
+
+
+def _with_column_of_names(roles: _Roles, parts: list[Part], sources: list[Source]) -> _Roles:
+    if roles.task is not None or not 1 < len(sources) == len({id(p.source) for p in parts}):
+        return roles
+    columns = [name for name in roles.header if name != roles.label]
+    return replace(roles, task=column_of_names(parts, columns))
+
+
+def _other_columns(sources: list[Source], roles: _Roles) -> list[str]:
+    taken = {roles.label, roles.task, roles.group, sources[0].roles.get("--task"), *roles.text}
+    return [name for name in roles.header if name not in taken]
+
+
+def _verdicts(
+    parts: list[Part], roles: _Roles, others: list[str], options: TableOptions
+) -> dict[str, Column | Reason]:
+    """The rule for each column that may be learned from."""
+    free = set(others).difference(roles.ignore)
+    verdicts: dict[str, Column | Reason] = {
+        name: classify(
+            name,
+            parts,
+            chosen=bool(roles.features),
+            categorical=name in roles.categorical,
+            as_is=name in roles.as_is,
+        )
+        for name in roles.features or others
+        if name in free
+    }
+    if roles.text:
+        encoder = EncoderWeights.find(options.encoder or DEFAULT_ENCODER)
+        verdicts |= {name: Column(name, encoder=encoder) for name in roles.text}
+    return verdicts
+
+
+def _bare_schema(roles: _Roles, options: TableOptions) -> Schema:
+    return Schema(
+        label=roles.label,
+        task=roles.task,
+        group=roles.group,
+        identifier=None,
+        columns=(),
+        missing=tuple(options.missing),
+        single_quotes=True,
+        as_is=tuple(roles.as_is),
+    )
 
 
 def _with_columns(
@@ -249,21 +337,30 @@ def _with_columns(
     return replace(schema, columns=columns, identifier=identifier, numbered_columns=numbered), notes
 
 
-def _find_roles(roles: dict[str, str], header: list[str], sources: list[Source]) -> dict[str, str]:
+def _find_roles(
+    roles: dict[str, str], header: list[str], sources: list[Source], *, needs_label: bool
+) -> dict[str, str]:
     if "--label" not in roles:
         raise InputError(
             f"name the column with the classes (--label), or their file (--labels). "
             f"{sources[0]} has the columns {listing(header, 12)}"
         )
+    label = roles["--label"]
+    if not (needs_label or label.isdecimal() or match_columns([label], header, sources[0])):
+        header = [*header, label]  # The column is yet to be added.
     found = {flag: find_column(name, header, sources[0], flag) for flag, name in roles.items()}
     for flag, column in found.items():
         # One recording or patient can be both the group and the task, but never the label.
         if flag != "--label" and column == found["--label"]:
             raise InputError(f"{flag} and --label both name {column!r}; give each its own column")
+        if flag == "--label" and not needs_label:
+            continue
         for source in (source for source in sources if column not in source.positions):
             raise InputError(
                 f"{source} has no column {column!r} ({flag}). "
                 f"Its columns are {listing(source.header, 12)}"
+                + ". If it has no labels, give it with --unlabelled"
+                * (flag == "--label")
             )
     return found
 

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from mtml.data.copies import count_copies
+from mtml.data.examples import group_codes
 from mtml.data.indicators import indicator_names, one_hot
 from mtml.data.tasks import LARGEST_VALUE
+from mtml.data.unlabelled_rows import UnlabelledRows, with_blanks
 from mtml.exceptions import InputError
 from mtml.text.network import EncoderWeights
 from mtml_storage.tables.cells import (
@@ -120,6 +122,8 @@ class TableData:
         The groups that the schema's group column gives, whether or not blocks of time join them.
     time_column : str or None
         The column by whose dates the groups were cut, if they are blocks of time.
+    unlabelled : UnlabelledRows or None
+        The features `X` and the `tasks` of the rows without a label, if they were asked for.
     """
 
     X: np.ndarray
@@ -131,6 +135,7 @@ class TableData:
     notes: list[str]
     people: np.ndarray | None = None
     time_column: str | None = None
+    unlabelled: UnlabelledRows | None = None
 
     def with_copies_noted(self) -> "TableData":
         """For rows that will be split. The search is slow on a large table, so reading skips it."""
@@ -141,6 +146,24 @@ class TableData:
             "its original's side of every split"
         )
         return replace(self, notes=[*self.notes, note])
+
+    def with_unlabelled_rows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+        """Put the labelled and the unlabelled rows together, as the default classifier takes them.
+
+        Returns
+        -------
+        X, labels, tasks, groups : ndarray
+            The labelled rows come first, and the others have the label None. `groups` may be None.
+        """
+        if not (rows := self.unlabelled):
+            return self.X, self.labels, self.tasks, self.groups
+        groups = group_codes(self.groups, self.X)
+        return (
+            np.concatenate([self.X, rows.X]),
+            with_blanks(self.labels, len(self.X) + len(rows)),
+            np.concatenate([self.tasks, rows.tasks]),
+            None if groups is None else np.concatenate([groups, rows.groups(groups)]),
+        )
 
     @property
     def feature_names(self) -> list[str]:

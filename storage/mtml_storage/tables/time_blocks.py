@@ -9,10 +9,12 @@ import re
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
 from mtml.data.examples import joint_codes, positions_by
+from mtml.data.unlabelled_rows import UNTIED
 from mtml.exceptions import InputError
 from mtml_storage.tables.cells import is_text, read_numbers
 from mtml_storage.tables.column_names import names_a_birthday, names_a_date, names_a_time
@@ -98,6 +100,32 @@ def with_time_blocks(
     return replace(
         data, groups=names[blocks], time_column=timeline.column, notes=[*data.notes, note]
     )
+
+
+def nearest_in_time(
+    labelled: Sequence[Part],
+    others: Sequence[Part],
+    column: str,
+    labelled_tasks: np.ndarray,
+    tasks: np.ndarray,
+) -> np.ndarray:
+    """For each of the other rows, the labelled row of its task whose block of time it falls in.
+
+    It is `UNTIED` if the row has no date, or its task no labelled row.
+    """
+    nearest = np.full(len(tasks), UNTIED)
+    has_column = [column in part.positions for part in others]
+    dated = np.flatnonzero(np.repeat(has_column, [len(part.batch) for part in others]))
+    parts = [*labelled, *compress(others, has_column)]
+    if (times := _read_times(parts, [column], ()).get(column)) is None:
+        return nearest
+    known, asked = np.split(times, [len(labelled_tasks)])
+    names, codes = number_texts(labelled_tasks)
+    for code, rows in positions_by(codes):
+        rows, is_own = rows[np.argsort(known[rows])], tasks[dated] == names[code]
+        halfway = (known[rows[:-1]] + known[rows[1:]]) / 2
+        nearest[dated[is_own]] = rows[np.searchsorted(halfway, asked[is_own])]
+    return nearest
 
 
 def _agreement_of_neighbours(
