@@ -29,8 +29,12 @@ JOBS = {
             "mtml fit clinics.csv --label diagnosis --task site --out model.zarr",
         ),
         "add-task": Command(
-            "add a task to a fitted model from a few labelled rows, or replace one",
+            "add a task to a fitted model from a few rows, or replace one",
             "mtml add-task model.zarr new_site.csv --out five-clinics.zarr",
+        ),
+        "suggest": Command(
+            "write the rows of a table that are most worth labelling next",
+            "mtml suggest new_patients.csv --model model.zarr -n 10 --out to_label.xlsx",
         ),
     },
     "Use a model": {

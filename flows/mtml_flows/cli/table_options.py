@@ -29,10 +29,12 @@ def add_tables(parser: argparse.ArgumentParser, required: bool = True) -> None:
     add_options(parser, ReadOptions, "reading (all detected unless given)")
 
 
-def add_options(parser: argparse.ArgumentParser, kind: type[Options], title: str) -> None:
+def add_options(
+    parser: argparse.ArgumentParser, kind: type[Options], title: str, leave_out: Iterable[str] = ()
+) -> None:
     """Add a flag for each option that this class declares beyond those of its base."""
     group = parser.add_argument_group(title)
-    inherited = {declared.name for declared in fields(kind.__mro__[1])}
+    inherited = {declared.name for declared in fields(kind.__mro__[1])}.union(leave_out)
     for declared in fields(kind):
         if declared.name in inherited or not (about := declared.metadata):
             continue

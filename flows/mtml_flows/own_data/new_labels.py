@@ -1,4 +1,4 @@
-"""Reads a table for `check` and `compare`: its prepared rows, with their labels if it has any."""
+"""Reads a table for `check`, `compare` and `suggest`: its prepared rows, with any labels."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -43,16 +43,19 @@ class NewRows:
 
 def read_batches(model: TableModel, stream: RowStream) -> Iterator[NewRows]:
     """The model must accept unknown tasks. Their rows get the code UNKNOWN."""
-    for rows in stream:
-        labels, has_label = read_labels(model, rows)
-        yield NewRows(
-            prepared=model.prepare(rows.X, rows.tasks),
-            tasks=_respelled(rows.tasks, model.tasks),
-            labels=labels,
-            has_label=has_label,
-            has_values=~np.isnan(rows.X).all(axis=1),
-            groups=rows.texts(model.schema.group),
-        )
+    return (new_rows(model, rows) for rows in stream)
+
+
+def new_rows(model: TableModel, rows: Rows) -> NewRows:
+    labels, has_label = _labels(model, rows)
+    return NewRows(
+        prepared=model.prepare(rows.X, rows.tasks),
+        tasks=_respelled(rows.tasks, model.tasks),
+        labels=labels,
+        has_label=has_label,
+        has_values=~np.isnan(rows.X).all(axis=1),
+        groups=rows.texts(model.schema.group),
+    )
 
 
 def losses(model: TableModel, rows: NewRows) -> np.ndarray:
@@ -78,7 +81,7 @@ def group_codes(groups: np.ndarray) -> np.ndarray:
     return codes(np.where(groups == "", -1 - np.arange(len(groups)), codes(groups)))
 
 
-def read_labels(model: TableModel, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+def _labels(model: TableModel, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """The labels, and which rows have one."""
     schema = model.schema
     if schema.label not in rows.positions:
