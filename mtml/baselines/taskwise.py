@@ -9,8 +9,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from mtml.data.examples import positions_by_model
+from mtml.data.examples import codes, positions_by_model
 from mtml.data.tasks import UNKNOWN, TaskColumn, listing, task_positions
+from mtml.data.unlabelled import Given, split_off_unlabelled
+from mtml.data.unlabelled_rows import takes_unlabelled, with_blanks
 from mtml.estimators.base import Estimator
 from mtml.estimators.default import MultiTaskClassifier
 from mtml.estimators.parameters import one_of, with_parameters
@@ -83,9 +85,20 @@ class TaskWise(ModelPerTask):
     def per_task(self) -> bool:  # type: ignore[override]
         return self.tasks == "separate"
 
+    @property
+    def n_unlabelled_(self) -> int:
+        return sum(getattr(model, "n_unlabelled_", 0) for model in self.models_)
+
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit `models_`, with None where there is only one class. `groups` are passed on."""
-        examples = self._read_examples(X, y)
+        """Fit `models_`, with None where there is only one class.
+
+        `groups` are passed on, and so are a task's unlabelled rows if its own model takes them.
+        """
+        given = Given(*self._read(X, reset=True), y, groups=groups)
+        unlabelled = Given(given.rows[:0], given.tasks[:0], None)
+        if self.per_task and takes_unlabelled(self.estimator):
+            given, unlabelled = split_off_unlabelled(given)
+        examples, groups = self._examples_of(given), given.groups
         sizes = examples.class_sizes
         self.allowed_ = examples.allowed_classes
         self.learned_ = (sizes if self.per_task else sizes.sum(axis=0)[None]) > 0
@@ -97,12 +110,13 @@ class TaskWise(ModelPerTask):
             if self.learned_[at].sum() > 1:
                 rows = self._marked(examples.rows[own], examples.tasks[own])
                 own_groups = None if groups is None else np.asarray(groups)[own]
+                pool = unlabelled.rows[task_positions(unlabelled.tasks, self.tasks_) == at]
                 # Codes, since a weighted forest takes a label such as "7" for a number, and fails.
-                model = self._fit_one(rows, examples.labels[own], own_groups)
+                model = self._fit_one(rows, examples.labels[own], own_groups, pool)
             self.models_.append(model)
         return self
 
-    def _fit_one(self, rows: Array, labels: Array, groups: Array | None) -> Any:
+    def _fit_one(self, rows: Array, labels: Array, groups: Array | None, pool: Array) -> Any:
         model = clone(self.estimator)
         is_one_group = groups is not None and len(set(groups.tolist())) == 1
         if isinstance(model, MultiTaskClassifier) and (
@@ -110,6 +124,11 @@ class TaskWise(ModelPerTask):
         ):
             # The default needs rows to hold out, and one tiny task must not fail all the others.
             model = LogisticRegression()
+        elif len(pool):
+            rows = np.vstack([rows, pool])
+            labels = with_blanks(labels, len(rows))
+            if groups is not None:
+                groups = np.concatenate([codes(groups), len(groups) + np.arange(len(pool))])
         takes_groups = groups is not None and has_fit_parameter(model, "groups")
         model.fit(rows, labels, **({"groups": groups} if takes_groups else {}))
         return model

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -67,6 +67,13 @@ class UnlabelledRows:
             n_tasks=len(code_of),
             groups=None if labelled.groups is None else self.groups(labelled.groups),
         )
+
+
+def takes_unlabelled(estimator: Any) -> bool:
+    """Whether an estimator, its class, or the last step of a pipeline takes missing labels."""
+    while isinstance(steps := getattr(estimator, "steps", None), list):
+        estimator = steps[-1][1]
+    return bool(getattr(estimator, "learns_from_unlabelled", False))
 
 
 def with_blanks(labels: Array, n_rows: int) -> Array:

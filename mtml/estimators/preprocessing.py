@@ -33,6 +33,7 @@ from mtml.data.tasks import (
     with_tasks,
 )
 from mtml.data.text_blocks import with_texts_balanced
+from mtml.data.unlabelled import find_missing
 from mtml.estimators.base import Estimator
 from mtml.estimators.parameters import Kind, with_parameters
 from mtml.numerics.limits import MOST_FEATURES
@@ -139,7 +140,8 @@ class Preprocessor(TransformerMixin, Estimator):
             The training rows, with the task column. Values may be missing.
         y : array-like of shape (n_rows,), optional
             The classes, for `center_tasks`. A task that shows one class only is moved to where
-            that class lies in the other tasks, once these are centred.
+            that class lies in the other tasks, once these are centred. Rows whose class is missing
+            count towards a task's mean only if the task has no labelled row.
 
         Returns
         -------
@@ -309,6 +311,14 @@ def _task_centres(features: Array, tasks: Array, y: Any, overall: Array) -> Arra
     if y is None or np.ndim(y) != 1:
         return centres
     check_consistent_length(features, y)
+    if (is_unlabelled := find_missing(y)).any():
+        # Their classes may be mixed in other shares than those of the labelled rows.
+        kept = np.flatnonzero(~is_unlabelled)
+        if len(kept):
+            present, own = np.unique(tasks[kept], return_inverse=True)
+            labels = np.asarray(y, dtype=object)[kept]
+            centres[present] = _task_centres(features[kept], own, labels, overall)
+        return centres
     labels = codes(np.asarray(y).astype(str))
     only_class = {
         task: labels[own[0]] for task, own in positions_by(tasks) if not np.ptp(labels[own])

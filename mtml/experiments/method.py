@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from mtml.data.unlabelled_rows import takes_unlabelled
 from mtml.exceptions import InputError, suggestion
 from mtml.selection import is_search_score
 
@@ -97,10 +98,7 @@ class Method:
     @property
     def learns_from_unlabelled(self) -> bool:
         """Whether `fit` takes None for the label of an unlabelled row."""
-        last = self._class_or_estimator
-        while isinstance(steps := getattr(last, "steps", None), list):  # A pipeline.
-            last = steps[-1][1]
-        return self.tasks in ("", "separate") and getattr(last, "learns_from_unlabelled", False)
+        return self.tasks in ("", "separate") and takes_unlabelled(self._class_or_estimator)
 
     @property
     def _class_or_estimator(self) -> Any:

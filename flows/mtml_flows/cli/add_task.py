@@ -56,8 +56,8 @@ def run(args: argparse.Namespace) -> int:
     with solver_progress():
         options, further = ReadOptions.pick(vars(args)), args.unlabelled if keeps else None
         data = model.read_new_tasks(args.tables, options, args.task_name, further)
-    if len(data.X) and data.unlabelled and not model.shared_classes_:
-        data = without_label_free_tasks(data, "the model's tasks do not share their classes")
+    if len(data.X) and data.unlabelled and model.why_tasks_need_labels:
+        data = without_label_free_tasks(data, model.why_tasks_need_labels)
     table_options.print_notes(data.notes)
     known = set(model.text_classes.tolist() or data.labels.tolist())
     if new_classes := sorted(set(data.labels.tolist()) - known):

@@ -106,6 +106,9 @@ def _check_task(model: TableModel, rows: NewRows, n_rows: int, *, n_tasks: int) 
     name = rows.tasks[0]
     code = model.tasks.index(name) if name in model.tasks else None
     own = np.empty(0, int) if code is None else _training_positions(model, code)
+    if code in model.label_free_tasks:  # The model keeps none of its rows to compare with.
+        verdict, scores = "no labelled rows to tell by", _scores(model, rows[rows.has_label])
+        return TaskCheck(name=name, n_rows=n_rows, verdict=verdict, findings=[], scores=scores)
     if code is None or not len(own):
         findings = ["the model has no rows of this task; give it some with `mtml add-task`"]
         return TaskCheck(name=name, n_rows=n_rows, verdict="new task", findings=findings, scores={})

@@ -302,6 +302,18 @@ class TableModel(PairDecisions, TableDecisions, Caching):
         """The classes as they are written, in the order of `probabilities`."""
         return getattr(self.estimator, "classes_", np.empty(0, object))
 
+    @property
+    def label_free_tasks(self) -> list[int]:
+        """The codes of the tasks that were learned from unlabelled rows alone."""
+        return [own.task for own in getattr(getattr(self, "rule_", None), "unlabelled_tasks", ())]
+
+    @property
+    def why_tasks_need_labels(self) -> str:
+        """Why the default classifier cannot take a task without any label, if so."""
+        if not self.estimator._has_rows_of_fit:
+            return "an export holds no labelled rows of other tasks"
+        return "" if self.shared_classes_ else "the model's tasks do not share their classes"
+
     # The methods below take prepared rows: the preprocessed features, then the task's code.
 
     def prepare(self, X: np.ndarray, tasks: np.ndarray) -> np.ndarray:
@@ -378,11 +390,15 @@ class TableModel(PairDecisions, TableDecisions, Caching):
             )
         names = np.unique(data.tasks).tolist()
         label_free = data.unlabelled.other_tasks(names) if data.unlabelled else []
-        if label_free and not self.estimator.shared_classes_:
+        if label_free and (reason := self.why_tasks_need_labels):
             raise InputError(
-                f"the task {listing(label_free)} has no label, and the model's tasks do not share "
-                "their classes, so nothing tells which it has; label some rows, which "
-                "`mtml suggest` picks"
+                f"the task {listing(label_free)} has no label, and {reason}; label some of its "
+                "rows, which `mtml suggest` picks"
+            )
+        if known := [name for name in label_free if match_value(name, self.tasks) is not None]:
+            raise InputError(
+                f"the model already has the task {listing(known)}, and rows without a label cannot "
+                "replace it; give its labelled rows too, or name a new task with --task-name"
             )
         names = sorted([*names, *label_free])
         present = [name for name in names if match_value(name, self.tasks) is not None]
@@ -545,9 +561,8 @@ class TableModel(PairDecisions, TableDecisions, Caching):
             return rows
         voting = getattr(self.estimator, "train_tasks_", np.empty(0, int))
         votes_by_task = rows is prepared and not getattr(self.estimator, "pooled", False)
-        lacking = sorted(
-            set(prepared[:, -1].tolist()) - {UNKNOWN, *np.flatnonzero(np.bincount(voting)).tolist()}
-        )
+        served = {UNKNOWN, *np.flatnonzero(np.bincount(voting)).tolist(), *self.label_free_tasks}
+        lacking = sorted(set(prepared[:, -1].tolist()) - served)
         if not len(voting) or (votes_by_task and len(lacking)):
             which = f" of task {self.tasks[int(lacking[0])]!r}" if len(voting) else ""
             raise InputError(

@@ -9,7 +9,8 @@ import pytest
 
 from mtml import InputError
 from mtml_storage.tables import ReadOptions, read_table
-from mtml_storage.tables.new_rows import RowStream, read_new_tasks
+from mtml_storage.tables.new_rows import RowStream
+from mtml_storage.tables.new_tasks import read_new_tasks
 from mtml_storage.tables.ranges import TrainingRanges
 
 ROWS = "1.5,7,p\n2.5,3,q\n3.5,9,p\n0.5,1,q\n"
