@@ -48,7 +48,9 @@ def followed_by(labelled: Examples, unlabelled: Examples | None) -> Examples:
     if unlabelled is None:
         return labelled
     names = ["rows", "labels", "tasks", *["groups"] * (labelled.groups is not None)]
-    columns = {n: np.concatenate([getattr(labelled, n), getattr(unlabelled, n)]) for n in names}
+    columns: dict[str, Any] = {
+        n: np.concatenate([getattr(labelled, n), getattr(unlabelled, n)]) for n in names
+    }
     return replace(labelled, **columns, n_tasks=unlabelled.n_tasks, source_positions=None)
 
 

@@ -4,9 +4,13 @@ import argparse
 import time
 from collections import Counter
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from mtml_flows.cli import table_options
 from mtml_storage.options import ReadOptions
+
+if TYPE_CHECKING:
+    from mtml_storage.models import TableModel
 
 _CHANGING_FACTS = ("tasks", "classes", "training rows")
 _OLD_ROWS_STAY = (
@@ -42,7 +46,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mtml_flows.own_data.training import solver_progress
-    from mtml_flows.own_data.unlabelled import keeps_unlabelled, without_label_free_tasks
+    from mtml_flows.own_data.unlabelled import (
+        keeps_unlabelled,
+        unused_notes,
+        without_label_free_tasks,
+    )
     from mtml_storage.models import save_model
     from mtml_storage.models.view import format_facts, model_facts
     from mtml_storage.store.whole import check_target
@@ -50,14 +58,12 @@ def run(args: argparse.Namespace) -> int:
 
     out = check_target(args.out, "model", force=args.force)
     model = table_options.load_table_model(args.model)
-    unable = "a regressor" if model.schema.is_numeric else f"a {model.method} model"
-    is_able = getattr(model.estimator, "learns_from_unlabelled", False)
-    keeps = keeps_unlabelled(args.unlabelled, args.labelled_only, "" if is_able else unable)
+    keeps = keeps_unlabelled(args.unlabelled, args.labelled_only, _needs_labels(model))
     with solver_progress():
         options, further = ReadOptions.pick(vars(args)), args.unlabelled if keeps else None
         data = model.read_new_tasks(args.tables, options, args.task_name, further)
-    if len(data.X) and data.unlabelled and model.why_tasks_need_labels:
-        data = without_label_free_tasks(data, model.why_tasks_need_labels)
+    if len(data.X) and data.unlabelled and not model.shared_classes_:
+        data = without_label_free_tasks(data, "the model's tasks do not share their classes")
     table_options.print_notes(data.notes)
     known = set(model.text_classes.tolist() or data.labels.tolist())
     if new_classes := sorted(set(data.labels.tolist()) - known):
@@ -86,8 +92,17 @@ def run(args: argparse.Namespace) -> int:
         )
         if codes
     }
-    if replaced:
+    before, after = (getattr(each, "n_unlabelled_", 0) for each in (model, grown))
+    table_options.print_notes(unused_notes(data, after - before))
+    if any(code not in model.label_free_tasks for code in replaced):
         table_options.print_notes([_OLD_ROWS_STAY])
     facts = {name: text for name, text in model_facts(grown).items() if name in _CHANGING_FACTS}
     print(format_facts({**changes, **facts, "time": f"{seconds:.1f} s", "saved to": args.out}))
     return 0
+
+
+def _needs_labels(model: "TableModel") -> str:
+    """What the model is, if a task that is added to it cannot learn from unlabelled rows."""
+    if not getattr(model.estimator, "learns_from_unlabelled", False):
+        return "a regressor" if model.schema.is_numeric else f"a {model.method} model"
+    return "" if model.estimator._has_rows_of_fit else "an export"

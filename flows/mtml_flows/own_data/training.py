@@ -26,7 +26,7 @@ from mtml.selection import is_search_score
 from mtml.solver import solving
 from mtml.solver.progress import Progress
 from mtml_flows.own_data.classes import are_uneven, one_class_fact, recall_text
-from mtml_flows.own_data.unlabelled import without_label_free_tasks
+from mtml_flows.own_data.unlabelled import unused_notes, without_label_free_tasks
 from mtml_flows.runtime.progress import Bar, progress_bar
 from mtml_storage.models import TableModel
 from mtml_storage.models.support import Support
@@ -94,7 +94,7 @@ def fit_table(
             estimator=estimator,
             spread=_spread(preprocessor, raw, examples),
             origins=data.origins,
-            notes=data.notes,
+            notes=data.notes + unused_notes(data, getattr(estimator, "n_unlabelled_", 0)),
             ranges=np.array(Ranges.of(data.X)),
         )
         if data.schema.is_numeric:

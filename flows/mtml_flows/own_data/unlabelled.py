@@ -16,11 +16,17 @@ def keeps_unlabelled(tables: Sequence[Any], labelled_only: bool, unable: str = "
     if tables and labelled_only:
         raise InputError("--labelled-only leaves unlabelled rows out; give it or --unlabelled")
     if tables and unable:
-        raise InputError(
-            f"{unable} cannot learn from unlabelled rows, and only the default classifier can; "
-            "leave --unlabelled out"
-        )
+        raise InputError(f"{unable} cannot learn from unlabelled rows; leave --unlabelled out")
     return not (labelled_only or unable)
+
+
+def unused_notes(data: TableData, n_used: int) -> list[str]:
+    if not data.unlabelled or n_used >= len(data.unlabelled):
+        return []
+    return [
+        f"used {n_used:,} of the {count(len(data.unlabelled), 'unlabelled row')}: the model takes "
+        "a sample of many, and leaves out those that lie far from all labelled rows"
+    ]
 
 
 def without_label_free_tasks(data: TableData, reason: str) -> TableData:

@@ -9,6 +9,7 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
+from mtml.decisions.suggestions import typical_rows, uncertainty
 
 from mtml.data.examples import positions_by
 from mtml.data.tasks import UNKNOWN
@@ -307,13 +308,6 @@ class TableModel(PairDecisions, TableDecisions, Caching):
         """The codes of the tasks that were learned from unlabelled rows alone."""
         return [own.task for own in getattr(getattr(self, "rule_", None), "unlabelled_tasks", ())]
 
-    @property
-    def why_tasks_need_labels(self) -> str:
-        """Why the default classifier cannot take a task without any label, if so."""
-        if not self.estimator._has_rows_of_fit:
-            return "an export holds no labelled rows of other tasks"
-        return "" if self.shared_classes_ else "the model's tasks do not share their classes"
-
     # The methods below take prepared rows: the preprocessed features, then the task's code.
 
     def prepare(self, X: np.ndarray, tasks: np.ndarray) -> np.ndarray:
@@ -346,12 +340,14 @@ class TableModel(PairDecisions, TableDecisions, Caching):
         return graded_votes(distances, self.distance_power)
 
     def suggestions(self, prepared: np.ndarray, count: int) -> np.ndarray:
-        if not hasattr(self.estimator, "suggest"):
+        if hasattr(self.estimator, "suggest"):
+            return self._able("suggest", "suggestions").suggest(self._with_voters(prepared), count)
+        if not hasattr(self.estimator, "predict_proba"):
             raise InputError(
-                f"a {self.method} model cannot tell which rows are worth labelling; give one of "
-                "the default classifier, or leave the model out for typical rows"
+                "this model gives no probabilities of classes, so it cannot tell which rows it is "
+                "unsure of; give the default classifier, or leave the model out for typical rows"
             )
-        return self._able("suggest", "suggestions").suggest(self._with_voters(prepared), count)
+        return typical_rows(prepared[:, :-1], count, uncertainty(self.probabilities(prepared)))
 
     def intervals(self, prepared: np.ndarray, coverage: float) -> np.ndarray:
         if not hasattr(self.estimator, "predict_interval"):
@@ -373,7 +369,10 @@ class TableModel(PairDecisions, TableDecisions, Caching):
         if getattr(self.estimator, "task_column", None) is None:
             return prepared[:, :-1]
         if (prepared[:, -1] == UNKNOWN).any() and not self._can_fall_back:
-            raise InputError(f"a {self.method} model has no common metric to fall back on")
+            raise InputError(
+                f"a {self.method} model has no common metric to fall back on; give only rows of "
+                f"its tasks, {listing(self.tasks)}"
+            )
         return prepared
 
     def with_tasks(self, data: TableData, *, may_replace: bool = False) -> "TableModel":
@@ -390,10 +389,10 @@ class TableModel(PairDecisions, TableDecisions, Caching):
             )
         names = np.unique(data.tasks).tolist()
         label_free = data.unlabelled.other_tasks(names) if data.unlabelled else []
-        if label_free and (reason := self.why_tasks_need_labels):
+        if label_free and not self.estimator.shared_classes_:
             raise InputError(
-                f"the task {listing(label_free)} has no label, and {reason}; label some of its "
-                "rows, which `mtml suggest` picks"
+                f"the task {listing(label_free)} has no label, and the model's tasks do not share "
+                "their classes; label some of its rows, which `mtml suggest` picks"
             )
         if known := [name for name in label_free if match_value(name, self.tasks) is not None]:
             raise InputError(

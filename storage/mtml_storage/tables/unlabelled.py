@@ -173,7 +173,7 @@ def _usable(rows: UnlabelledRows, data: TableData, notes: list[str]) -> Unlabell
         notes.append(f"left out {count(int(is_left_out.sum()), 'unlabelled row')} {reason}")
         return rows[~is_left_out]
 
-    rows = without(np.isnan(rows.X).all(axis=1), "without any measurement")
+    rows = without(np.all(np.isnan(rows.X), axis=1), "without any measurement")
     # A copy would show a held-out row to the model, and says nothing that its original does not.
     is_copy = are_copies_of(rows.X, data.X, data.labels, data.tasks)
     rows = without(is_copy, "with a labelled copy")

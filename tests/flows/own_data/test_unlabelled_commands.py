@@ -71,6 +71,8 @@ def test_a_fit_uses_them_and_serves_a_task_without_labels(mtml):
 
 def test_no_store_holds_an_unlabelled_row(mtml):
     assert mtml("export m.zarr --out metric.zarr").code == 0
+    refused = mtml("add-task metric.zarr table.csv --unlabelled pool.csv --out x")
+    assert refused.is_refusal("an export cannot")
     model, pool = load_model("m.zarr"), pd.read_csv("pool.csv")
     raw = pool[list("abc")].to_numpy()
     prepared = model.prepare(raw, pool.site.to_numpy(object))[:, :-1]
@@ -115,6 +117,8 @@ def test_what_cannot_use_a_further_table_says_so(mtml, command, cause):
 def test_other_methods_leave_them_out_as_before(mtml):
     done = mtml(f"fit table.csv {ROLES} --method lda --out lda.zarr")
     assert "left out 42 rows without a label" in done.err and "unlabelled" not in done.out
+    assert len(mtml("suggest table.csv --model lda.zarr -n 5").table) == 5
+    assert mtml("suggest pool.csv --model lda.zarr").is_refusal("give only rows of its tasks")
 
 
 @pytest.mark.parametrize("n_labels", [0, 6])
@@ -168,7 +172,8 @@ def test_suggested_rows_are_filled_in_and_read_back(mtml):
     assert mtml(command).is_refusal("exists", "--force")
     blank = table[table.dx.isna()]
     expected = blank.iloc[load_model("m.zarr").suggest(blank, 6)].reset_index(drop=True)
-    pd.testing.assert_frame_equal(pd.read_excel("to_label.xlsx"), expected, check_dtype=False)
+    written = pd.read_excel("to_label.xlsx", engine="openpyxl")
+    pd.testing.assert_frame_equal(written, expected, check_dtype=False)
     book, truth = openpyxl.load_workbook("to_label.xlsx"), draw(0).set_index("id").dx
     for row in book.active.iter_rows(min_row=2):
         row[5].value = truth[row[0].value]
