@@ -31,7 +31,7 @@ def is_missing(label: Any) -> bool:
 def split_off_unlabelled(given: Given) -> tuple[Given, Given]:
     """The labelled rows, and those of the others whose weight is not 0."""
     rows, tasks, y, sample_weight, groups, _ = given
-    is_unlabelled = _find_missing(y)
+    is_unlabelled = find_missing(y)
     if not is_unlabelled.any():
         return given, Given(rows[:0], tasks[:0], None)
     check_consistent_length(rows, is_unlabelled, groups)
@@ -43,7 +43,7 @@ def split_off_unlabelled(given: Given) -> tuple[Given, Given]:
     return labelled, Given(rows[is_used], tasks[is_used], None)
 
 
-def _find_missing(y: Any) -> Array:
+def find_missing(y: Any) -> Array:
     """Whatever is not one column is left for the check of the labels to refuse."""
     # As an array of texts, a list would hold the text "nan".
     values = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from mtml.decisions.suggestions import typical_rows
 
 from mtml.data.copies import are_copies_of
 from mtml.data.examples import codes, positions_by
+from mtml.decisions.suggestions import typical_rows
 from mtml.estimators.preprocessing import Preprocessor
 from mtml.exceptions import InputError
 from mtml_flows.own_data.new_labels import NewRows, new_rows

@@ -72,10 +72,23 @@ def metric_only(model: Any) -> Any:
         raise InputError(f"the means of the columns rest on {_TOO_FEW}; fit on more")
     for step in _steps(model):
         if isinstance(step, Preprocessor) and parts.holds_rows(estimator):
+            _refuse_uncounted_means(step, estimator)
             columns, is_indicator = _columns_of(step)
             support = support.before(step, estimator, is_indicator=is_indicator, groups=groups)
             _check_means(support, step, columns, is_indicator, estimator.tasks_)
     return _ending_in(model, _without_rows(estimator, support))
+
+
+def _refuse_uncounted_means(step: Preprocessor, estimator: Any) -> None:
+    """Only `mtml fit` counts the groups of a task that has no labelled row."""
+    if not getattr(estimator, "learns_from_unlabelled", False) or not estimator._has_rows_of_fit:
+        return
+    labelled = estimator.tasks_[np.unique(estimator.train_tasks_)].astype(str)
+    if len(others := np.setdiff1d(step.tasks_.astype(str), labelled)):
+        raise InputError(
+            f"the task {listing(others.tolist())} has no labelled row, so its mean may rest on "
+            f"{_TOO_FEW}; fit again without that task, or without center_tasks"
+        )
 
 
 def _export_table_model(model: TableModel) -> TableModel:

@@ -9,10 +9,10 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
-from mtml.decisions.suggestions import typical_rows, uncertainty
 
 from mtml.data.examples import positions_by
 from mtml.data.tasks import UNKNOWN
+from mtml.decisions.suggestions import typical_rows, uncertainty
 from mtml.ensemble.calibration import class_distances, graded_votes
 from mtml.ensemble.ensemble import Ensemble
 from mtml.estimators.pairs import PairDecisions

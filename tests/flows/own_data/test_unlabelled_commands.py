@@ -8,9 +8,12 @@ import openpyxl
 import pandas as pd
 import pytest
 import zarr
+from sklearn.pipeline import make_pipeline
 
+from mtml import InputError, MultiTaskClassifier, Preprocessor
 from mtml_flows.cli import main
 from mtml_storage import load_model, read_run, read_table
+from mtml_storage.models import metric_only
 
 ROLES = "--label dx --task site"
 
@@ -90,6 +93,15 @@ def test_an_export_is_refused_if_a_mean_rests_on_a_few_unlabelled_rows(mtml):
     save(draw(3, ("west",), n=3).drop(columns="dx"), "west.csv")
     assert mtml("add-task m.zarr west.csv --out more.zarr").code == 0
     assert mtml("export more.zarr --out metric.zarr").is_refusal("'west'", "fewer than 5")
+
+
+def test_a_pipeline_does_not_export_a_mean_whose_rows_it_never_counted():
+    table = pd.concat([draw(0, n=9), draw(1, ("west",), n=3).assign(dx=None)])
+    steps = Preprocessor(task_column="site", center_tasks=True)
+    model = make_pipeline(steps, MultiTaskClassifier(task_column=-1))
+    model.fit(table[["site", *"abc"]], table.dx)
+    with pytest.raises(InputError, match="task 'west' has no labelled row"):
+        metric_only(model)
 
 
 def test_a_task_without_labels_is_left_out_if_classes_are_not_shared(mtml):
