@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from mtml.data.unlabelled_rows import takes_unlabelled
 from mtml.exceptions import InputError, suggestion
 from mtml.selection import is_search_score
 
@@ -98,6 +97,8 @@ class Method:
     @property
     def learns_from_unlabelled(self) -> bool:
         """Whether `fit` takes None for the label of an unlabelled row."""
+        from mtml.data.unlabelled_rows import takes_unlabelled
+
         return self.tasks in ("", "separate") and takes_unlabelled(self._class_or_estimator)
 
     @property

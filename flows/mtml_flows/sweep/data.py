@@ -16,8 +16,12 @@ from mtml_storage.store.locations import Folder, Location, PackedFile
 from mtml_storage.tables import read_table
 from mtml_storage.tables.source import path_text
 
+_USUAL = Protocol()
 
-def load_data(data: Data, note: Callable[[str], None], protocol: Protocol) -> list[Dataset]:
+
+def load_data(
+    data: Data, note: Callable[[str], None], protocol: Protocol = _USUAL
+) -> list[Dataset]:
     if data.names:
         return [load_dataset(name, data.dir) for name in data.names]
     options, keeps = TableOptions.pick(dict(data)), protocol.unlabelled is not None
