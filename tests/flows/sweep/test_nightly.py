@@ -79,7 +79,8 @@ def processor(monkeypatch):
     """A CPU clock that moves only when it is told to."""
     fake = SimpleNamespace(now=0.0)
     fake.work = lambda seconds: setattr(fake, "now", fake.now + seconds)
-    monkeypatch.setattr(cpu_time, "time", SimpleNamespace(process_time=lambda: fake.now))
+    fake.process_time = fake.perf_counter = lambda: fake.now
+    monkeypatch.setattr(cpu_time, "time", fake)
     return fake
 
 
