@@ -194,6 +194,7 @@ def concatenated(first: Examples, second: Examples) -> Examples:
         tasks=np.concatenate([first.tasks, second.tasks]),
         weights=weights if np.ptp(weights) else None,
         groups=groups,
+        source_positions=None,
     )
 
 
