@@ -152,13 +152,18 @@ class Ensemble(Caching):
                 found[asked] = added.probabilities(gallery, queries[asked], found[asked])
         for own in self.unlabelled_tasks:
             if len(asked := np.flatnonzero(tasks == own.task)):
-                found[asked] = own.probabilities(queries[asked], found[asked])
+                found[asked] = own.probabilities(
+                    queries[asked], partial(self.for_unknown_task, gallery)
+                )
         for replaced in self.replaced_tasks:
             if len(asked := np.flatnonzero(np.isin(tasks, replaced.tasks))):
                 found[asked] = replaced.ensemble.probabilities(
                     gallery, queries[asked], tasks[asked]
                 )
         return found
+
+    def for_unknown_task(self, gallery: Gallery, queries: Array) -> Array:
+        return self.probabilities(gallery, queries, np.full(len(queries), UNKNOWN))
 
     def held_out_sources(self, task: int) -> list[HeldOutProbabilities]:
         """The held-out rows that may set a task's decisions, the best first.

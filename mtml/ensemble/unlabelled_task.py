@@ -1,26 +1,43 @@
 """A task without labels learns from what the other tasks say of its rows.
 
-The ensemble guesses the rows' classes as for an unknown task. Gaussian classes are fitted to those
-guesses and the other tasks' labels, which moves the classes to where the task's own rows lie. The
-task has no label to hold out, so the two answers count alike, and the Gaussians are made as sure as
-the guesses bear out.
+The ensemble guesses the rows' classes as for an unknown task, both where they lie and moved to the
+other tasks' mean (see `task_shift`). Gaussian classes are then fitted to those guesses and the
+other tasks' labels. The task has no label to hold out, so the guesses and the Gaussians count
+alike, and the Gaussians are made as sure as the guesses bear out.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.special import softmax
 
+from mtml.data.corrupt import corrupt_cells
 from mtml.data.examples import Examples
 from mtml.ensemble.calibration import fit_scaled_inverse_temperature
 from mtml.ensemble.gaussian_classes import GaussianClasses
 from mtml.ensemble.guesses import Pool, normalised
+from mtml.ensemble.task_shift import shifted_share, shifts
 from mtml.metrics.embeddings import PrincipalEmbedding, principal
 from mtml.numerics.linalg import Array
 
-ROUNDS = 2
-SHARE = 0.5
+#: The Gaussians are fitted so often, and have this share of the answer.
+ROUNDS, SHARE = 2, 0.5
+
+#: From rows to the ensemble's probabilities for an unknown task.
+Answer = Callable[[Array], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Move:
+    """What to take from the task's rows, and what the answer on them then counts."""
+
+    shift: Array
+    share: float
+
+    def guess(self, answer: Answer, rows: Array) -> Array:
+        return (1 - self.share) * answer(rows) + self.share * answer(rows - self.shift)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,6 +47,7 @@ class UnlabelledTask:
     task: int
     #: The codes of the classes that its rows may have.
     classes: Array
+    move: Move
     #: What the columns are divided by, before they enter the `space`.
     scales: Array
     space: PrincipalEmbedding
@@ -38,8 +56,13 @@ class UnlabelledTask:
     inverse_temperature: float
 
     @classmethod
-    def fit(cls, others: Examples, scales: Array, task: int, rows: Array, before: Array) -> Self:
-        """`before` has the ensemble's probabilities for the task's `rows`."""
+    def fit(cls, task: int, rows: Array, answer: Answer, others: Examples, scales: Array) -> Self:
+        """From the task's `rows`, and labelled rows of the `others`."""
+        together = np.vstack([rows, others.rows])
+        is_corrupt = corrupt_cells(together)[: len(rows)]
+        rows = np.where(is_corrupt, np.median(together, axis=0), rows)
+        [shift] = shifts(rows, np.zeros(len(rows), int), others.rows.mean(axis=0))
+        move = Move(shift, shifted_share(others.scaled(scales)))
         classes, labels = np.unique(others.labels, return_inverse=True)
         _, tasks = np.unique(others.tasks, return_inverse=True)
         space, own = principal(others.rows / scales, rows / scales), np.zeros(len(rows), int)
@@ -54,26 +77,26 @@ class UnlabelledTask:
         )
         embedded = space(rows / scales, own)
         pool = Pool.of(replace(others, rows=embedded, labels=own - 1, tasks=own, weights=None))
-        answer = before = normalised(before[:, classes] + 1e-12)
+        guesses = before = normalised(move.guess(answer, rows)[:, classes] + 1e-12)
         drawn = np.random.default_rng(0).multinomial(1, before).argmax(axis=1)
         for _ in range(ROUNDS):
-            guessed = pool.guessed(pool.spread(normalised(answer**2)), others.class_columns)
+            guessed = pool.guessed(pool.spread(normalised(guesses**2)), others.class_columns)
             rule = GaussianClasses(matched=False).fit(others, guessed).of_first_task()
             scores = rule.scores(embedded, own)
             factor = fit_scaled_inverse_temperature(scores, drawn)
-            answer = (1 - SHARE) * before + SHARE * softmax(factor * scores, axis=1)
+            guesses = (1 - SHARE) * before + SHARE * softmax(factor * scores, axis=1)
         return cls(
             task=task,
             classes=classes,
+            move=move,
             scales=scales,
             space=space,
             rule=rule,
             inverse_temperature=factor,
         )
 
-    def probabilities(self, queries: Array, before: Array) -> Array:
-        """Each class's probability, where `before` has the ensemble's for these queries."""
-        tasks, found = np.zeros(len(queries), int), (1 - SHARE) * before
+    def probabilities(self, queries: Array, answer: Answer) -> Array:
+        tasks, found = np.zeros(len(queries), int), (1 - SHARE) * self.move.guess(answer, queries)
         scores = self.rule.scores(self.space(queries / self.scales, tasks), tasks)
         found[:, self.classes] += SHARE * softmax(self.inverse_temperature * scores, axis=1)
         return found

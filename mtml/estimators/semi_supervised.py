@@ -7,6 +7,7 @@ starts from the others, as an `UnlabelledTask`.
 import warnings
 from abc import abstractmethod
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -99,10 +100,10 @@ class SemiSupervisedClassifier(SolvedClassifier):
         gallery, tasks = self._gallery(), task_positions(unlabelled.tasks, self.tasks_)
         others = gallery.examples[canonical_order(gallery.examples)]
         others, added = others[others.sample(MOST_OTHER_ROWS)], []
+        answer = partial(self._ensemble.for_unknown_task, gallery)
         for task in task_positions(names, self.tasks_).tolist():
             own = sampled(unlabelled.rows[tasks == task], tasks[tasks == task], others)
-            before = self._ensemble.probabilities(gallery, own.rows, own.tasks)
-            added.append(UnlabelledTask.fit(others, self._ensemble.scales, task, own.rows, before))
+            added.append(UnlabelledTask.fit(task, own.rows, answer, others, self._ensemble.scales))
             self.n_unlabelled_ = getattr(self, "n_unlabelled_", 0) + len(own)
         self.rule_ = replace(
             self._ensemble, unlabelled_tasks=(*self._ensemble.unlabelled_tasks, *added)

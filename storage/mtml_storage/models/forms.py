@@ -148,6 +148,7 @@ FORMS = {
         "n_classes expansions",
     ),
     "Member": _form("mtml.ensemble.member:Member", "metric rule inverse_temperature loss weight"),
+    "Move": _form("mtml.ensemble.unlabelled_task:Move", "shift share"),
     "NearestRow": _form("mtml.ensemble.nearest_row:NearestRow", "labels n_classes"),
     "Prototypes": _form(
         "mtml.ensemble.prototypes:Prototypes",
@@ -159,7 +160,7 @@ FORMS = {
     ),
     "UnlabelledTask": _form(
         "mtml.ensemble.unlabelled_task:UnlabelledTask",
-        "task classes scales space rule inverse_temperature",
+        "task classes move scales space rule inverse_temperature",
     ),
     "Votes": _form("mtml.ensemble.votes:Votes"),
     # The regressor's parts.

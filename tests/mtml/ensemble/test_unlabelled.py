@@ -10,8 +10,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from mtml import MultiTaskClassifier, MultiTaskLMNN
+from mtml.data.examples import Examples
 from mtml.data.unlabelled import Given, split_off_unlabelled
 from mtml.ensemble import screening, self_training
+from mtml.ensemble.task_shift import shifted_share
 from mtml.exceptions import InputError
 from mtml_storage import load_model, save_model
 from mtml_storage.models import metric_only
@@ -232,3 +234,30 @@ def test_a_store_answers_alike_and_an_export_holds_nothing_of_them(helped, tmp_p
     assert not array_lengths(export.rule_.members[-1].rule)[0]
     with pytest.raises(InputError, match="an export holds no labelled rows"):
         export.add_task(draw(1, 5, [8])[0], [None] * 5)
+
+
+def test_a_new_task_is_moved_only_where_that_helps_the_labelled_ones():
+    rng, tasks = np.random.default_rng(0), np.repeat(np.arange(6), 40)
+
+    def share(labels, offsets):
+        rows = 3 * np.eye(2)[labels] + rng.normal(size=(240, 2)) + offsets[tasks]
+        return shifted_share(Examples(rows, labels, tasks, 2, 6))
+
+    assert share(np.arange(240) % 2, 3 * rng.normal(size=(6, 2))) > 0.7
+    is_ill = rng.random(240) < np.where(tasks % 2, 0.9, 0.1)
+    assert share(is_ill.astype(int), np.zeros((6, 2))) < 0.05
+
+
+@pytest.mark.parametrize("tasks", [[0], [1, 1, 7], [7], [7, 7, 8]], ids=str)
+def test_a_few_unlabelled_rows_leave_a_sound_model(alone, tasks):
+    model = fit(*with_pool(X, Y, np.column_stack([tasks, np.tile(POOL[0, 1:], (len(tasks), 1))])))
+    assert errors(model, *TEST) <= 1.1 * errors(alone, *TEST)
+    queries = np.column_stack([np.full(len(TEST[1]), tasks[-1]), TEST[0][:, 1:]])
+    assert model.score(queries, TEST[1]) > 0.85
+
+
+def test_a_corrupt_value_does_not_move_a_task_without_labels(alone, with_new_site):
+    pool = NEW_POOL.copy()
+    pool[0, 1] = 2147483647
+    model = copy_of(alone).add_task(pool, [None] * len(pool))
+    assert errors(model, *NEW_TEST) <= 1.1 * errors(with_new_site, *NEW_TEST)
