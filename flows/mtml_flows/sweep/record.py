@@ -72,7 +72,7 @@ def new_record(
 def continued(stored: Record | None, new: Record, location: Location) -> Record:
     """The record of a store once the new experiment is added to it, or a refusal."""
     if stored is None:
-        return new
+        return _naming_classes_only_with_predictions(new)
     stored = with_mended_methods(stored, new, location)
     for change in changes_since(stored, new):
         raise InputError(
@@ -99,7 +99,7 @@ def continued(stored: Record | None, new: Record, location: Location) -> Record:
                 f"{location} was made without the score {name}, and has no predictions to compute "
                 "it from: leave the score out, or give another --out"
             )
-    return joined(stored, new, Plan.current(new)) | {
+    return joined(stored, _naming_classes_only_with_predictions(new), Plan.current(new)) | {
         # Its cells are as today's. From here on the release that began it can add none.
         "format_version": FORMAT_VERSION,
         "results_version": RESULTS_VERSION,
@@ -144,6 +144,17 @@ def _with_the_runs_own_choices(new: Record, stored: Record, location: Location) 
         names = list(dict.fromkeys([*earlier, *config["data"]["names"]]))
         config["data"] = config["data"] | {"names": names}
     return new | {"config": config, "settings": new["settings"] | {"protocol": now | kept}}
+
+
+def _naming_classes_only_with_predictions(record: Record) -> Record:
+    """Whether a run keeps them is known only once its store has been read."""
+    if record["settings"]["protocol"]["keep_predictions"]:
+        return record
+    datasets = {
+        name: {key: fact for key, fact in data.items() if key != "classes"}
+        for name, data in record["datasets"].items()
+    }
+    return record | {"datasets": datasets}
 
 
 def protocols_of(record: Record) -> dict[str, Protocol]:
@@ -194,7 +205,7 @@ def _describe_data(dataset: Dataset, protocol: Protocol) -> Record:
     }
     if protocol.leave_out:
         about["left_out"] = [dataset.tasks[task] for task in left_out_tasks(dataset, protocol)]
-    return about | ({"classes": dataset.classes} if protocol.keep_predictions else {})
+    return about | {"classes": dataset.classes}
 
 
 def _outcome_facts(dataset: Dataset) -> Record:
