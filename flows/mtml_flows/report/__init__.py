@@ -72,19 +72,19 @@ def write_page(
     export: str | Path | None,
 ) -> Path | str:
     """Check the places first, then make a page, and write it with its tables and figures."""
-    from mtml_storage.store.output import atomic_file, check_apart, check_output
+    from mtml_storage.store.output import atomic_file, check_output, check_outside
 
     path = s3_address(out) or Path(out)
-    for target in filter(None, (path, export)):
-        check_apart(target, inputs)
-    check_output(path, force=force)
+    check_output(path, force=force, inputs=inputs)
+    if export is not None:
+        check_outside(export, inputs)
     page = make_page()
     files = {path: page.html().encode(errors="replace")}
     if export is not None:
         folder = s3_address(export) or Path(export)
         files |= {f"{folder}/{name}": content for name, content in page.exported().items()}
     for file in files:
-        check_output(file, force=force)
+        check_output(file, force=force, inputs=inputs)
     for file, content in files.items():
         with atomic_file(file, force=force) as draft:
             draft.write_bytes(content)

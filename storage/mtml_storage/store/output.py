@@ -38,7 +38,13 @@ def check_apart(path: PathLike, inputs: Iterable[PathLike]) -> None:
     for source in (downloaded_from(given) or given for given in inputs):
         if _comparable(source).is_relative_to(target):
             raise InputError(f"writing {path} would replace the input {source}; use another name")
-        if target.is_relative_to(_comparable(source)):
+        check_outside(path, [source])
+
+
+def check_outside(path: PathLike, inputs: Iterable[PathLike]) -> None:
+    """Refuse a place inside one of the inputs. A folder that only gains files may hold them."""
+    for source in (downloaded_from(given) or given for given in inputs):
+        if _comparable(path).is_relative_to(_comparable(source)):
             raise InputError(f"{path} is inside the input {source}; choose a place outside it")
 
 
