@@ -2,11 +2,11 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.neighbors import KNeighborsClassifier
 
 from mtml.baselines.svm import LibSVC
@@ -25,18 +25,12 @@ LINES = np.arange(360)
 PATIENTS = Dataset("table", LINES[:, None], LINES // 2 % 6, LINES // 120, groups=LINES // 2)
 
 
-class Guesser(ClassifierMixin, BaseEstimator):
-    """Its answer for a row depends on nothing but the row and `salt`."""
+@pytest.fixture
+def guesser(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    from guesser import Guesser
 
-    def __init__(self, salt=0):
-        self.salt = salt
-
-    def fit(self, X, y):
-        self.classes_ = np.unique(y)
-        return self
-
-    def predict(self, X):
-        return (np.sin(1e4 * X[:, 0] * (self.salt + 1)) > 0).astype(int)
+    return Guesser()
 
 
 def noise(seed, rows):
@@ -95,8 +89,8 @@ def test_a_ratio_stays_a_share_of_all_rows():
     assert len(make_split(data, protocol, 0.3, 0).train) == 108
 
 
-def test_the_best_of_many_guesses_is_reported_at_chance(out):
-    experiment = Experiment(methods=[Guesser()], ratios=0.2, grid={"salt": range(150)})
+def test_the_best_of_many_guesses_is_reported_at_chance(guesser, out):
+    experiment = Experiment(methods=[guesser], ratios=0.2, grid={"salt": range(150)})
     datasets = [replace(noise(seed, 120), name=f"noise{seed}") for seed in range(4)]
     run_experiment(experiment, out, datasets=datasets, workers=0)
     winners = pd.concat(
@@ -130,8 +124,8 @@ def test_a_score_that_is_added_later_is_honest_too(grid_run):
     assert set(run.predictions()["row"]).isdisjoint(run.set_aside("blobs", 0.3, 0))
 
 
-def test_the_interval_covers_the_choice_of_the_rows_set_aside(out):
-    experiment = Experiment(methods=[Guesser()], ratios=0.2, repeats=3, grid={"salt": [1, 2]})
+def test_the_interval_covers_the_choice_of_the_rows_set_aside(guesser, out):
+    experiment = Experiment(methods=[guesser], ratios=0.2, repeats=3, grid={"salt": [1, 2]})
     run_experiment(experiment, out, datasets=[noise(0, 400)], workers=0)
     [results], _ = read_results(read_run(out))
     # Every repeat gives the same answers, on 100 rows.
