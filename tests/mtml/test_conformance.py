@@ -131,9 +131,14 @@ def awkward_tables():
     }
 
 
-@pytest.mark.parametrize(
-    "model", [model for model in SMALL if not isinstance(model, mtml.LFDA | mtml.RCA)], ids=repr
+# The slow test below checks these.
+CHECKED_SLOWLY = (
+    *(mtml.LFDA, mtml.RCA, mtml.CommonSubspaceLMNN, mtml.PLML),
+    *(mtml.KernelLMNN, mtml.GBLMNN, mtml.TMLSVC),
 )
+
+
+@pytest.mark.parametrize("model", [m for m in SMALL if type(m) not in CHECKED_SLOWLY], ids=repr)
 def test_scikit_learns_checks_pass(model):
     check_estimator(model, on_skip=None, expected_failed_checks=NOT_AS_COPIES)
 

@@ -258,6 +258,7 @@ def test_public_data_keeps_its_address_and_credit(study, monkeypatch, as_a_stran
     assert load_experiment("experiment.toml").data.dir is None
 
 
+@pytest.mark.slow
 def test_estimators_given_as_objects_are_spelled_out(study, monkeypatch, as_a_stranger):
     monkeypatch.syspath_prepend(study)
     from mine import Centroids

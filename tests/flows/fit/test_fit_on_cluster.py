@@ -95,7 +95,11 @@ def few_rows(d=30):
     return np.column_stack([task, rows / np.sqrt(d)]), y
 
 
-BOTH_FORMS = pytest.mark.parametrize("data", [wine, few_rows])
+def both_forms(quick):
+    forms = [
+        pytest.param(d, marks=[] if d is quick else pytest.mark.slow) for d in (wine, few_rows)
+    ]
+    return pytest.mark.parametrize("data", forms)
 
 
 def assert_same_optimum(fitted, X, y):
@@ -122,8 +126,15 @@ def fit_on(client, model, X, y, at_round=lambda number: None, **context):
         return clone(model).fit(X, y), rounds
 
 
-@pytest.mark.parametrize("divergence", ["von_neumann", "frobenius"])
-@pytest.mark.parametrize("kind", [DenseMetrics, LowRankMetrics])
+@pytest.mark.parametrize(
+    ("kind", "divergence"),
+    [
+        (DenseMetrics, "frobenius"),
+        (LowRankMetrics, "von_neumann"),
+        pytest.param(DenseMetrics, "von_neumann", marks=pytest.mark.slow),
+        pytest.param(LowRankMetrics, "frobenius", marks=pytest.mark.slow),
+    ],
+)
 def test_workers_reach_the_optimum_of_one_process(client, monkeypatch, divergence, kind):
     monkeypatch.setattr("mtml.solver.couplings.low_rank.pays", lambda *_: kind is LowRankMetrics)
     X, y = wine() if kind is DenseMetrics else few_rows()
@@ -143,6 +154,7 @@ def test_so_do_the_other_models(client, model):
     assert_same_optimum(fit_on(client, model.set_params(task_column=0), X, y)[0], X, y)
 
 
+@pytest.mark.slow
 def test_a_divergence_that_a_script_defines_reaches_the_workers(client):
     class Scripted(mtml.Divergence):
         def value(self, A, B):
@@ -157,13 +169,14 @@ def test_a_divergence_that_a_script_defines_reaches_the_workers(client):
     assert known.lower_bound_ <= fitted.objective_ <= 1.01 * known.objective_
 
 
+@pytest.mark.slow
 def test_raw_columns_and_a_tight_tol_are_proven_too(client):
     X, y = load_wine(return_X_y=True)
     X = np.column_stack([np.arange(len(y)) % 4, X * np.geomspace(1e-2, 1e2, 13)])
     assert_same_optimum(fit_on(client, clone(MODEL).set_params(tol=1e-6), X, y)[0], X, y)
 
 
-@BOTH_FORMS
+@both_forms(quick=few_rows)
 def test_the_drivers_bytes_in_a_step_do_not_grow_with_the_workers(monkeypatch, data):
     ask, largest = dask_adapter.ask_worker, {}
 
@@ -206,7 +219,7 @@ def test_the_flow_resumes_on_worker_processes(client, tmp_path):
     assert not where["checkpoint"].exists()
 
 
-@BOTH_FORMS
+@both_forms(quick=wine)
 def test_a_checkpoint_serves_another_number_of_workers(client, data):
     class Memory(dict):
         load, save, due = dict.get, dict.__setitem__, lambda self: True
@@ -227,7 +240,7 @@ def test_a_checkpoint_serves_another_number_of_workers(client, data):
     assert_same_optimum(fitted, *data())
 
 
-@BOTH_FORMS
+@both_forms(quick=few_rows)
 def test_ctrl_c_keeps_true_metrics(client, data):
     def interrupt(number, objective, gap):
         if number == 3 and not seen:
@@ -289,7 +302,7 @@ def test_a_fit_is_held_against_the_workers_memory(client):
         fit_on(client, mtml.AdditiveLMNN(task_column=0), X, np.arange(4000) % 2)
 
 
-@BOTH_FORMS
+@both_forms(quick=few_rows)
 def test_a_worker_that_joins_is_used_from_the_next_round(data):
     with workers_in_threads(1) as (cluster, client):
         busy = []
@@ -306,6 +319,7 @@ def test_a_worker_that_joins_is_used_from_the_next_round(data):
     assert_same_optimum(fitted, *data())
 
 
+@pytest.mark.slow
 def test_a_fit_wakes_an_adaptive_cluster_and_keeps_its_worker():
     with workers_in_threads(0) as (cluster, client):
         cluster.adapt(minimum=0, maximum=2, interval="50ms", wait_count=1)

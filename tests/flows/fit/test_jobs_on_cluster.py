@@ -18,7 +18,9 @@ def client():
         yield client
 
 
-@pytest.mark.parametrize("kind", [MultiTaskClassifier, SearchMetric])
+@pytest.mark.parametrize(
+    "kind", [MultiTaskClassifier, pytest.param(SearchMetric, marks=pytest.mark.slow)]
+)
 def test_a_fit_on_workers_equals_one_in_this_process(client, kind):
     X, y = load_wine(return_X_y=True)
     X, sent = np.column_stack([np.arange(178) % 3, X]), []

@@ -162,7 +162,10 @@ def test_a_sweep_tunes_any_regressor_for_any_regression_scorer(mtml):
     "search",
     [
         "[grid]\nalpha = [1e4, 0.1]",
-        "[optimize]\nfits = 8\nalpha = {low = 0.01, high = 1e4, log = true}",
+        pytest.param(
+            "[optimize]\nfits = 8\nalpha = {low = 0.01, high = 1e4, log = true}",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_a_study_prefers_the_lower_error(mtml, search):

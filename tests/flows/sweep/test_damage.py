@@ -47,7 +47,7 @@ def tear(path):
         pytest.param("splits/role/c/0/0", 0, marks=pytest.mark.slow),
         pytest.param("error/zarr.json", 0, marks=pytest.mark.slow),
         pytest.param("task/c/0", 0, marks=pytest.mark.slow),
-        ("zarr.json", 0),
+        pytest.param("zarr.json", 0, marks=pytest.mark.slow),
         ("manifest/zarr.json", 0),
     ],
 )

@@ -1,25 +1,18 @@
 """What a dry run says of the work to come."""
 
 import pytest
-from sklearn.dummy import DummyClassifier
 
 from mtml_flows.experiment import Experiment
 from mtml_flows.sweep.estimate import count_tuning_fits, estimate
 from mtml_flows.sweep.flow import Sweep
 
 
-class Counted(DummyClassifier):
-    fits = 0
-
-    def fit(self, X, y):
-        Counted.fits += 1
-        return super().fit(X, y)
-
-
 @pytest.mark.parametrize(
     "protocol", [{"tuning": "cv", "tuning_folds": 3}, {"tuning": "holdout", "test_share": 0.3}]
 )
 def test_the_counted_fits_are_those_that_a_run_makes(stand_in, out, monkeypatch, protocol):
+    from small_estimators import Counted  # On the path of `stand_in`.
+
     monkeypatch.setattr(Counted, "fits", 0)
     tune = {"strategy": ["prior", "uniform"], "constant": [0, 1, 2]}
     own = {"class": Counted, "tasks": "pooled", "tune": tune}

@@ -113,6 +113,7 @@ def test_a_cell_may_differ_by_a_row_but_not_by_many(stand_in, tmp_path, monkeypa
             merge_runs(runs, tmp_path / "merged")
 
 
+@pytest.mark.slow
 def test_a_merge_replaces_nothing_but_its_own_unfinished_output(stand_in, tmp_path, monkeypatch):
     runs, merged = [tmp_path / "a", tmp_path / "b"], tmp_path / "merged"
     stand_in.sweep(runs[0])

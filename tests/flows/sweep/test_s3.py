@@ -319,6 +319,7 @@ def overtake(model, faults, monkeypatch, is_the_moment):
     return has_succeeded
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "key"), [("PUT", "model.zarr/array_1/zarr.json"), ("DELETE", "model.zarr/old/c")]
 )

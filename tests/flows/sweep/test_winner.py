@@ -28,7 +28,7 @@ PATIENTS = Dataset("table", LINES[:, None], LINES // 2 % 6, LINES // 120, groups
 @pytest.fixture
 def guesser(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent)
-    from guesser import Guesser
+    from small_estimators import Guesser
 
     return Guesser()
 

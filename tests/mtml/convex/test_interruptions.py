@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 import mtml
 from mtml.solver import solving
+from mtml.solver.losses._compile import kernel
 
 
 class Memory:
@@ -89,6 +90,7 @@ print(len(compiled.buffer), mtml.__file__)
 """
 
 
+@pytest.mark.slow
 def test_cold_processes_share_a_cache_outside_an_unwritable_install(tmp_path):
     shutil.copytree(
         Path(mtml.__file__).parent, tmp_path / "mtml", ignore=shutil.ignore_patterns("__pycache__")
@@ -113,3 +115,16 @@ def test_cold_processes_share_a_cache_outside_an_unwritable_install(tmp_path):
     cold = [start(cache) for cache in (tmp_path / "cache", tmp_path / "cache", nowhere)]
     assert sum(map(compilations, cold)) > 0
     assert compilations(start(tmp_path / "cache")) == 0
+
+
+def test_each_variant_of_a_kernel_is_compiled_once(tmp_path, monkeypatch):
+    (tmp_path / "doubling.py").write_text("def double(x):\n    return 2 * x\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    from doubling import double
+
+    hits = []
+    for variant in "first", "second", "first":
+        compiled = kernel(double, variant)
+        assert compiled(2) == 4
+        hits.append(sum(compiled.stats.cache_hits.values()))
+    assert hits == [0, 0, 1]

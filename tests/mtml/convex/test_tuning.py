@@ -31,7 +31,9 @@ def error(model, related, rows_per_class, scale=1.0):
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1e3])
-@pytest.mark.parametrize("divergence", ["von_neumann", "frobenius"])
+@pytest.mark.parametrize(
+    "divergence", ["von_neumann", pytest.param("frobenius", marks=pytest.mark.slow)]
+)
 def test_sharing_helps_related_tasks_at_any_scale(divergence, scale):
     tuned = MultiTaskLMNNCV(divergence=divergence, task_column=0)
     assert error(tuned, True, 5, scale) < error(EuclideanNeighbors(task_column=0), True, 5) / 3

@@ -1,7 +1,8 @@
-"""An estimator in a module of its own: one in a test would have all the tests checksummed."""
+"""A run checksums its estimators' whole package: for a class in a test module, all the tests."""
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.dummy import DummyClassifier
 
 
 class Guesser(ClassifierMixin, BaseEstimator):
@@ -16,3 +17,11 @@ class Guesser(ClassifierMixin, BaseEstimator):
 
     def predict(self, X):
         return (np.sin(1e4 * X[:, 0] * (self.salt + 1)) > 0).astype(int)
+
+
+class Counted(DummyClassifier):
+    fits = 0
+
+    def fit(self, X, y):
+        Counted.fits += 1
+        return super().fit(X, y)
