@@ -20,6 +20,9 @@ from mtml_storage.tables.reading import read_before_labelling
 from mtml_storage.tables.schema import Schema
 from mtml_storage.tables.source import check_size
 
+#: Of more rows, a sample is as good to choose from, and takes far less memory.
+MOST_ROWS = 50_000
+
 
 @dataclass(frozen=True, kw_only=True)
 class Candidates:
@@ -111,10 +114,8 @@ class Candidates:
         """The positions of n rows, or of n in each task. It notes where there are fewer."""
         candidates = np.flatnonzero(self.is_open)
         sets = codes(self.tasks[candidates]) if per_task else np.zeros(len(candidates), int)
-        chosen = [
-            candidates[own][self.pick(self.rows[candidates[own]], n)]
-            for _, own in positions_by(sets)
-        ]
+        pools = (_sampled(candidates[own], max(MOST_ROWS, n)) for _, own in positions_by(sets))
+        chosen = [pool[self.pick(self.rows[pool], n)] for pool in pools]
         if per_task:
             full = {self.tasks[own[0]] for own in chosen if len(own) == n}
             if short := sorted(set(self.tasks.tolist()) - full):
@@ -122,6 +123,10 @@ class Candidates:
         elif len(candidates) < n:
             self.notes.append(f"only {count(len(candidates), 'row')} left to label")
         return np.concatenate(chosen)
+
+
+def _sampled(positions: np.ndarray, most: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(positions)[:most])
 
 
 def _open_rows(

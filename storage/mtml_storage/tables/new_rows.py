@@ -89,9 +89,9 @@ class RowStream:
         """The rules that applied to the rows read so far."""
         return [note for source in self.sources for note in source.notes] + self.value_notes()
 
-    def value_notes(self) -> list[str]:
+    def value_notes(self, least_share: float = 0.0) -> list[str]:
         """Those of the notes that are about missing and unusual values."""
-        return self._encoder.notes() + self._values.notes()
+        return self._encoder.notes() + self._values.notes(least_share)
 
     def _batches(self) -> Iterator[Rows]:
         for source, name in zip(self.sources, task_names(self.sources), strict=True):

@@ -32,6 +32,9 @@ from mtml_storage.tables.source import check_size
 from mtml_storage.tables.time_blocks import nearest_in_time
 from mtml_storage.tables.values import NewValues
 
+#: A few labelled rows span a narrow range, which some of many other rows are bound to leave.
+_USUAL_FAR_SHARE = 0.1
+
 
 def with_unlabelled(
     data: TableData,
@@ -100,7 +103,8 @@ def _read_blanks(
             own = part.texts(schema.task, part.task_name)
             parts.append(rows := Rows(part.source, part.batch, encoder.encode(part), own))
             values.clean(rows.X, rows.tasks, rows.locate)
-    notes += [f"among the unlabelled rows, {note}" for note in encoder.notes() + values.notes()]
+    found = encoder.notes() + values.notes(_USUAL_FAR_SHARE)
+    notes += [f"among the unlabelled rows, {note}" for note in found]
     return parts
 
 
@@ -121,7 +125,7 @@ def _read_further(stream: RowStream, schema: Schema, notes: list[str]) -> Iterat
             n_labels[rows.source.name] += int(are_labels(rows.values(schema.label), ()).sum())
         yield rows
     notes += [note for source in stream.sources for note in source.notes]
-    notes += [f"among the unlabelled rows, {note}" for note in stream.value_notes()]
+    notes += [f"among the unlabelled rows, {note}" for note in stream.value_notes(_USUAL_FAR_SHARE)]
     notes += [
         f"{name}: ignored the labels of {count(number, 'row')}, since the table was given as "
         "unlabelled; to learn from them, name it beside the other tables instead"

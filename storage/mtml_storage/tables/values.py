@@ -193,11 +193,12 @@ class NewValues:
                     f"convert them; if they are right, pass --as-is {flag}"
                 )
 
-    def notes(self) -> list[str]:
+    def notes(self, least_share: float = 0.0) -> list[str]:
+        """A column is named only if more than `least_share` of a task's values are far."""
         found = [
             (rows.far[at] / rows.filled[at], task, at)
             for task, rows in self._far.items()
-            for at in np.flatnonzero(rows.far).tolist()
+            for at in np.flatnonzero(rows.far > least_share * rows.filled).tolist()
         ]
         found.sort(key=lambda entry: -entry[0])
         notes = [

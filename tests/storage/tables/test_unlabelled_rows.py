@@ -56,6 +56,14 @@ def test_a_further_table_is_read_by_name_and_its_labels_are_ignored():
         read_table(visits(0), label="a", goal="regression", unlabelled=pool)
 
 
+def test_only_many_far_values_are_a_sign_of_other_units():
+    for n_far in (1, 8):
+        pool = visits(1)
+        pool.loc[: n_far - 1, "a"] += 30
+        data = read_table(visits(0), **ROLES, unlabelled=pool)
+        assert noted(data, "check the units") == (n_far == 8)
+
+
 def test_remarks_totals_and_copies_are_no_unlabelled_rows(tmp_path):
     table, path = visits(0), tmp_path / "table.csv"
     others = "x,,1,2,\nx,Total,1,2,\nx,North,see below,2,\nx,North,,,\nx,North,0.5,0.25,\n"
