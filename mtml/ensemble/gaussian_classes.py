@@ -54,7 +54,7 @@ class GaussianClasses:
         """A `guessed` row stands once for each class that it may have, weighted by its share."""
         masses, classes = examples.class_masses, examples.class_columns
         # A task without labels takes the mean task's priors.
-        log_priors = np.log(np.where(masses.any(axis=1)[:, None], masses, masses.mean(axis=0)) + 1)
+        log_priors = np.log(np.where(masses.any(1, keepdims=True), masses, masses.mean(axis=0)) + 1)
         examples = replace(examples, weights=None, groups=None)
         if guessed is not None:
             examples = concatenated(examples, guessed)

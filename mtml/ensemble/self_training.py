@@ -103,8 +103,8 @@ def _fit_to_guesses(
 
 def _quick_guesses(training: Examples, asked: Examples) -> Array:
     """Prototypes and a kernel ridge, each scored in units of its usual margin."""
-    sharing, total = 0.95 * training.shares_labels, 0.0
     is_allowed = training.allowed_classes[asked.tasks]
+    sharing, total = 0.95 * training.shares_labels, np.zeros(is_allowed.shape)
     for embedding, fit in (
         (whitened(training, aligned=True), Prototypes(10, aligned=True).fit),
         (

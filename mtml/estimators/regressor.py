@@ -109,7 +109,7 @@ class MultiTaskRegressor(RegressorMixin, Searcher):
         # If this fit fails, the last one's members must not pass for these rows'.
         self.__dict__.pop("average_", None)
         rows, tasks = self._read(X, reset=True)
-        given, self.tasks_ = self._examples_of(rows, tasks, y, groups, sample_weight)
+        given, self.tasks_ = self._examples_and_tasks(rows, tasks, y, groups, sample_weight)
         order = canonical_order(given)
         examples = given[order]
         _check_learnable(examples)
@@ -189,7 +189,7 @@ class MultiTaskRegressor(RegressorMixin, Searcher):
         if self.task_column is None:
             raise InputError("add_task needs a model that was fitted with a task_column.")
         rows, tasks = self._read(X, reset=False)
-        new, names = self._examples_of(rows, tasks, y, groups, None)
+        new, names = self._examples_and_tasks(rows, tasks, y, groups, None)
         is_known = task_positions(names, self.tasks_) != UNKNOWN
         if is_known.any() and not replace:
             raise InputError(
@@ -218,7 +218,7 @@ class MultiTaskRegressor(RegressorMixin, Searcher):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "average_")
 
-    def _examples_of(
+    def _examples_and_tasks(
         self, rows: Array, tasks: Array, y: Any, groups: Any, sample_weight: Any
     ) -> tuple[Examples, Array]:
         """The rows, of which those to leave out weigh 0, and the names of the tasks that count."""

@@ -121,7 +121,7 @@ class SolvedClassifier(MetricClassifier):
         merged = copy(self)
         with self._solving():
             merged._add_tasks(given)
-        vars(self).update(vars(merged))
+        self.__dict__.update(vars(merged))
         return self
 
     def _add_tasks(self, given: Given) -> None:
