@@ -10,6 +10,8 @@ from mtml.numerics.linalg import Array
 
 #: How None and the missing values of NumPy and pandas print. A text that reads so is a class.
 _MISSING = frozenset({"None", "nan", "<NA>", "NaT"})
+#: The code of an unlabelled row's group, if no labelled row is in it.
+NO_GROUP = -1
 
 
 class Given(NamedTuple):
@@ -37,10 +39,12 @@ def split_off_unlabelled(given: Given) -> tuple[Given, Given]:
     check_consistent_length(rows, is_unlabelled, groups)
     weights, kept = sample_weights(sample_weight, len(rows)), np.flatnonzero(~is_unlabelled)
     is_used = is_unlabelled & (weights > 0)
+    their_groups = None
     if groups is not None:
+        their_groups = column_or_1d(np.asarray(groups, dtype=object))[is_used]
         groups = _values_at(groups, kept)
     labelled = Given(rows[kept], tasks[kept], _values_at(y, kept), weights[kept], groups, kept)
-    return labelled, Given(rows[is_used], tasks[is_used], None)
+    return labelled, Given(rows[is_used], tasks[is_used], None, groups=their_groups)
 
 
 def find_missing(y: Any) -> Array:

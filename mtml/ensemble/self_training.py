@@ -17,6 +17,7 @@ import numpy as np
 from scipy.special import softmax
 
 from mtml.data.examples import Examples
+from mtml.data.unlabelled import NO_GROUP
 from mtml.ensemble.choices import Choices
 from mtml.ensemble.ensemble import Ensemble
 from mtml.ensemble.gallery import Gallery
@@ -34,6 +35,8 @@ ALL_ROWS = "principal axes"
 MEMBERS = [Member(ALL_ROWS, GaussianClasses(matched)) for matched in (False, True)]
 #: Their weight together, with many unlabelled rows, until held-out rows say otherwise.
 PRIOR_SHARE = 0.55
+#: Only the heaviest members guess, which saves most of the time.
+MOST_GUESSERS = 4
 #: The quick classifier's kernel is expanded over at most so many rows.
 LANDMARKS = 500
 
@@ -57,7 +60,7 @@ def self_trained(
     share = PRIOR_SHARE * len(rows) / (len(rows) + len(examples) / 2)
     weights = weigh_beside(choices.weights, answers, share)
     embedded = examples.with_rows(space(examples.rows, examples.tasks))
-    guesses = ensemble.probabilities(gallery, unlabelled.rows, unlabelled.tasks)
+    guesses = _heaviest(ensemble).probabilities(gallery, unlabelled.rows, unlabelled.tasks)
     new = weights.members[len(ensemble.members) :]
     rules = _fit_to_guesses([member.rule for member in new], embedded, pool, guesses**2)
     rules = [member.rule for member in ensemble.members] + rules
@@ -73,6 +76,15 @@ def self_trained(
     ), weights.accuracy
 
 
+def _heaviest(ensemble: Ensemble) -> Ensemble:
+    ranks = np.argsort([-member.weight for member in ensemble.members], kind="stable").argsort()
+    members = (
+        member if rank < MOST_GUESSERS else replace(member, weight=0.0)
+        for member, rank in zip(ensemble.members, ranks, strict=True)
+    )
+    return replace(ensemble, members=tuple(members))
+
+
 def _as_it_is(embedding: Embedding, examples: Examples) -> Embedding:
     return embedding
 
@@ -81,17 +93,20 @@ def _fit_in_fold(
     pool: Pool, rules: Sequence[Rule], training: Examples, embedded: EmbeddedRows
 ) -> list[Rule]:
     training = training.with_rows(embedded.seen_by(rules[0]))
-    return _fit_to_guesses(rules, training, pool, _quick_guesses(training, pool.examples))
+    odds = _quick_guesses(training, pool.examples)
+    if pool.examples.groups is not None:  # A held-out group must be as new as a later one.
+        odds[~np.isin(pool.examples.groups, [NO_GROUP, *training.row_groups])] = 0
+    return _fit_to_guesses(rules, training, pool, odds)
 
 
 def _fit_to_guesses(
     rules: Sequence[Rule], examples: Examples, pool: Pool, odds: Array
 ) -> list[Rule]:
-    """`odds` (n, n_classes) are those of the pool's rows."""
+    """`odds` (n, n_classes) are those of the pool's rows. A row with none above 0 is left out."""
     classes, tasks = examples.class_columns, pool.examples.tasks
     is_allowed = np.take_along_axis(examples.allowed_classes, classes, axis=1)
     odds = np.take_along_axis(odds, classes[tasks], axis=1) * is_allowed[tasks]
-    spread = pool.spread(normalised(odds))
+    spread = pool.spread(normalised(odds)) * odds.any(axis=1, keepdims=True)
     sizes = np.take_along_axis(examples.class_sizes + 1, classes, axis=1) * is_allowed
     return [
         rule.fit(

@@ -99,9 +99,9 @@ class Estimator(BaseEstimator):
 
     def _read_examples(self, X: Any, y: Any) -> Examples:
         """Begin a fit: check everything, and set `classes_` and `tasks_`."""
-        return self._examples_of(Given(*self._read(X, reset=True), y))
+        return self._coded_examples(Given(*self._read(X, reset=True), y))
 
-    def _examples_of(self, given: Given) -> Examples:
+    def _coded_examples(self, given: Given) -> Examples:
         rows, tasks, y, *_ = given
         self.classes_, labels = np.unique(self._read_labels(rows, y), return_inverse=True)
         self.tasks_, tasks = np.unique(tasks, return_inverse=True)

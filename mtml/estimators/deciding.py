@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted
 
 from mtml.data.examples import positions_by
@@ -17,6 +18,9 @@ from mtml.estimators.parameters import SHARE, check_parameters
 from mtml.estimators.searching import NEEDS_REFIT, Searcher
 from mtml.exceptions import InputError
 from mtml.numerics.linalg import Array
+
+#: `suggest` holds the members' answers on so many rows at once.
+BLOCK_ROWS = 10_000
 
 
 class Decider(Searcher):
@@ -89,7 +93,12 @@ class Decider(Searcher):
         """
         features, tasks = self._read_queries(X)
         gallery = self._gallery(tasks)
-        weights = uncertainty(self.rule_.probabilities(gallery, features, tasks))
+        weights = np.concatenate(
+            [
+                uncertainty(self.rule_.probabilities(gallery, features[block], tasks[block]))
+                for block in gen_batches(len(tasks), BLOCK_ROWS)
+            ]
+        )
         return typical_rows(gallery.embed(features, UNKNOWN), n, weights)
 
     def _set_cutoffs(self, tasks: Array, coverage: float) -> Array:

@@ -131,7 +131,7 @@ class MultiTaskClassifier(SemiSupervisedClassifier):
             self.best_score_ = self.supervised_score_ = choices.weights.accuracy
             self.n_unlabelled_ = 0
             if len(unlabelled.rows):
-                self._learn_from_unlabelled(unlabelled, choices)
+                self._learn_from_unlabelled(given, unlabelled, choices)
         self._keep_certificate(learned)
         return self
 

@@ -160,7 +160,7 @@ class MetricClassifier(ClassifierMixin, Decider):
         return self._read(X, reset=True)
 
     def _remember_given(self, given: Given) -> Examples:
-        examples = self._examples_of(given)
+        examples = self._coded_examples(given)
         if (self.n_components or 0) > examples.rows.shape[1]:
             raise InputError(
                 f"n_components={self.n_components} exceeds the {examples.rows.shape[1]} features "

@@ -13,10 +13,10 @@ import numpy as np
 
 from mtml.data.examples import Examples
 from mtml.data.tasks import UNKNOWN, listing, task_positions
-from mtml.data.unlabelled import Given, split_off_unlabelled
+from mtml.data.unlabelled import NO_GROUP, Given, split_off_unlabelled
+from mtml.decisions.screening import sampled, screened
 from mtml.ensemble.choices import Choices
 from mtml.ensemble.ensemble import Ensemble, canonical_order
-from mtml.ensemble.screening import sampled, screened
 from mtml.ensemble.self_training import self_trained
 from mtml.ensemble.unlabelled_task import UnlabelledTask
 from mtml.estimators.solved import SolvedClassifier
@@ -37,9 +37,9 @@ class SemiSupervisedClassifier(SolvedClassifier):
     def _ensemble_for(self, tasks: Array, pool: Examples | None = None) -> Ensemble:
         """With a `pool` of these tasks' unlabelled rows, it is self-trained too."""
 
-    def _learn_from_unlabelled(self, unlabelled: Given, choices: Choices) -> None:
+    def _learn_from_unlabelled(self, given: Given, unlabelled: Given, choices: Choices) -> None:
         """End a fit."""
-        if len(pool := self._pool(unlabelled)):
+        if len(pool := self._pool(given, unlabelled)):
             self.rule_, self.best_score_ = self._self_trained(self._ensemble, choices, pool)
         if len(names := _tasks_not_in(self.tasks_, unlabelled)):
             if cause := self._why_tasks_need_labels():
@@ -47,11 +47,18 @@ class SemiSupervisedClassifier(SolvedClassifier):
             else:
                 self._add_unlabelled_tasks(names, unlabelled)
 
-    def _pool(self, unlabelled: Given) -> Examples:
-        """The unlabelled rows that the tasks with labels will learn from."""
+    def _pool(self, given: Given, unlabelled: Given) -> Examples:
+        """The unlabelled rows to learn from. The rows `given` are the last training rows."""
         tasks = task_positions(unlabelled.tasks, self.tasks_)
-        is_known = tasks != UNKNOWN
-        pool = sampled(unlabelled.rows[is_known], tasks[is_known], self._examples)
+        is_known, groups = tasks != UNKNOWN, None
+        if unlabelled.groups is not None:
+            codes = dict(
+                zip(given.groups[::-1].tolist(), self._examples.row_groups[::-1], strict=False)
+            )
+            groups = np.array(
+                [codes.get(name, NO_GROUP) for name in unlabelled.groups[is_known]], int
+            )
+        pool = sampled(unlabelled.rows[is_known], tasks[is_known], self._examples, groups)
         return screened(pool, self._examples, self.typicality_)
 
     def _self_trained(
@@ -76,7 +83,11 @@ class SemiSupervisedClassifier(SolvedClassifier):
         if len(given.rows):
             super()._add_tasks(given)
         # An export lacks the other tasks' rows, beside which a task would be learned again.
-        if len(unlabelled.rows) and self._has_rows_of_fit and len(pool := self._pool(unlabelled)):
+        if (
+            len(unlabelled.rows)
+            and self._has_rows_of_fit
+            and len(pool := self._pool(given, unlabelled))
+        ):
             tasks = np.unique(pool.tasks)
             self.rule_ = self._ensemble.with_replaced_tasks(tasks, self._ensemble_for(tasks, pool))
         if len(names):

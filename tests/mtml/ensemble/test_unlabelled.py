@@ -12,7 +12,9 @@ from sklearn.preprocessing import StandardScaler
 from mtml import MultiTaskClassifier, MultiTaskLMNN
 from mtml.data.examples import Examples
 from mtml.data.unlabelled import Given, split_off_unlabelled
-from mtml.ensemble import screening, self_training
+from mtml.decisions import screening
+from mtml.ensemble import self_training
+from mtml.ensemble.gaussian_classes import GaussianClasses
 from mtml.ensemble.task_shift import shifted_share
 from mtml.exceptions import InputError
 from mtml_storage import load_model, save_model
@@ -261,3 +263,18 @@ def test_a_corrupt_value_does_not_move_a_task_without_labels(alone, with_new_sit
     pool[0, 1] = 2147483647
     model = copy_of(alone).add_task(pool, [None] * len(pool))
     assert errors(model, *NEW_TEST) <= 1.1 * errors(with_new_site, *NEW_TEST)
+
+
+def test_a_groups_unlabelled_rows_are_held_out_with_it(monkeypatch):
+    rows, y = with_pool(X, Y, np.vstack([X, X, X]) + np.append(0, np.full(WIDTH, 0.01)))
+    groups = [f"patient {row}" for row in range(len(X))] * 3 + [None] * len(X)
+    seen, plain_fit = [], GaussianClasses.fit
+
+    def spy(self, examples, guessed):
+        seen.append((set(examples.groups), set(guessed.groups)))
+        return plain_fit(self, examples, guessed)
+
+    monkeypatch.setattr(GaussianClasses, "fit", spy)
+    MultiTaskClassifier(task_column=0).fit(rows, y, groups)
+    assert min(len(labelled) for labelled, _ in seen) < len(X)
+    assert all(guessed == labelled | {-1} for labelled, guessed in seen)

@@ -18,15 +18,22 @@ from mtml.numerics.linalg import Array
 #: Of more unlabelled rows, or of more rows times classes, a sample is used.
 MOST_ROWS, MOST_CELLS = 10_000, 1 << 22
 LEAST_TYPICALITY = 0.01
+ROWS_FOR_AXES = 400
 #: There is a cluster for so many labelled rows. It is left out if its labels are this unlikely few.
 ROWS_PER_CLUSTER, MOST_CLUSTERS, LEAST_CHANCE = 8, 50, 0.02
 
 
-def sampled(rows: Array, tasks: Array, like: Examples) -> Examples:
+def sampled(rows: Array, tasks: Array, like: Examples, groups: Array | None = None) -> Examples:
     """Enough of these unlabelled rows, whatever order they came in, with the codes of `like`."""
     labels = np.full(len(rows), UNLABELLED)
     found = Examples(
-        rows, labels, tasks, like.n_classes, like.n_tasks, shared_classes=like.shares_labels
+        rows,
+        labels,
+        tasks,
+        like.n_classes,
+        like.n_tasks,
+        groups=groups,
+        shared_classes=like.shares_labels,
     )
     order = canonical_order(found)
     most = min(MOST_ROWS, MOST_CELLS // like.n_classes + 1)
@@ -49,7 +56,8 @@ def screened(pool: Examples, labelled: Examples, typicality: Typicality) -> Exam
 
 
 def _is_among_labels(pool: Examples, labelled: Examples) -> Array:
-    rows = principal(labelled.rows, pool.rows)(np.vstack([labelled.rows, pool.rows]))
+    space = principal(labelled.rows, pool.rows[:: len(pool) // ROWS_FOR_AXES + 1])
+    rows = space(np.vstack([labelled.rows, pool.rows]))
     tasks, n = np.append(labelled.tasks, pool.tasks), len(labelled)
     chances = np.bincount(labelled.tasks, minlength=pool.n_tasks)[tasks] / np.bincount(tasks)[tasks]
     count = np.clip(min(n, len(pool)) // ROWS_PER_CLUSTER, 2, MOST_CLUSTERS)
