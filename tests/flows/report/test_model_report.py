@@ -54,6 +54,7 @@ def test_a_fitted_table_is_reported_under_its_own_names(table, tmp_path, method)
     fit = ["fit", str(tmp_path / "table.csv"), "--label", "y", "--task", "site", "--out", store]
     one_gamma = ["--gamma", "100"] * (method == "von_neumann")
     assert main([*fit, "--method", method, *one_gamma, "--scoring", "f1_macro"]) == 0
+    assert main(["report", store, "--export", f"{store}/tables"]) == 2
     assert main(["report", store, "--export", str(tmp_path)]) == 0
     rises = pd.read_csv(tmp_path / "important-features.csv").groupby("feature")["rise"].mean()
     assert rises[["<i>dose", "b"]].min() > 5 * rises[["c", "d", "e"]].abs().max()
