@@ -134,7 +134,7 @@ def awkward_tables():
 # The slow test below checks these.
 CHECKED_SLOWLY = (
     *(mtml.LFDA, mtml.RCA, mtml.CommonSubspaceLMNN, mtml.PLML),
-    *(mtml.KernelLMNN, mtml.GBLMNN, mtml.TMLSVC),
+    *(mtml.KernelLMNN, mtml.GBLMNN, mtml.TMLSVC, mtml.MultiTaskLMNNCV),
 )
 
 

@@ -176,7 +176,8 @@ def test_raw_columns_and_a_tight_tol_are_proven_too(client):
     assert_same_optimum(fit_on(client, clone(MODEL).set_params(tol=1e-6), X, y)[0], X, y)
 
 
-@both_forms(quick=few_rows)
+@pytest.mark.slow
+@pytest.mark.parametrize("data", [wine, few_rows])
 def test_the_drivers_bytes_in_a_step_do_not_grow_with_the_workers(monkeypatch, data):
     ask, largest = dask_adapter.ask_worker, {}
 
@@ -277,6 +278,7 @@ def test_the_workers_keep_only_what_is_in_use_and_then_forget_the_fit(client):
     eventually(lambda: not any(held().values()))
 
 
+@pytest.mark.slow
 def test_a_worker_that_dask_pauses_goes_on_with_its_tasks(client, pause):
     def at_round(number):
         if number == 2:
@@ -329,6 +331,7 @@ def test_a_fit_wakes_an_adaptive_cluster_and_keeps_its_worker():
     assert_same_optimum(fitted, *wine())
 
 
+@pytest.mark.slow
 def test_a_lost_scheduler_is_named():
     with workers_in_threads(2) as (cluster, client):
 

@@ -141,6 +141,7 @@ def test_an_evaluation_scores_all_the_folds_predictions_together(mtml):
     assert "accuracy" not in page
 
 
+@pytest.mark.slow
 def test_a_sweep_tunes_any_regressor_for_any_regression_scorer(mtml):
     protocol = 'scoring = "neg_median_absolute_error"\ntuning = "cv"\ntuning_folds = 2'
     text = STUDY.format(protocol=protocol, rest="tune = { alpha = [1e4, 0.01] }")

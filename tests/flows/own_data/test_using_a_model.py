@@ -274,6 +274,7 @@ def test_the_stressed_features_are_the_informative_ones_also_through_pca(mtml):
     np.testing.assert_allclose(rotated, plain, atol=0.02)
 
 
+@pytest.mark.slow
 def test_no_command_builds_all_the_matrices_of_many_wide_tasks(mtml, monkeypatch):
     random = np.random.default_rng(0)
     table = pd.DataFrame(random.normal(size=(64, 30)) / 5).add_prefix("x")

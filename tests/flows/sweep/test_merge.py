@@ -57,6 +57,7 @@ def test_a_shard_outside_its_count_is_refused(stand_in, out, shard):
     assert not out.exists()
 
 
+@pytest.mark.slow
 def test_other_methods_data_sets_and_repeats_join_with_their_predictions(stand_in, tmp_path):
     def run(name, datasets, **keys):
         experiment = Experiment(ratios=0.3, protocol={"keep_predictions": True}, **keys)

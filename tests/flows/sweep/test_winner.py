@@ -89,6 +89,7 @@ def test_a_ratio_stays_a_share_of_all_rows():
     assert len(make_split(data, protocol, 0.3, 0).train) == 108
 
 
+@pytest.mark.slow
 def test_the_best_of_many_guesses_is_reported_at_chance(guesser, out):
     experiment = Experiment(methods=[guesser], ratios=0.2, grid={"salt": range(150)})
     datasets = [replace(noise(seed, 120), name=f"noise{seed}") for seed in range(4)]

@@ -71,6 +71,7 @@ def test_a_sample_is_full_whatever_the_sizes_of_the_tasks(sizes):
     assert len(np.unique(examples.sample(3000))) == 3000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", ["held-out rows", "exact kernel", "classes"])
 def test_one_row_or_class_more_than_a_size_limit_changes_little(rng, monkeypatch, limit):
     """Each class is two clusters, so that no linear rule can do."""
