@@ -98,7 +98,7 @@ class TaskWise(ModelPerTask):
         unlabelled = Given(given.rows[:0], given.tasks[:0], None)
         if self.per_task and takes_unlabelled(self.estimator):
             given, unlabelled = split_off_unlabelled(given)
-        examples, groups = self._examples_of(given), given.groups
+        examples, groups = self._coded_examples(given), given.groups
         sizes = examples.class_sizes
         self.allowed_ = examples.allowed_classes
         self.learned_ = (sizes if self.per_task else sizes.sum(axis=0)[None]) > 0
