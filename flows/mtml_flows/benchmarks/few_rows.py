@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC
 
 from mtml_flows.experiment import Experiment
-from mtml_flows.report.results import REFERENCES
+from mtml_flows.report.results import FEW_ROWS, REFERENCES
 from mtml_storage.datasets import load_dataset
 from mtml_storage.datasets.files import NoDownloadError
 
@@ -101,7 +101,7 @@ def experiment(
         note(f"note: skipped clinc, since {error}")
         problems.pop("clinc")
     return Experiment(
-        name="few-rows",
+        name=FEW_ROWS,
         data={"names": list(problems), "dir": data_dir},
         methods=list(methods or REFERENCES[:1]),
         estimators=rivals(),

@@ -28,6 +28,8 @@ from mtml_flows.report.measures import Measure
 SIGNIFICANCE = 0.05
 REFERENCES = ("auto", "von_neumann", "tml_nn")
 SEARCH = "search"
+#: The name of the benchmark whose estimators are rivals, and not the user's own.
+FEW_ROWS = "few-rows"
 _PER_TASK = ("error", "balanced_error", "n_train", "n_test", "geometry")
 
 
@@ -300,6 +302,8 @@ def read_results(
     folds, stored = protocol["folds"], (*_PER_TASK, *run.scores)
     reported = ("error", "balanced_error", *run.scores)
     focus = focus and method_of(run, focus)
+    if not focus and run.config["name"] == FEW_ROWS:
+        focus = run.config["methods"][0]
     table = run.cells(details=details or bool(folds or run.scores or protocol.get("leave_out")))
     if keys is not None:
         table = table.isel(cell=pd.Index(table["key"].values).isin(keys))
