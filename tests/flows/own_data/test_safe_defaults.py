@@ -258,7 +258,6 @@ def test_centring_keeps_the_class_of_a_task_that_has_only_one(fit, offset):
     np.testing.assert_array_equal(steps.task_means_[-1], steps.mean_)
 
 
-@pytest.mark.slow
 def test_the_verdict_says_whether_sharing_helps_the_default():
     rng, ill = np.random.default_rng(0), np.arange(64) % 2
     frame = pd.DataFrame(rng.normal(size=(64, 20)) + 0.9 * ill[:, None]).add_prefix("x")
