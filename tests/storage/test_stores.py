@@ -86,6 +86,12 @@ def test_force_replaces_only_a_store_of_the_same_kind(store, tmp_path):
     assert (tmp_path / "thesis" / "draft.txt").read_text() == "precious"
 
 
+def test_the_empty_folders_of_a_killed_writer_go_with_the_next_write(tmp_path):
+    (tmp_path / "store/manifest/staged/0a1b/values/c").mkdir(parents=True)
+    write_store(tmp_path / "store", "toy", {"values": ((), np.array(1))}, {})
+    assert not (tmp_path / "store/manifest/staged").exists()
+
+
 def test_no_name_leads_out_of_a_store(tmp_path):
     with pytest.raises(ValueError, match="cannot name"):
         write_store(tmp_path / "s.zarr", "model", {"../x": ((), np.array(1))}, {})

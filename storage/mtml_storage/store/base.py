@@ -22,7 +22,11 @@ class Location(ABC):
 
     @abstractmethod
     def delete(self, keys: Iterable[str]) -> None:
-        """Remove the files that exist."""
+        """Remove the files that exist, and any empty folder that has such a name."""
+
+    def empty_folders(self, folder: str) -> list[str]:
+        """Those at or below the folder, which `find` does not show. Only a disk has any."""
+        return []
 
     @abstractmethod
     def find(self, folder: str = "") -> list[str]:

@@ -115,7 +115,16 @@ class Folder(WritableLocation):
         for key in keys:
             with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
                 (self.path / key).unlink()
+            with suppress(OSError):
+                (self.path / key).rmdir()
             self._prune(key)
+
+    def empty_folders(self, folder: str) -> list[str]:
+        return [
+            Path(parent).relative_to(self.path).as_posix()
+            for parent, folders, files in os.walk(self.path / folder)
+            if not (folders or files)
+        ]
 
     def find(self, folder: str = "") -> list[str]:
         """A link to a folder is listed with a final slash, which no key of a store has."""

@@ -55,7 +55,7 @@ def replace_files(held: lease.Lease, files: Mapping[str, bytes]) -> None:
     finally:
         with suppress(OSError):  # The next writer removes them.
             if Staged.decode(store.get(POINTER)) != staged:
-                store.delete(store.find(staged.folder))
+                store.delete(store.find(staged.folder) + store.empty_folders(staged.folder))
 
 
 def named_files(location: Location) -> set[str]:
@@ -79,7 +79,8 @@ def _publish(held: lease.Lease, staged: Staged, keys: Collection[str]) -> None:
 def _delete_leftovers(held: lease.Lease, but: Staged | None = None) -> None:
     """Delete what earlier writers have staged or drafted. Nobody uses those names again."""
     spared = (POINTER, f"{lease.FOLDER}/", *([f"{but.folder}/"] if but else []))
-    found = (key for key in held.store.find() if not key.startswith(spared))
+    keys = held.store.find() + held.store.empty_folders(STAGED)
+    found = (key for key in keys if not key.startswith(spared))
     leftovers = [key for key in found if key.startswith(f"{STAGED}/") or is_draft(key)]
     if leftovers:
         held.check()  # So none of those listed is a successor's.
