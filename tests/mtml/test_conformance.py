@@ -162,8 +162,9 @@ def test_mistakes_get_an_input_error(model):
     X, y = awkward_tables()["no impostor"]
     with pytest.raises(InputError, match="NaN in row 2"):
         clone(model).fit(np.where(np.arange(36)[:, None] == 2, np.nan, X), y)
+    no_label = np.inf if getattr(model, "learns_from_unlabelled", False) else np.nan
     with pytest.raises(InputError, match="no label in row 1"):
-        clone(model).fit(X, np.where(np.arange(36) == 1, np.nan, y))
+        clone(model).fit(X, np.where(np.arange(36) == 1, no_label, y))
     if not isinstance(
         model, EuclideanNeighbors | WhitenedNeighbors | TaskLDA | TaskLogisticRegression
     ):
