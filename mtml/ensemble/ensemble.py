@@ -152,9 +152,8 @@ class Ensemble(Caching):
                 found[asked] = added.probabilities(gallery, queries[asked], found[asked])
         for own in self.unlabelled_tasks:
             if len(asked := np.flatnonzero(tasks == own.task)):
-                found[asked] = own.probabilities(
-                    queries[asked], partial(self.for_unknown_task, gallery)
-                )
+                answer = partial(self.for_unknown_task, gallery)
+                found[asked] = own.probabilities(queries[asked], answer, found[asked])
         for replaced in self.replaced_tasks:
             if len(asked := np.flatnonzero(np.isin(tasks, replaced.tasks))):
                 found[asked] = replaced.ensemble.probabilities(

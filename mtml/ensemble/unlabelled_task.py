@@ -18,7 +18,7 @@ from mtml.data.examples import Examples
 from mtml.ensemble.calibration import fit_scaled_inverse_temperature
 from mtml.ensemble.gaussian_classes import GaussianClasses
 from mtml.ensemble.guesses import Pool, normalised
-from mtml.ensemble.task_shift import shifted_share, shifts
+from mtml.ensemble.task_shift import shifts
 from mtml.metrics.embeddings import PrincipalEmbedding, principal
 from mtml.numerics.linalg import Array
 
@@ -36,8 +36,9 @@ class Move:
     shift: Array
     share: float
 
-    def guess(self, answer: Answer, rows: Array) -> Array:
-        return (1 - self.share) * answer(rows) + self.share * answer(rows - self.shift)
+    def guess(self, answer: Answer, rows: Array, unmoved: Array) -> Array:
+        """`unmoved` is the answer on the rows where they lie."""
+        return (1 - self.share) * unmoved + self.share * answer(rows - self.shift)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -56,13 +57,15 @@ class UnlabelledTask:
     inverse_temperature: float
 
     @classmethod
-    def fit(cls, task: int, rows: Array, answer: Answer, others: Examples, scales: Array) -> Self:
-        """From the task's `rows`, and labelled rows of the `others`."""
+    def fit(
+        cls, task: int, rows: Array, answer: Answer, others: Examples, scales: Array, share: float
+    ) -> Self:
+        """From the task's `rows`, labelled rows of the `others`, and their `shifted_share`."""
         together = np.vstack([rows, others.rows])
         is_corrupt = corrupt_cells(together)[: len(rows)]
         rows = np.where(is_corrupt, np.median(together, axis=0), rows)
         [shift] = shifts(rows, np.zeros(len(rows), int), others.rows.mean(axis=0))
-        move = Move(shift, shifted_share(others.scaled(scales)))
+        move = Move(shift, share)
         classes, labels = np.unique(others.labels, return_inverse=True)
         _, tasks = np.unique(others.tasks, return_inverse=True)
         space, own = principal(others.rows / scales, rows / scales), np.zeros(len(rows), int)
@@ -77,7 +80,7 @@ class UnlabelledTask:
         )
         embedded = space(rows / scales, own)
         pool = Pool.of(replace(others, rows=embedded, labels=own - 1, tasks=own, weights=None))
-        guesses = before = normalised(move.guess(answer, rows)[:, classes] + 1e-12)
+        guesses = before = normalised(move.guess(answer, rows, answer(rows))[:, classes] + 1e-12)
         drawn = np.random.default_rng(0).multinomial(1, before).argmax(axis=1)
         for _ in range(ROUNDS):
             guessed = pool.guessed(pool.spread(normalised(guesses**2)), others.class_columns)
@@ -95,8 +98,9 @@ class UnlabelledTask:
             inverse_temperature=factor,
         )
 
-    def probabilities(self, queries: Array, answer: Answer) -> Array:
-        tasks, found = np.zeros(len(queries), int), (1 - SHARE) * self.move.guess(answer, queries)
+    def probabilities(self, queries: Array, answer: Answer, unmoved: Array) -> Array:
+        tasks = np.zeros(len(queries), int)
+        found = (1 - SHARE) * self.move.guess(answer, queries, unmoved)
         scores = self.rule.scores(self.space(queries / self.scales, tasks), tasks)
         found[:, self.classes] += SHARE * softmax(self.inverse_temperature * scores, axis=1)
         return found

@@ -18,6 +18,7 @@ from mtml.decisions.screening import sampled, screened
 from mtml.ensemble.choices import Choices
 from mtml.ensemble.ensemble import Ensemble, canonical_order
 from mtml.ensemble.self_training import self_trained
+from mtml.ensemble.task_shift import shifted_share
 from mtml.ensemble.unlabelled_task import UnlabelledTask
 from mtml.estimators.solved import SolvedClassifier
 from mtml.exceptions import InputError
@@ -112,9 +113,11 @@ class SemiSupervisedClassifier(SolvedClassifier):
         others = gallery.examples[canonical_order(gallery.examples)]
         others, added = others[others.sample(MOST_OTHER_ROWS)], []
         answer = partial(self._ensemble.for_unknown_task, gallery)
+        scales = self._ensemble.scales
+        share = shifted_share(others.scaled(scales))
         for task in task_positions(names, self.tasks_).tolist():
             own = sampled(unlabelled.rows[tasks == task], tasks[tasks == task], others)
-            added.append(UnlabelledTask.fit(task, own.rows, answer, others, self._ensemble.scales))
+            added.append(UnlabelledTask.fit(task, own.rows, answer, others, scales, share))
             self.n_unlabelled_ = getattr(self, "n_unlabelled_", 0) + len(own)
         self.rule_ = replace(
             self._ensemble, unlabelled_tasks=(*self._ensemble.unlabelled_tasks, *added)
