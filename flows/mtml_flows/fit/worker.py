@@ -199,7 +199,7 @@ async def _answer(
 async def _relay(worker: Worker, tree: list[Sequence[str]], instructions: Sequence[bytes]) -> Any:
     address = tree[0][0]
     try:
-        return await dask_adapter.ask_peer(
+        return await dask_adapter.ask_directly(
             worker, address, HANDLER, tree=tree, instructions=instructions
         )
     except OSError as error:

@@ -29,7 +29,7 @@ _LOCAL_SETTINGS: dict[str, object] = {
     # These feed the dashboard, which is off, and wake every process many times a second.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
-    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.system-monitor.interval": "60s",
     "distributed.admin.system-monitor.gil.enabled": False,
 }
 _LOGGERS = ("distributed", "distributed.client", "distributed.gc", "tornado.application", "asyncio")
@@ -113,7 +113,7 @@ def _start_local(workers: int | None) -> Iterator["Client"]:
                 env=_ONE_THREAD,
             )
             stack.callback(_close, cluster)
-        yield Client(cluster, set_as_default=False)
+        yield Client(cluster, set_as_default=False, direct_to_workers=True)
 
 
 def _close(cluster: "LocalCluster") -> None:

@@ -47,15 +47,17 @@ def add_handler(worker: Worker, name: str, handler: Callable[..., Any]) -> None:
 
 
 async def ask_worker(client: Client, address: str, handler: str, **arguments: Any) -> Any:
-    """Call a worker's handler by way of the scheduler, as a client may not reach the workers."""
+    """Call a worker's handler by way of the scheduler, unless the client may reach the workers."""
     if not is_connected(client):
         raise ConnectionError("the scheduler is gone")
+    if client.direct_to_workers:
+        return await ask_directly(client, address, handler, **arguments)
     return await client.scheduler.proxy(worker=address, msg={"op": handler, **arguments})
 
 
-async def ask_peer(worker: Worker, address: str, handler: str, **arguments: Any) -> Any:
-    """Call another worker's handler."""
-    return await getattr(worker.rpc(address), handler)(**arguments)
+async def ask_directly(asker: Client | Worker, address: str, handler: str, **arguments: Any) -> Any:
+    """Call a worker's handler, on a connection of the asker's own."""
+    return await getattr(asker.rpc(address), handler)(**arguments)
 
 
 def find_plugin(worker: Worker, name: str) -> Any:

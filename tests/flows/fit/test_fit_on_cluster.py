@@ -2,7 +2,10 @@
 
 import gc
 import os
+import pickle
 import signal
+import subprocess
+import sys
 import time
 from contextlib import contextmanager
 
@@ -389,4 +392,33 @@ def test_a_lost_worker_does_not_change_the_result(client, monkeypatch, how, data
     fitted, rounds = fit_on(client, MODEL, *data(), at_round)
     assert rounds[:4] == [1, 2, 3, 2]
     assert address not in client.nthreads()
+    assert_same_optimum(fitted, *data())
+
+
+DRIVER = """
+import os, pickle, signal, sys
+from mtml.solver import solving
+from mtml_flows.fit import fit_on_cluster, flow
+
+def on_round(number, objective, gap):
+    if number == 3:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+flow.CHECKPOINT_SECONDS = 0
+with solving(on_round=on_round):
+    fit_on_cluster(*pickle.load(sys.stdin.buffer), scheduler=sys.argv[1], checkpoint=sys.argv[2])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("data", [wine, few_rows])
+def test_a_killed_driver_frees_the_workers_and_its_fit_resumes(client, tmp_path, data):
+    checkpoint, rounds = tmp_path / "fit.checkpoint", []
+    command = [sys.executable, "-c", DRIVER, client.scheduler.address, checkpoint]
+    driver = subprocess.run(command, input=pickle.dumps((MODEL, *data())), timeout=300)
+    assert driver.returncode == -signal.SIGKILL
+    eventually(lambda: not any(client.run(lambda: len(worker._SHARES)).values()))
+    with solving(on_round=lambda number, objective, gap: rounds.append(number)):
+        fitted = fit_on_cluster(clone(MODEL), *data(), workers=3, checkpoint=checkpoint)
+    assert rounds[0] == 3
     assert_same_optimum(fitted, *data())
