@@ -138,15 +138,20 @@ def improve(state: State, found: Assessment, coupling: Coupling, tol: float) -> 
     excess = size * np.fmin(np.fmin(state.gap, found.gap), likely)
     objective = coupling.prepare(state.point, found.surveys, max(excess, tol * size / 10))
     space = space_of(objective, coupling.losses)
+    wanted = state.patience * coupling.accuracy(tol) * min(size, state.objective)
     with np.errstate(over="ignore", invalid="ignore"):  # The line search backs away from overflow.
         end = descend(
             space,
             int(state.steps),
             noise=size * (1e-7 if _single_precision(state, tol) else 1e-11),
-            enough=state.patience * coupling.accuracy(tol) * min(size, state.objective),
+            enough=max(wanted, objective.resolution),
         )
     state = replace(state, point=coupling.finish(space.point(end)), latest=found.objective)
-    return _schedule(replace(state, exact=state.exact or change < 0.1), found, tol)
+    scheduled = _schedule(replace(state, exact=state.exact or change < 0.1), found, tol)
+    if objective.resolution > wanted:  # What lags is the model, and longer descents cannot mend it.
+        steps = min(scheduled.steps, max(state.steps, 2 * USUAL_STEPS))
+        return replace(scheduled, steps=steps, patience=state.patience)
+    return scheduled
 
 
 def _schedule(state: State, found: Assessment, tol: float) -> State:

@@ -40,6 +40,8 @@ class Objective:
     evaluate: Callable[[Point], tuple[float, Point]]
     #: An approximate inverse Hessian times a gradient.
     precondition: Callable[[Point], Point]
+    #: If the function is only a local model: the least gain that is worth another step.
+    resolution: float = 0.0
 
 
 def space_of(objective: Objective, losses: Losses) -> "FlatSpace | ShardedSpace":

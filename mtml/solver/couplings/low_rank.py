@@ -60,6 +60,8 @@ GENEROUS_BYTES = 2**31
 FLOAT32_SPREAD = 1e5
 # The preconditioners overlap, so that their first step is usually this much too long.
 OVERSHOOT = 3
+# Descent ends once a step promises less than this share of the last model error.
+RESOLVED_SHARE = 3e-3
 # A point's shared part begins with the four numbers of `_Iterate`, which checkpoints must keep.
 HEADER = 4
 
@@ -305,7 +307,8 @@ class LowRank(Regularised):
             return Point(step, own)
 
         start = Point(np.diag(roots), self.losses.map(framed_tasks.first_offset, tasks))
-        return Objective(start, self._smoothed, precondition)
+        resolution = RESOLVED_SHARE * iterate.model_error if iterate.model_error < np.inf else 0.0
+        return Objective(start, self._smoothed, precondition, resolution)
 
     def finish(self, point: Point) -> Point:
         """Rebuild the frames for the new B, and adapt the proximal term to the model error."""

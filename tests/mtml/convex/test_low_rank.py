@@ -9,7 +9,7 @@ from sklearn.base import clone
 from mtml import ConstrainedMetric, MultiTaskLMNN
 from mtml.estimators.euclidean import EuclideanNeighbors
 from mtml.metrics import DenseMetrics, LowRankMetrics
-from mtml.solver import solving
+from mtml.solver import rounds, solving
 from mtml.solver.couplings import frames
 from mtml.solver.couplings.proximal import ProximalTerm
 from mtml_storage import load_model, save_model
@@ -116,6 +116,20 @@ def test_the_proximal_term_has_the_gradient_of_its_value(shift):
     assert np.vdot(term(factor)[1], step) == pytest.approx(rise, rel=1e-6)
     if shift:  # Scaling B + shift moves no frame.
         assert term(np.diag(np.sqrt(2 * roots**2 + shift)))[0] == pytest.approx(0, abs=1e-20)
+
+
+def test_descents_stay_short_while_the_frames_are_what_lags(fit, monkeypatch):
+    """Many tasks beside a weak prior need many rounds, whose descents must not keep growing."""
+    descend, allowed = rounds.descend, []
+
+    def counted(space, steps, **accuracy):
+        allowed.append(steps)
+        return descend(space, steps, **accuracy)
+
+    monkeypatch.setattr(rounds, "descend", counted)
+    model = fit(MultiTaskLMNN(gamma=100, gamma0=0.01), *few_rows(sizes=[6] * 40, d=60))
+    assert model.duality_gap_ <= model.tol
+    assert max(allowed) < rounds.FLOAT32_STEPS, allowed
 
 
 def test_a_fit_that_is_cut_short_has_true_metrics_and_a_true_gap(oracle, fit):
