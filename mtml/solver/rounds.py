@@ -147,14 +147,11 @@ def improve(state: State, found: Assessment, coupling: Coupling, tol: float) -> 
             enough=max(wanted, objective.resolution),
         )
     state = replace(state, point=coupling.finish(space.point(end)), latest=found.objective)
-    scheduled = _schedule(replace(state, exact=state.exact or change < 0.1), found, tol)
-    if objective.resolution > wanted:  # What lags is the model, and longer descents cannot mend it.
-        steps = min(scheduled.steps, max(state.steps, 2 * USUAL_STEPS))
-        return replace(scheduled, steps=steps, patience=state.patience)
-    return scheduled
+    state = replace(state, exact=state.exact or change < 0.1)
+    return _schedule(state, found, tol, model_lags=objective.resolution > wanted)
 
 
-def _schedule(state: State, found: Assessment, tol: float) -> State:
+def _schedule(state: State, found: Assessment, tol: float, *, model_lags: bool) -> State:
     """Balance the two parts of the gap, by lag = (lagrangian - bound) / mismatch.
 
     A higher penalty brings the multipliers home in fewer rounds, but makes descent harder. So it
@@ -170,7 +167,9 @@ def _schedule(state: State, found: Assessment, tol: float) -> State:
         penalty *= 2.5 if lag < 0.5 else 1.6
     elif found.mismatch < tol / 4 or lag > 30:
         penalty, steps = penalty / 1.25, min(steps * 1.25, MOST_STEPS)
-    if len(state.history) > 1 and not lag < 1:
+    if model_lags:  # Longer descents cannot mend an objective that is only a local model.
+        steps = min(steps, max(state.steps, 2 * USUAL_STEPS))
+    elif len(state.history) > 1 and not lag < 1:
         patience /= 10
     return replace(state, penalty=np.clip(penalty, *PENALTIES), steps=steps, patience=patience)
 
