@@ -105,7 +105,8 @@ class Regularised(Coupling):
         first = best = bound(1.0)
         if goal is None or np.isnan(first):
             return first
-        for cautions in (0.2, 0.04, 0.0), (4.0, 16.0, 64.0):
+        # Less shrinking cannot repair a dual point that is still infeasible.
+        for cautions in (0.2, 0.04, 0.0) if first > -np.inf else (), (4.0, 16.0, 64.0):
             for caution in cautions:
                 if best >= goal or (value := bound(caution)) < best:
                     break

@@ -153,10 +153,10 @@ def prepare(
     own = divergence.curvature(None, divergence.anchor_of(projected)).times(gamma)
     quadratic, flat = own.quadratic, own.flat + np.sqrt(excess / q) * own.quadratic
     _, in_a, _ = divergence.terms(factor @ projected.vectors, projected.logs)
-    in_a = projected.vectors @ in_a @ projected.vectors.mT
+    gradient = slope + gamma * projected.vectors @ in_a @ projected.vectors.mT
     preconditioner = Preconditioner(
         factor,
-        slope=slope + gamma * in_a,
+        slope=gradient,
         pull=pull,
         curvature=curvature,
         flat=flat,
@@ -172,11 +172,6 @@ def prepare(
     def on_axes(matrix: Array) -> Array:
         return expanded_sum(matrix[..., :r, :r], task.axes)
 
-    if r < q < d:
-        sizes = np.exp(projected.logs) + penalty.shift
-        omitted = expanded_sum(divergence.omitted_curvature(slope, in_a, sizes, gamma), task.frame)
-    else:
-        omitted = np.zeros((d, d))
     loss_gradient = 2 * factor @ slope[..., :r]
     _, _, in_b = _gradients(factor, loss_gradient, tracking, projected, penalty)
     common = CommonTerms(
@@ -184,7 +179,7 @@ def prepare(
         pull=on_axes(tracking @ pull @ tracking.mT),
         curvature=on_axes(tracking @ curvature @ tracking.mT),
         stiffness=on_axes(r / d * lag @ penalty_stiffness @ lag.mT),
-        omitted_curvature=omitted,
+        omitted_curvature=_omitted_curvature(task, factor, gradient, logs, penalty),
     )
     return Prepared(factor - projected.root() @ tracking, tracking, preconditioner), common
 
@@ -308,6 +303,23 @@ def read_direction_table(task: FramedLoss, table: Array) -> list[tuple[Array, Ar
     n_tasks = len(task.basis) if task.basis.ndim == 3 else 1
     parts = np.split(table, np.searchsorted(table[:, 0], np.arange(1, n_tasks)))
     return [(part[:, 1], part[:, 2:]) for part in parts]
+
+
+def _omitted_curvature(
+    task: FramedLoss, factor: Array, gradient: Array, logs: Array, penalty: TaskPenalty
+) -> Array:
+    """A frame of one block does not depend on B, and one of the whole space omits nothing."""
+    if factor.shape[-1] in (task.rank, len(logs)):
+        return np.zeros((len(logs), len(logs)))
+    own_logs, vectors = task.projected(logs)
+    curvature = penalty.divergence.omitted_curvature(
+        factor @ vectors,
+        vectors.mT @ gradient @ vectors,
+        sizes=np.exp(own_logs) + penalty.shift,
+        outside=np.exp(np.median(logs)),
+        gamma=penalty.gamma,
+    )
+    return expanded_sum(vectors @ curvature @ vectors.mT, task.frame)
 
 
 def _gradients(

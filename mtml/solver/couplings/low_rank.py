@@ -60,6 +60,8 @@ GENEROUS_BYTES = 2**31
 FLOAT32_SPREAD = 1e5
 # The preconditioners overlap, so that their first step is usually this much too long.
 OVERSHOOT = 3
+# With less than half of a function's curvature, steps to a model's minimum would diverge.
+LEAST_PROXIMAL_WEIGHT = 0.5
 # Descent ends once a step promises less than this share of the last model error.
 RESOLVED_SHARE = 3e-3
 # A point's shared part begins with the four numbers of `_Iterate`, which checkpoints must keep.
@@ -153,7 +155,7 @@ class LowRank(Regularised):
             n_blocks=1,
             is_stalled=False,
             model_error=np.inf,
-            proximal_weight=0.5,
+            proximal_weight=LEAST_PROXIMAL_WEIGHT,
             common=common,
             factors=self.losses.map(framed_tasks.start, common, self._gamma),
         ).point()
@@ -328,7 +330,9 @@ class LowRank(Regularised):
         weight = start.proximal_weight
         if descent.proximal is not None:
             charged, _ = descent.proximal(point.shared)
-            weight *= np.clip(1.5 * error / max(charged, TINY), 0.2, 4)
+            # One round's error is a noisy measure, so the weight goes only half of the way.
+            weight *= np.sqrt(np.clip(1.5 * error / max(charged, TINY), 0.25, 4))
+            weight = max(weight, LEAST_PROXIMAL_WEIGHT)
         del self._descent
         return _Iterate(
             n_blocks=start.n_blocks,

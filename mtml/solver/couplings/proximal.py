@@ -35,11 +35,15 @@ class ProximalTerm:
         return self._on_metric(factor) if self.shift else self._on_root(factor)
 
     def _on_root(self, factor: Array) -> tuple[float, Array]:
+        """B may change by a quadratic in log B for free: the frames nearly hold what that turns."""
         # To first order, this is the change of the symmetric root that the factor's change makes.
         shares = self.roots[:, None] / (self.roots[:, None] + self.roots)
         move = 2 * symmetric(shares * (factor - np.diag(self.roots)))
+        logs = np.log(self.roots / self.roots[0])
+        free = np.linalg.qr(self.roots[:, None] * logs[:, None] ** [0, 1, 2]).Q
+        move = _charged(move, free)
         tension: Array = move.astype(self.curvature.dtype) @ self.curvature
-        return float(np.vdot(move, tension)), 4 * shares * symmetric(tension)
+        return float(np.vdot(move, tension)), 4 * shares * _charged(symmetric(tension), free)
 
     def _on_metric(self, factor: Array) -> tuple[float, Array]:
         """Three moves are free, since a charge on them would stall the fit.
@@ -49,11 +53,12 @@ class ProximalTerm:
         """
         resolvent, dtype = 1 / (self.eigenvalues + self.shift), self.curvature.dtype
         free = np.linalg.qr(resolvent[:, None] ** [1, -1, -2]).Q
-
-        def charged(move: Array) -> Array:
-            return move - np.diag(free @ (np.diag(move) @ free))
-
-        move = charged(gram(factor) - np.diag(self.eigenvalues))
+        move = _charged(gram(factor) - np.diag(self.eigenvalues), free)
         tension: Array = (resolvent[:, None] * move).astype(dtype) @ self.curvature
-        slope: Array = charged(symmetric(tension)).astype(dtype)
+        slope: Array = _charged(symmetric(tension), free).astype(dtype)
         return float(np.vdot(move, tension)), 4 * factor.astype(dtype) @ slope
+
+
+def _charged(move: Array, free: Array) -> Array:
+    """Less the part of its diagonal that lies along the orthonormal columns of `free`."""
+    return move - np.diag(free @ (np.diag(move) @ free))

@@ -182,11 +182,14 @@ class Compressible(Divergence):
         return 0.0
 
     @abstractmethod
-    def omitted_curvature(self, slope: Array, own: Array, sizes: Array, gamma: float) -> Array:
-        """W such that turning B = L'L out of a fixed subspace costs about tr(dL W dL').
+    def omitted_curvature(
+        self, factor: Array, gradient: Array, sizes: Array, outside: float, gamma: float
+    ) -> Array:
+        """W such that turning B = R R out of a fixed subspace costs about tr(dR W dR).
 
-        With a `resolvent_shift` s, the cost is tr(dB (B + s)^-1 dB W). `sizes` are the eigenvalues
-        of B + s, `slope` is the loss's gradient in A, and `own` is the divergence's.
+        With a `resolvent_shift` s, the cost is tr(dB (B + s)^-1 dB W). Within the subspace, B + s
+        is diag(sizes), A is factor' factor, and `gradient` is that of the objective in A.
+        `outside` is a usual eigenvalue of B beyond it.
         """
 
     @abstractmethod

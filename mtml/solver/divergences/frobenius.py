@@ -64,10 +64,12 @@ class Frobenius(Compressible):
         """A would be B - slope / (2 gamma)."""
         return slope / (2 * gamma)
 
-    def omitted_curvature(self, slope: Array, own: Array, sizes: Array, gamma: float) -> Array:
+    def omitted_curvature(
+        self, factor: Array, gradient: Array, sizes: Array, outside: float, gamma: float
+    ) -> Array:
         """That of the constraint A >= 0: its multiplier, up to that of the divergence itself."""
         most = 2 * gamma * sizes[..., -1:]
-        return spectral(lambda x: np.clip(x, 0, most), slope + gamma * own)
+        return spectral(lambda x: np.clip(x, 0, most), gradient)
 
     def tangents(self, slopes: Array, logs: Array, gamma: float, slack: float) -> Array:
         """The slopes, less multipliers of the constraints A_t >= 0."""

@@ -102,9 +102,27 @@ class VonNeumann(Compressible):
             lambda x: np.exp(np.minimum(x, LARGEST_EXPONENT) / 2), diagonal(logs) + slope
         )
 
-    def omitted_curvature(self, slope: Array, own: Array, sizes: Array, gamma: float) -> Array:
-        """It grows with the square of log A - log B, up to that of the divergence itself."""
-        return 4 * gamma * spectral(lambda x: np.tanh(x / 4) ** 2, own)
+    def omitted_curvature(
+        self, factor: Array, gradient: Array, sizes: Array, outside: float, gamma: float
+    ) -> Array:
+        """The exact cost of turning towards that eigenvalue, up to the divergence's own curvature.
+
+        Let B gain the entries y between the subspace and one direction outside, and A the entries
+        x. With the divided differences log[...] of the logarithm, D rises to second order by
+
+            x' log[A, o] x - 2 x' log[B, o] y - y' (A * log[b_i, b_j, o] + o log[B, o, o]) y
+
+        where o is `outside`. The loss does not see x, so x takes its best value.
+        """
+        logs, log_outside = np.log(sizes), np.log([outside])
+        own = _spectrum_beside(factor, logs)
+        means = exp_slopes(logs, log_outside)
+        own_means = compose(exp_slopes(own.logs, log_outside)[..., 0], own.vectors)
+        # Each term is less its value at A = B, where they add up to zero.
+        cost = (gram(factor) - diagonal(sizes)) * _log_bends(sizes, outside)
+        cost -= (own_means - diagonal(means[..., 0])) / means / means.mT
+        roots = np.sqrt(sizes)[..., None] + np.sqrt(outside)  # y = roots * dR
+        return gamma * spectral(lambda x: np.clip(x, 0, 4), roots * cost * roots.mT)
 
     def tangents(self, slopes: Array, logs: Array, gamma: float, slack: float) -> Array:
         """The minimum is gamma tr(B - exp(log B - slope / gamma)), which is convex in B (Lieb)."""
@@ -165,6 +183,15 @@ def _exp_growth(logs: Array, change: Array) -> Array:
     if np.abs(change).max() > 0.1:
         return compose(np.exp(values), vectors) - diagonal(np.exp(logs))
     return symmetric(vectors @ (exp_slopes(values, logs) * (vectors.mT @ change)))
+
+
+def _log_bends(sizes: Array, third: float) -> Array:
+    """-log[a, b, third] for all a and b of `sizes`: the integral of 1 / ((a+s) (b+s) (third+s)).
+
+    The trapezoid rule in log s gives about seven digits, also where differences would cancel.
+    """
+    s = np.exp(np.arange(np.log(min(sizes.min(), third)) - 17, np.log(max(sizes.max(), third)) + 9))
+    return gram((np.sqrt(s / (third + s)) / (sizes[..., None] + s)).mT)
 
 
 def _log_determinant(matrix: Array) -> float:

@@ -4,6 +4,8 @@ from functools import partial
 
 import numpy as np
 import pytest
+from scipy.linalg import block_diag
+from scipy.optimize import minimize
 from sklearn.base import clone
 
 from mtml import ConstrainedMetric, MultiTaskLMNN
@@ -12,6 +14,7 @@ from mtml.metrics import DenseMetrics, LowRankMetrics
 from mtml.solver import rounds, solving
 from mtml.solver.couplings import frames
 from mtml.solver.couplings.proximal import ProximalTerm
+from mtml.solver.divergences import VonNeumann
 from mtml_storage import load_model, save_model
 from mtml_storage.models.view import model_view, verify_model
 from mtml_storage.store.whole import read_store
@@ -114,8 +117,36 @@ def test_the_proximal_term_has_the_gradient_of_its_value(shift):
     factor = np.diag(roots) + offset / 10
     rise = (term(factor + 1e-6 * step)[0] - term(factor - 1e-6 * step)[0]) / 2e-6
     assert np.vdot(term(factor)[1], step) == pytest.approx(rise, rel=1e-6)
-    if shift:  # Scaling B + shift moves no frame.
-        assert term(np.diag(np.sqrt(2 * roots**2 + shift)))[0] == pytest.approx(0, abs=1e-20)
+    # Scaling B + shift moves no frame.
+    assert term(np.diag(np.sqrt(2 * roots**2 + shift)))[0] == pytest.approx(0, abs=1e-20)
+
+
+@pytest.mark.parametrize("outside", [0.01, 0.3, 1.0, 50.0])
+def test_the_omitted_curvature_is_the_cost_of_turning_b_out_of_the_frame(outside):
+    random, divergence = np.random.default_rng(0), VonNeumann()
+    sizes = np.array([0.05, 0.3, 0.3, 8.0])
+    factor = np.diag(np.sqrt(sizes)) + random.normal(size=(4, 4)) / 20
+
+    def turned(matrix, entries):
+        whole = block_diag(matrix, outside)
+        whole[-1, :-1] = whole[:-1, -1] = 1e-3 * entries
+        return whole
+
+    def least_divergence(move):
+        root = turned(np.diag(np.sqrt(sizes)), move)
+        root[-1, -1] = np.sqrt(outside)
+        common = turned(np.diag(sizes), 1e3 * (root @ root)[-1, :-1])
+        return minimize(
+            lambda x: 1e6 * divergence.value(turned(factor.T @ factor, x), common),
+            np.zeros(4),
+            method="Powell",
+            tol=1e-12,
+        ).fun
+
+    curvature = divergence.omitted_curvature(factor, None, sizes, outside, gamma=1.0)
+    for move in random.normal(size=(3, 4)):
+        rise = least_divergence(move) - least_divergence(0 * move)
+        assert move @ curvature @ move == pytest.approx(rise, rel=2e-3)
 
 
 def test_descents_stay_short_while_the_frames_are_what_lags(fit, monkeypatch):
