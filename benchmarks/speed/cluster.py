@@ -1,10 +1,11 @@
 """One fit of many tasks on 1 to 16 Dask workers, beside the same fit in one process.
 
-python benchmarks/speed/cluster.py [--tasks 4000] [--rows 10] [--features 384] [--workers 1 2 4]
+python benchmarks/speed/cluster.py [--tasks 4000] [--rows 10] [--features 384] [--workers 0 2 0]
 
 A machine with few cores cannot show the wall time of many workers, but it can show CPU seconds.
 The critical path is the CPU time of the driver and its scheduler, plus that of the busiest worker.
-It leaves out the network, and all waiting.
+It leaves out the network, and all waiting. A shared machine's speed drifts, so a gain is measured
+against the mean of the fits in one process that came just before and just after it.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 from unittest import mock
 
@@ -68,6 +70,8 @@ class Run:
     driver: float
     workers: list[float]
     traffic: Traffic
+    #: The driver's, in bytes. It covers the runs so far, so measure one alone to read it.
+    peak_memory: int
 
     @property
     def critical_path(self) -> float:
@@ -117,6 +121,7 @@ def timed(model: MultiTaskLMNN, X: np.ndarray, y: np.ndarray, worker_clocks: Any
         driver=driver,
         workers=[clock - workers_before[at] for at, clock in worker_clocks().items()],
         traffic=traffic,
+        peak_memory=1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
     )
 
 
@@ -130,25 +135,27 @@ def measure(model: MultiTaskLMNN, X: np.ndarray, y: np.ndarray, workers: int) ->
             return timed(model, X, y, lambda: client.run(time.process_time))
 
 
-def cells(run: Run, alone: Run | None) -> list[Any]:
+def report(run: Run, alone: list[Run]) -> None:
+    """Print the run's row, with its gains over these fits in one process."""
     traffic = run.traffic
-    # It covers the runs so far, so measure one number of workers alone to read it.
-    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     seconds = run.wall, run.driver, max(run.workers, default=0), sum(run.workers)
-    return [
+    cells = [
         len(run.workers),
         run.rounds,
         traffic.steps,
         f"{run.objective:.7g}",
         f"{run.lower_bound:.7g}",
         *(f"{value:.1f} s" for value in seconds),
-        f"{alone.critical_path / run.critical_path:.1f}x" if alone else "",
-        f"{alone.wall / run.wall:.2f}x" if alone else "",
+        f"{fmean(a.critical_path for a in alone) / run.critical_path:.1f}x" if alone else "",
+        f"{fmean(a.wall for a in alone) / run.wall:.2f}x" if alone else "",
         f"{traffic.summed_bytes / max(traffic.steps, 1) / 1e6:.2f} MB",
         f"{traffic.own_bytes / 1e6:,.0f} MB",
         traffic.requests,
-        f"{peak / 1e9:.2f} GB",
+        f"{run.peak_memory / 1e9:.2f} GB",
     ]
+    print_row(cells)
+    if any(max(run.lower_bound, a.lower_bound) > min(run.objective, a.objective) for a in alone):
+        raise SystemExit("The fit on workers and the one in this process contradict each other.")
 
 
 def main() -> None:
@@ -159,9 +166,8 @@ def main() -> None:
     parser.add_argument("--features", type=int, default=384)
     parser.add_argument("--divergence", default="von_neumann")
     parser.add_argument("--gamma", type=float, default=100)
-    parser.add_argument(
-        "--workers", type=int, nargs="+", default=[0, 1, 2, 4, 8, 16], help="0 is this process"
-    )
+    order = [0, 16, 8, 0, 2, 4, 0, 1]
+    parser.add_argument("--workers", type=int, nargs="+", default=order, help="0 is this process")
     args = parser.parse_args()
 
     rows = problems.embeddings(args.tasks, args.rows, args.features)
@@ -175,15 +181,19 @@ def main() -> None:
     )
     print_machine()
     print_header(f"{args.tasks:,} tasks, {len(X):,} rows x {args.features}", *COLUMNS)
-    alone = None
+    before: list[Run] = []
+    waiting: list[Run] = []
     for workers in args.workers:
         run = measure(model, X, y, workers)
-        alone = alone if workers else run
-        print_row(cells(run, alone))
-        if alone and max(run.lower_bound, alone.lower_bound) > min(run.objective, alone.objective):
-            raise SystemExit(
-                "The fit on workers and the one in this process contradict each other."
-            )
+        if workers:
+            waiting.append(run)
+            continue
+        for earlier in waiting:
+            report(earlier, [*before, run])
+        report(run, [])
+        before, waiting = [run], []
+    for run in waiting:
+        report(run, before)
 
 
 if __name__ == "__main__":
