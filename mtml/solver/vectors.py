@@ -10,7 +10,6 @@ vector-free L-BFGS (Chen, Wang and Zhou, "Large-scale L-BFGS using MapReduce", 2
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
@@ -152,9 +151,12 @@ class ShardedSpace:
         self._ages = count()
         self._gradients: WeakValueDictionary[int, _Stored] = WeakValueDictionary()
         self._steps: WeakValueDictionary[int, _Stored] = WeakValueDictionary()
+        #: Each gradient, preconditioned.
+        self._scaled: WeakKeyDictionary[_Stored, _Stored] = WeakKeyDictionary()
 
     def start(self) -> Combination:
-        return self._new_step(self._objective.start, lambda gradients: [])
+        self._steps[next(self._ages)] = start = _Stored(self._objective.start)
+        return Combination({start: 1.0})
 
     def point(self, vector: Combination) -> Point:
         weights, points = list(vector.weights.values()), [s.point for s in vector.weights]
@@ -165,43 +167,41 @@ class ShardedSpace:
 
     def evaluate(self, vector: Combination) -> tuple[float, Combination]:
         value, point = self._objective.evaluate(self.point(vector))
-        self._gradients[next(self._ages)] = gradient = _Stored(point)
-        steps = list(self._steps.values())
-        gradient.products.update(zip(steps, self._products(point, steps), strict=True))
+        # The line search accepts nearly every point, so one request can serve both new vectors.
+        gradient, scaled = _Stored(point), _Stored(self._objective.precondition(point))
+        self._steps[next(self._ages)] = self._scaled[gradient] = scaled
+        pairs = [(gradient, step) for step in self._steps.values()]
+        pairs += [(older, scaled) for older in self._gradients.values()]
+        self._gradients[next(self._ages)] = gradient
+        points = [stored.point for pair in pairs for stored in pair]
+        products = self._losses.sum(_dot_products, *(point.own for point in points))
+        products += _dot_products(None, *(point.shared for point in points))
+        for (first, second), product in zip(pairs, products, strict=True):
+            first.products[second] = product
         return value, Combination({gradient: 1.0})
 
     def precondition(self, gradient: Combination) -> Combination:
-        point = self._objective.precondition(self.point(gradient))
-        return self._new_step(point, lambda gradients: self._products(point, gradients))
+        return Combination({self._scaled[g]: weight for g, weight in gradient.weights.items()})
 
     def add_scaled(self, total: Combination, weight: float, vector: Combination) -> Combination:
         return total + weight * vector
 
     def stored(self, vector: Combination) -> Combination:
         """Its dot products follow from those of its terms, so nothing has to come back."""
-        return self._new_step(
-            self.point(vector),
-            lambda gradients: [Combination({g: 1.0}) @ vector for g in gradients],
-        )
-
-    def _new_step(self, point: Point, products_with: Callable[[list[_Stored]], Any]) -> Combination:
-        self._steps[next(self._ages)] = step = _Stored(point)
-        gradients = list(self._gradients.values())
-        for gradient, product in zip(gradients, products_with(gradients), strict=True):
-            gradient.products[step] = product
+        self._steps[next(self._ages)] = step = _Stored(self.point(vector))
+        for gradient in self._gradients.values():
+            gradient.products[step] = Combination({gradient: 1.0}) @ vector
         return Combination({step: 1.0})
-
-    def _products(self, point: Point, others: list[_Stored]) -> Array:
-        own = self._losses.sum(_dot_products, point.own, *(other.point.own for other in others))
-        return own + _dot_products(None, point.shared, *(other.point.shared for other in others))
 
 
 def _combined(_: Loss | None, weights: list[float], *parts: Array) -> Array:
-    total = weights[0] * parts[0]
+    total: Array = weights[0] * parts[0].ravel()
     for weight, part in zip(weights[1:], parts[1:], strict=True):
-        total += weight * part
-    return total
+        if part.size:  # BLAS refuses empty vectors.
+            total = daxpy(part.ravel(), total, a=weight)
+    return total.reshape(parts[0].shape)
 
 
-def _dot_products(_: Loss | None, part: Array, *others: Array) -> Array:
-    return np.array([np.vdot(part, other) for other in others])
+def _dot_products(_: Loss | None, *parts: Array) -> Array:
+    """Of the first two parts, of the next two, and so on."""
+    return np.array(list(map(np.vdot, parts[::2], parts[1::2])))

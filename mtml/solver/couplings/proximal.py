@@ -13,6 +13,7 @@ so it changes the path and not the optimum. It has no part in the objective or t
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -34,31 +35,39 @@ class ProximalTerm:
     def __call__(self, factor: Array) -> tuple[float, Array]:
         return self._on_metric(factor) if self.shift else self._on_root(factor)
 
-    def _on_root(self, factor: Array) -> tuple[float, Array]:
-        """B may change by a quadratic in log B for free: the frames nearly hold what that turns."""
-        # To first order, this is the change of the symmetric root that the factor's change makes.
-        shares = self.roots[:, None] / (self.roots[:, None] + self.roots)
-        move = 2 * symmetric(shares * (factor - np.diag(self.roots)))
+    @cached_property
+    def _free(self) -> Array:
+        """An orthonormal basis of three diagonal moves, a charge on which would stall the fit.
+
+        The frames hold polynomials of log B, so B may nearly change by one for free. With the
+        resolvent R, adding multiples of R^-1 and R^-2 to B leaves the span of U and R U as it is.
+        Adding R raises the least eigenvalues, which narrow frames let collapse.
+        """
+        if self.shift:
+            return np.linalg.qr((self.eigenvalues + self.shift)[:, None] ** [-1, 1, 2]).Q
         logs = np.log(self.roots / self.roots[0])
-        free = np.linalg.qr(self.roots[:, None] * logs[:, None] ** [0, 1, 2]).Q
-        move = _charged(move, free)
-        tension: Array = move.astype(self.curvature.dtype) @ self.curvature
-        return float(np.vdot(move, tension)), 4 * shares * _charged(symmetric(tension), free)
+        return np.linalg.qr(self.roots[:, None] * logs[:, None] ** [0, 1, 2]).Q
+
+    @cached_property
+    def _shares(self) -> Array:
+        """To first order, dR is the symmetric part of this times the factor's change."""
+        shares = 2 * self.roots[:, None] / (self.roots[:, None] + self.roots)
+        return shares.astype(self.curvature.dtype)
+
+    def _charged(self, move: Array) -> Array:
+        """The symmetric part of a move, less its free part."""
+        move = symmetric(move)
+        np.fill_diagonal(move, np.diag(move) - self._free @ (np.diag(move) @ self._free))
+        return move
+
+    def _on_root(self, factor: Array) -> tuple[float, Array]:
+        change: Array = (factor - np.diag(self.roots)).astype(self.curvature.dtype)
+        move = self._charged(self._shares * change)
+        tension = move @ self.curvature
+        return float(np.vdot(move, tension)), 2 * self._shares * self._charged(tension)
 
     def _on_metric(self, factor: Array) -> tuple[float, Array]:
-        """Three moves are free, since a charge on them would stall the fit.
-
-        With the resolvent R, adding multiples of R^-1 and R^-2 to B leaves the span of U and R U
-        as it is. Adding R raises the least eigenvalues, which narrow frames let collapse.
-        """
         resolvent, dtype = 1 / (self.eigenvalues + self.shift), self.curvature.dtype
-        free = np.linalg.qr(resolvent[:, None] ** [1, -1, -2]).Q
-        move = _charged(gram(factor) - np.diag(self.eigenvalues), free)
+        move = self._charged(gram(factor) - np.diag(self.eigenvalues))
         tension: Array = (resolvent[:, None] * move).astype(dtype) @ self.curvature
-        slope: Array = _charged(symmetric(tension), free).astype(dtype)
-        return float(np.vdot(move, tension)), 4 * factor.astype(dtype) @ slope
-
-
-def _charged(move: Array, free: Array) -> Array:
-    """Less the part of its diagonal that lies along the orthonormal columns of `free`."""
-    return move - np.diag(free @ (np.diag(move) @ free))
+        return float(np.vdot(move, tension)), 4 * factor.astype(dtype) @ self._charged(tension)
