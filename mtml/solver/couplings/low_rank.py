@@ -61,7 +61,7 @@ FLOAT32_SPREAD = 1e5
 # The preconditioners overlap, so that their first step is usually this much too long.
 OVERSHOOT = 3
 # With less than half of a function's curvature, steps to a model's minimum would diverge.
-LEAST_PROXIMAL_WEIGHT = 0.5
+SAFE_PROXIMAL_WEIGHT = 0.5
 # Descent ends once a step promises less than this share of the last model error.
 RESOLVED_SHARE = 3e-3
 # A point's shared part begins with the four numbers of `_Iterate`, which checkpoints must keep.
@@ -155,7 +155,7 @@ class LowRank(Regularised):
             n_blocks=1,
             is_stalled=False,
             model_error=np.inf,
-            proximal_weight=LEAST_PROXIMAL_WEIGHT,
+            proximal_weight=SAFE_PROXIMAL_WEIGHT,
             common=common,
             factors=self.losses.map(framed_tasks.start, common, self._gamma),
         ).point()
@@ -330,9 +330,7 @@ class LowRank(Regularised):
         weight = start.proximal_weight
         if descent.proximal is not None:
             charged, _ = descent.proximal(point.shared)
-            # One round's error is a noisy measure, so the weight goes only half of the way.
-            weight *= np.sqrt(np.clip(1.5 * error / max(charged, TINY), 0.25, 4))
-            weight = max(weight, LEAST_PROXIMAL_WEIGHT)
+            weight = _proximal_weight(start, 1.5 * error / max(charged, TINY))
         del self._descent
         return _Iterate(
             n_blocks=start.n_blocks,
@@ -445,6 +443,16 @@ def bytes_held(ranks: Array, d: int, n_blocks: int = USUAL_BLOCKS) -> float:
 def common_root(lifted: Point) -> Array:
     """B's symmetric root, at a certified or sketched point."""
     return compose(lifted.shared[:, 0], lifted.shared[:, 1:].T)
+
+
+def _proximal_weight(start: _Iterate, shortfall: float) -> float:
+    """For the next round, after a model error that called for `shortfall` times the charge."""
+    weight = start.proximal_weight
+    # New frames start far from their optimum, where the omitted curvature is untypically high.
+    if shortfall < 0.05 and start.model_error < np.inf:
+        return weight / 5  # These frames miss next to nothing, so the charge only holds B back.
+    # One round's error is a noisy measure, so the weight goes only half of the way.
+    return max(weight * np.sqrt(np.clip(shortfall, 0.25, 4)), min(weight, SAFE_PROXIMAL_WEIGHT))
 
 
 def _lifted_point(common: Spectrum, tables: PerLoss[Array]) -> Point:

@@ -163,6 +163,15 @@ def test_descents_stay_short_while_the_frames_are_what_lags(fit, monkeypatch):
     assert max(allowed) < rounds.FLOAT32_STEPS, allowed
 
 
+def test_the_proximal_term_lets_go_where_the_frames_miss_nothing():
+    """Tiny values need metrics far from the prior, towards which B must be free to move."""
+    X, y = few_rows(sizes=[6] * 12, d=48)
+    X[:, 1:] *= 1e-4
+    model = MultiTaskLMNN(task_column=0).fit(X, y)
+    assert model.duality_gap_ <= model.tol
+    assert model.n_iter_ <= 40
+
+
 def test_a_fit_that_is_cut_short_has_true_metrics_and_a_true_gap(oracle, fit):
     X, y = few_rows()
     with pytest.warns(UserWarning, match="duality gap of"):
